@@ -1,0 +1,103 @@
+"""Benchmark cases, and the judgement of one fitted request."""
+
+import json
+import lzma
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ctxbudget
+
+Request = dict[str, Any]
+
+_ADDRESS = re.compile(r"https?://[\w\-./?=&%#:+~,;@!$*]+", re.A)
+
+
+@dataclass(frozen=True)
+class Case:
+    """The evidence survives if one string of every group does."""
+
+    id: str
+    suite: str
+    budget: int
+    request: Request
+    evidence: list[list[str]]
+
+    @property
+    def question(self) -> str:
+        return next(content(m) for m in reversed(self.request["messages"]) if m["role"] == "user")
+
+
+def load(path: Path, limit: int | None = None) -> list[Case]:
+    """The cases in a .jsonl or .jsonl.xz file, or in a folder of them. Each file is a suite."""
+    if path.is_dir():
+        files = sorted(file for file in path.iterdir() if file.name.endswith((".jsonl", ".jsonl.xz")))
+        if not files:
+            raise ctxbudget.BudgetError(f"{path}: no .jsonl or .jsonl.xz files")
+        return [case for file in files for case in load(file, limit)]
+    cases: list[Case] = []
+    try:
+        with (lzma.open if path.suffix == ".xz" else open)(path, "rt", encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):
+                if len(cases) == limit:
+                    break
+                if line.strip():
+                    cases.append(_case(line, path, number))
+    except (OSError, UnicodeError, lzma.LZMAError) as error:
+        raise ctxbudget.BudgetError(f"{path}: {error}") from None
+    return cases
+
+
+def _case(line: str, path: Path, number: int) -> Case:
+    try:
+        row = json.loads(line)
+        if not all(isinstance(group, list) for group in row["evidence"]):
+            raise ValueError("evidence must be a list of lists of strings")
+        return Case(str(row["id"]), path.name.split(".")[0], int(row["budget"]), dict(row["request"]), row["evidence"])
+    except (ValueError, TypeError, KeyError) as error:
+        raise ctxbudget.BudgetError(f"{path}, line {number}: not a case with id, budget, request, evidence: {error}") from None
+
+
+def content(message: dict[str, Any]) -> str:
+    body = message.get("content") or ""
+    return body if isinstance(body, str) else "\n".join(block.get("text", "") for block in body)
+
+
+def as_read(message: dict[str, Any]) -> str:
+    """A message's text with JSON's escapes undone, as a model understands it."""
+    text = content(message)
+    try:
+        text = json.dumps(json.loads(text), ensure_ascii=False)
+    except ValueError:
+        pass
+    return re.sub(r"\\[nrt]", " ", text).replace('\\"', '"')
+
+
+def normal(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def find(needle: str, haystack: str) -> re.Match[str] | None:
+    """Both are `normal` text. Only whole words and numbers count."""
+    return re.search(rf"(?<![a-z0-9]){re.escape(needle)}(?![a-z0-9])", haystack) if needle in haystack else None
+
+
+def survives(case: Case, request: Request) -> bool:
+    text = normal(_ADDRESS.sub(" ", "\n".join(map(as_read, request["messages"]))))
+    return all(any(find(normal(option), text) for option in group) for group in case.evidence)
+
+
+def is_valid(case: Case, request: Request) -> bool:
+    """Calls and results pair up, and the system prompt and the question are still there."""
+    messages, unanswered = request["messages"], set[str]()
+    for message in messages:
+        if message["role"] != "tool" and unanswered:
+            return False
+        if message["role"] == "tool" and message.get("tool_call_id") not in unanswered:
+            return False
+        unanswered ^= {message["tool_call_id"]} if message["role"] == "tool" else set()
+        unanswered |= {call["id"] for call in message.get("tool_calls") or []}
+    prompts = [message for message in case.request["messages"] if message["role"] == "system"]
+    asked = any(case.question in content(message) for message in messages if message["role"] == "user")
+    return not unanswered and asked and all(prompt in messages for prompt in prompts)

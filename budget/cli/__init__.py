@@ -1,0 +1,5 @@
+"""The `ctxbudget` command."""
+
+from .commands import main
+
+__all__ = ["main"]

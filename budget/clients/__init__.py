@@ -1,0 +1,5 @@
+"""Put `fit` between an SDK client and the network."""
+
+from .wrapping import wrap
+
+__all__ = ["wrap"]

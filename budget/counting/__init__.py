@@ -1,0 +1,1 @@
+"""What a request will be billed, and how much a model takes."""

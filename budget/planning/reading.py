@@ -1,0 +1,108 @@
+"""Mark what each text in a conversation is: results, a note of ours, exact output, or someone's own words."""
+
+import json
+import re
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
+
+from ctxbudget.compressors.pages import URL
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.replies import Origin, find_replies
+from ctxbudget.history import notes
+from ctxbudget.history.edits import Count
+from ctxbudget.history.turns import Call, Message, Text, Turn
+
+from ..settings import ResultSettings
+
+_SEARCH_TOOL = re.compile(
+    r"search|fetch|brows|visit|crawl|scrape|retriev|web|page|url|wiki|news|google|bing|serp|tavily|knowledge|lookup|搜索"
+)
+_FILE_TOOL = re.compile(r"(?:^|_)(?:files?|shell|bash|terminal|exec\w*|python|code|grep|cat|git|diff|sql|edit\w*|logs?)(?:_|$)")
+_QUERY_KEY = re.compile(r"q$|.*(?:quer|keyword|search|question|goal|topic|input|prompt|text|term)", re.I)
+_NOT_A_QUESTION = re.compile(
+    r"(?:\W|</?search_results>|\[搜索结果(?:开始|结束)\]|<cut/>|observation|(?:search |tool )?results?|搜索结果|工具结果|观察)*+",
+    re.I,
+)
+_ENCRYPTED = re.compile(r"""encrypted_\w{1,20}\\?["']: ?\\?["']\S{40}""")
+_MIN_CHARS = 60
+
+
+def annotate(messages: list[Message], settings: ResultSettings, count: Count) -> None:
+    previous = None
+    for message in messages:
+        if message.role == "user" and message.texts and (end := notes.length(message.texts[0].text)):
+            first = message.texts[0]
+            message.note, first.text = first.text[:end], first.text[end:]
+            message.note_tokens = first.tokens - count(first.text)
+            first.tokens -= message.note_tokens
+        if message.role != "assistant":
+            for text in message.texts:
+                _annotate_text(text, message, settings)
+        if message.role == "user" and previous in ("assistant", "tool") and _is_observation(message):
+            message.role = "tool"
+        previous = message.role
+
+
+def _annotate_text(text: Text, message: Message, settings: ResultSettings) -> None:
+    name = text.call.name if text.call else ""
+    if message.pinned:
+        text.locked = "pinned"
+    elif text.call and any(fnmatchcase(name, pattern) for pattern in settings.never_touch):
+        text.locked = f"{name} is listed in never_touch"
+    elif text.call and "encrypted_" in text.text and _ENCRYPTED.search(text.text):
+        text.locked = "holds encrypted content"
+    if text.locked or len(text.text) < _MIN_CHARS:
+        return
+    if message.role == "tool":
+        declared = any(fnmatchcase(name, pattern) for pattern in settings.always_compress)
+        origin = _origin(text.call, declared) if text.call else Origin("tool")
+    else:
+        origin = Origin("system" if message.role == "system" else "user")
+    text.replies = find_replies(text.text, origin) if origin else ()
+
+
+@lru_cache(4096)
+def _origin(call: Call, declared: bool) -> Origin | None:
+    """None for a tool that reads files or runs code: what it returns must stay exact, however much like a page it is."""
+    addresses = [value for _, value in _arguments(call) if URL.fullmatch(value)]
+    url = addresses[0] if len(addresses) == 1 else ""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", call.name).lower()
+    if declared:
+        return Origin("declared", url)
+    if _FILE_TOOL.search(name) and name not in ("file_search", "search_files"):
+        return None
+    return Origin("search" if addresses or _SEARCH_TOOL.search(name) else "tool", url)
+
+
+def _is_observation(message: Message) -> bool:
+    """Agents without tool calls send results as the user, but that is no new question."""
+    words = message.words
+    if words.startswith("<tool_response>") and words.endswith("</tool_response>"):
+        return True
+    return (message.has_replies or "<cut/>" in words) and bool(_NOT_A_QUESTION.fullmatch(words))
+
+
+def _arguments(call: Call) -> list[tuple[str, str]]:
+    def strings(key: str, value: Any, depth: int) -> list[tuple[str, str]]:
+        if isinstance(value, dict | list) and depth < 4:
+            items = value.items() if isinstance(value, dict) else ((key, item) for item in value)
+            return [pair for inner, item in items for pair in strings(inner, item, depth + 1)]
+        return [(key, value)] if isinstance(value, str) else []
+
+    try:
+        return strings("query", json.loads(call.arguments), 0)
+    except (ValueError, RecursionError):
+        return [("query", call.arguments)]
+
+
+def question_of(turn: Turn, before: Turn | None) -> Question:
+    searches = [text.call for message in turn for text in message.texts if text.call and text.replies]
+    queries = [
+        value
+        for call in searches
+        for key, value in _arguments(call)
+        if _QUERY_KEY.match(key) and value.strip() and not URL.fullmatch(value)
+    ]
+    text = re.sub(r"</?search_results>|\[搜索结果(?:开始|结束)\]", "", turn.question).strip()
+    return Question(text, tuple(dict.fromkeys(queries)), before.question if before else "")

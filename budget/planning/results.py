@@ -1,0 +1,173 @@
+"""Compress the search results and pages of the current turn, all together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ctxbudget.compressors import blocks
+from ctxbudget.compressors.exact import OMITTED
+from ctxbudget.compressors.packing import Limits, Selection, pack, spread_evenly
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.ranking import Ranking, Scorer
+from ctxbudget.compressors.replies import Reply
+from ctxbudget.compressors.sources import ANSWER, Source, drop_duplicates, in_domains
+from ctxbudget.history.edits import Count
+from ctxbudget.history.turns import Message, Text
+
+from ..report import SourceReport
+from ..settings import Budget
+
+SMALL = 250  # tokens; compressing a clean reply of this size would save next to nothing
+
+_NOTHING_RELEVANT = "none looks relevant to the question"
+_TOKENS_WHEN_IRRELEVANT = 200
+_FADE = 0.85  # for each round that has passed since
+
+
+@dataclass(eq=False)
+class Slot:
+    """One reply, and where it stands."""
+
+    message: Message
+    text: Text
+    reply: Reply
+    tokens: int
+    age: int  # in rounds
+
+    @property
+    def original(self) -> str:
+        return self.text.text[self.reply.start : self.reply.end]
+
+
+def slots_in(messages: Sequence[Message], age: int, count: Count) -> list[Slot]:
+    return [
+        Slot(message, text, reply, text.tokens if whole else count(text.text[reply.start : reply.end]), age)
+        for message in messages
+        for text in message.texts
+        for reply in text.replies
+        for whole in [reply.end - reply.start == len(text.text)]
+    ]
+
+
+def reasons_to_leave(slots: Sequence[Slot], question: Question, largest_window: int, budget: Budget) -> dict[Slot, str]:
+    """The replies that need no work. Each is judged alone, so that a second fit judges it the same."""
+    reasons = {}
+    small = [slot for slot in slots if slot.reply.form != "fitted" and slot.tokens <= SMALL]
+    distinct = dict(zip(small, drop_duplicates([slot.reply.sources for slot in small]), strict=True))
+    for slot in slots:
+        reply, results = slot.reply, budget.results
+        if any(in_domains(source.url, budget.ranking.block_domains) for source in reply.sources):
+            continue
+        if reply.form == "fitted" and slot.tokens <= largest_window:
+            reasons[slot] = "already fitted"
+        elif reply.form == "page" and question.complexity.whole_text and not (results.max_page_tokens or budget.window.tokens):
+            reasons[slot] = "the question needs the whole text"
+        elif slot in distinct and reply.form != "html" and len(reply.sources) <= budget.max_results:
+            if all(distinct[slot]) or not results.drop_duplicates:
+                reasons[slot] = "too short to be worth compressing"
+    return reasons
+
+
+class Results:
+    def __init__(self, slots: Sequence[Slot], question: Question, budget: Budget, scorer: Scorer, count: Count) -> None:
+        self.slots, self._question, self._budget, self._scorer, self._count = slots, question, budget, scorer, count
+        replies = [slot.reply.sources for slot in slots]
+        distinct = drop_duplicates(replies) if budget.results.drop_duplicates else replies
+        self._sources: list[Source] = []
+        self._origins: list[tuple[int, int]] = []  # of each source that is ranked: its slot, and its place there
+        self._refused: dict[tuple[int, int], str] = {}
+        for i, sources in enumerate(distinct):
+            for j, source in enumerate(sources):
+                if source is None:
+                    self._refused[i, j] = "a duplicate"
+                elif in_domains(source.url, budget.ranking.block_domains):
+                    self._refused[i, j] = "its domain is blocked"
+                else:
+                    self._sources.append(source)
+                    self._origins.append((i, j))
+        self._slot_of = np.array([slot for slot, _ in self._origins], np.int64)
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        ranking = self._scorer.rank(self._question, self._sources)
+        if self._question.complexity.whole_text:
+            spread_evenly(ranking, self._count)
+        if len(ranking.value):
+            fade = np.array([max(0.3, _FADE**slot.age) for slot in self.slots], np.float32)
+            value = ranking.value * fade[self._slot_of[ranking.source]]
+            # An answer box is the engine's best guess, and stays if there is any room.
+            boxes = np.array([source.number == ANSWER for source in self._sources])[ranking.source]
+            ranking.value = np.maximum(value / value.sum(), boxes * 0.3 / (1 + ranking.position) ** 2).astype(np.float32)
+        return ranking
+
+    def share(self, slot: Slot) -> float:
+        return float(self.ranking.value[self._slot_of[self.ranking.source] == self.slots.index(slot)].sum())
+
+    def compress(self, sent: Sequence[Slot], tokens: int, price: float) -> tuple[dict[Slot, str], list[SourceReport]]:
+        """New text for each of the `sent` replies, in about `tokens` altogether."""
+        is_sent = np.array([slot in sent for slot in self.slots], bool)
+        ranking = self.ranking.only(is_sent[self._slot_of[self.ranking.source]])
+        irrelevant = ranking.confidence == 0 and not self._question.complexity.whole_text and bool(self._sources)
+        remark = _NOTHING_RELEVANT if irrelevant else ""
+        frame = self._count(blocks.results_block([], 10, remark))
+        framed = frame * len(sent) <= tokens * (0.4 if len(sent) > 1 else 1)
+        room = tokens - (frame if framed else self._count(OMITTED)) * len(sent)
+        limits = Limits(
+            min(room, _TOKENS_WHEN_IRRELEVANT) if irrelevant and price else room,
+            price,
+            [-1 if source.number == ANSWER else slot for source, (slot, _) in zip(self._sources, self._origins, strict=True)],
+            self._budget.max_results,
+            self._budget.results.max_page_tokens,
+        )
+        extra = 2 if framed else 2 + frame
+        selection = pack(ranking, limits, self._count, lambda i: self._count(blocks.header(self._sources[i])) + extra)
+        while True:
+            entries = {i: blocks.entry(self._sources[i], text) for i, text in selection.excerpts().items()}
+            texts = {slot: self._block(slot, entries, remark, framed) for slot in sent}
+            excess = sum(map(self._count, texts.values())) - tokens
+            if excess <= 0 or not selection.picks:
+                return texts, self._report(selection, entries)
+            del selection.picks[-1 - excess // 60 :]
+
+    def _block(self, slot: Slot, entries: dict[int, str], remark: str, framed: bool) -> str:
+        index = self.slots.index(slot)
+        own = [entry for i, entry in entries.items() if self._origins[i][0] == index]
+        if not own and all(self._refused.get((index, j)) == "a duplicate" for j in range(len(slot.reply.sources))):
+            remark = "all repeat earlier results"
+        return blocks.results_block(own, slot.reply.total, remark) if own or framed else OMITTED
+
+    def _report(self, selection: Selection, entries: dict[int, str]) -> list[SourceReport]:
+        ranking = selection.ranking
+        ranked = {origin: i for i, origin in enumerate(self._origins)}
+        reports = []
+        for index, slot in enumerate(self.slots):
+            for place, report in enumerate(untouched_sources(slot, "")):
+                i = ranked.get((index, place))
+                if i is None:
+                    reports.append(replace(report, tokens_after=0, reason=self._refused[index, place]))
+                    continue
+                if i in entries:
+                    shown = sum(len(positions) for source, positions in selection.picks if source == i)
+                    reason = f"{shown} of {len(ranking.spans[i])} sentences"
+                elif i in selection.capped:
+                    reason = f"not in the top {self._budget.max_results}"
+                else:
+                    reason = "worth less than the room it needs"
+                scores = (round(float(score[i]), 3) for score in (ranking.relevance, ranking.freshness, ranking.quality))
+                named = dict(zip(("relevance", "freshness", "quality"), scores, strict=True))
+                after = self._count(entries[i]) if i in entries else 0
+                reports.append(replace(report, tokens_after=after, reason=reason, scores=named))
+        return reports
+
+
+def untouched_sources(slot: Slot, reason: str) -> list[SourceReport]:
+    """The reply's tokens are shared out by length, markup included; counting each source again would double the work."""
+    sources = slot.reply.sources
+    sizes = [len(source.text) + len(source.title) + len(source.url) for source in sources]
+    shares = [round(slot.tokens * size / max(1, sum(sizes))) for size in sizes]
+    return [
+        SourceReport(slot.message.index, source.number, source.title, source.url, share, share, reason)
+        for source, share in zip(sources, shares, strict=True)
+    ]

@@ -1,0 +1,147 @@
+"""What all formats share: checks that name the place, content blocks, and writing edits back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import BaseModel
+
+from ctxbudget.history.edits import Edits
+from ctxbudget.history.turns import Call, Message, Text
+
+from ..counting.meter import Meter
+from ..errors import InvalidRequest
+
+T = TypeVar("T")
+Path = tuple[str | int, ...]
+Json = dict[str, Any]
+
+CONTROL_KEY = "ctxbudget"  # in a request or a message: meant for us, and never sent on
+MAX_DEPTH = 100
+
+_KINDS = {str: "a string", list: "a list", dict: "an object", int: "a whole number"}
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """A deep copy made of dicts and lists, whatever SDK objects the original held."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if depth > MAX_DEPTH:
+        raise InvalidRequest(f"the request is nested more than {MAX_DEPTH} levels deep")
+    if isinstance(value, Mapping):
+        return {key: plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, BaseModel):
+        local = getattr(value, "__api_exclude__", None)  # what an SDK adds on parsing, and would not send
+        return value.model_dump(mode="json", exclude_unset=True, by_alias=True, exclude=local)
+    return value
+
+
+def place(path: Path) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+
+
+def expect(value: object, kind: type[T], path: Path) -> T:
+    if not isinstance(value, kind):
+        found = "missing" if value is None else _KINDS.get(type(value), type(value).__name__)
+        raise InvalidRequest(f"{place(path)} must be {_KINDS[kind]}, but is {found}")
+    return value
+
+
+def objects(value: object, path: Path) -> Iterator[tuple[Path, Json]]:
+    """The objects in an optional list, each with its place."""
+    for index, item in enumerate([] if value is None else expect(value, list, path)):
+        yield (*path, index), expect(item, dict, (*path, index))
+
+
+@dataclass
+class Conversation:
+    messages: list[Message] = field(default_factory=list)
+    base_tokens: int = 0  # the framing of any request
+    tool_tokens: int = 0  # tool schemas and the response format
+    output_tokens: int | None = None  # what the request asks for
+    orphans: list[Message] = field(default_factory=list)  # results whose call is missing, which providers refuse
+    needs_word: str = ""  # one that the provider demands somewhere in the messages
+
+    @property
+    def tokens(self) -> int:
+        return self.base_tokens + self.tool_tokens + sum(message.tokens for message in self.messages + self.orphans)
+
+
+class Wire(ABC):
+    name: ClassVar[str]
+    key: ClassVar[str]  # of the list of messages
+    text_types: ClassVar[tuple[str, ...]] = ("text",)  # the first is the user's
+
+    @abstractmethod
+    def read(self, request: Json, meter: Meter) -> Conversation: ...
+
+    def read_content(self, message: Message, content: object, path: Path, meter: Meter, call: Call | None = None) -> None:
+        if isinstance(content, str):
+            message.texts.append(Text(content, path, call, meter.text(content)))
+        elif content is not None and not isinstance(content, list):
+            raise InvalidRequest(f"{place(path)} must be a string or a list of blocks, not {type(content).__name__}")
+        else:
+            joinable = False
+            for at, block in objects(content, path):
+                if block.get("type") not in self.text_types:
+                    self.read_block(message, block, at, meter)
+                    joinable = False
+                    continue
+                words = expect(block.get("text"), str, (*at, "text"))
+                text = Text(words, (*at, "text"), call, meter.text(words))
+                if joinable:  # a tool that sends a block for each result has still sent one reply
+                    before = message.texts.pop()
+                    text = Text(f"{before.text}\n\n{words}", text.path, call, before.tokens + text.tokens, before.absorbs + 1)
+                message.texts.append(text)
+                joinable = call is not None and len(block) == 2
+
+    def read_block(self, message: Message, block: Json, path: Path, meter: Meter) -> None:
+        """A block that is not text."""
+        message.fixed_tokens += meter.block(block)
+
+    def write(self, request: Json, conversation: Conversation, edits: Edits) -> Json:
+        result: Json = plain(request)
+        messages = sorted(conversation.messages + conversation.orphans, key=lambda message: message.index)
+        for message in messages:
+            if message.index in edits.texts:
+                self._rewrite(result, message, edits)
+        if isinstance(items := result.get(self.key), list):
+            listed = [message for message in messages if message.index >= 0]
+            ends = [message.index for message in listed[1:]] + [len(items)]
+            kept = [items[m.index : end] for m, end in zip(listed, ends, strict=True) if m.index in edits.texts]
+            result[self.key] = [item for group in kept for item in group]
+        return result
+
+    def _rewrite(self, request: Json, message: Message, edits: Edits) -> None:
+        note = edits.notes.get(message.index, "")
+        for position, (old, new) in reversed(list(enumerate(zip(message.texts, edits.texts[message.index], strict=True)))):
+            prefix = note if position == 0 else ""
+            if new != old.text or prefix or (position == 0 and message.note):
+                _holder(request, old.path)[old.path[-1]] = prefix + new
+                if old.absorbs:
+                    last = int(old.path[-2])
+                    del _holder(request, old.path[:-1])[last - old.absorbs : last]
+        if note and not message.texts:
+            item = request[self.key][message.index]
+            item["content"] = [{"type": self.text_types[0], "text": note}, *(item.get("content") or [])]
+
+
+def _holder(request: Json, path: Path) -> Any:
+    node: Any = request
+    for step in path[:-1]:
+        node = node[step]
+    return node
+
+
+def is_pinned(item: Json, path: Path) -> bool:
+    if item.get(CONTROL_KEY) not in (None, "pin"):
+        raise InvalidRequest(f'{place((*path, CONTROL_KEY))} can only be "pin"')
+    return CONTROL_KEY in item and item[CONTROL_KEY] == "pin"
+
+
+def output_limit(request: Json, *keys: str) -> int | None:
+    limits = [expect(request[key], int, (key,)) for key in keys if request.get(key) is not None]
+    return next((limit for limit in limits if limit > 0), None)  # some servers take -1 for no limit

@@ -1,0 +1,1 @@
+"""Text in, less text out. Nothing here knows of requests, and nothing here is public."""

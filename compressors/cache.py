@@ -1,0 +1,63 @@
+"""Bounded in-process caches, safe across threads and a fork."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from cachetools import LRUCache
+
+T = TypeVar("T")
+
+_ENTRY_BYTES = 300
+
+
+class Lock:
+    """A re-entrant lock that is free again in a forked child, whichever thread held it."""
+
+    def __init__(self) -> None:
+        self.reset()
+        _locks.add(self)
+
+    def reset(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+_locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: [lock.reset() for lock in _locks])
+
+
+def fingerprint(text: str) -> tuple[int, int]:
+    """A key that stands for `text` within this process, without keeping the text alive."""
+    return len(text), hash(text)
+
+
+class Cache(Generic[T]):
+    """Least recently used entries go once their estimated size passes `megabytes`."""
+
+    def __init__(self, megabytes: int) -> None:
+        self._entries: LRUCache[Hashable, tuple[T, int]] = LRUCache(megabytes << 20, getsizeof=lambda entry: entry[1])
+        self._lock = Lock()
+
+    def find(self, key: Hashable) -> T | None:
+        with self._lock:
+            entry = self._entries.get(key)
+        return entry[0] if entry else None
+
+    def put(self, key: Hashable, value: T, size: int = 0) -> T:
+        if size + _ENTRY_BYTES <= self._entries.maxsize:
+            with self._lock:
+                self._entries[key] = value, size + _ENTRY_BYTES
+        return value
+
+    def get(self, key: Hashable, compute: Callable[[], T], size: int = 0) -> T:
+        value = self.find(key)
+        return self.put(key, compute(), size) if value is None else value

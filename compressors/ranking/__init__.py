@@ -1,0 +1,5 @@
+"""Score every sentence of some sources against a question."""
+
+from .scorer import RANKERS, Ranker, Ranking, Scorer, Weights
+
+__all__ = ["RANKERS", "Ranker", "Ranking", "Scorer", "Weights"]

@@ -1,0 +1,178 @@
+"""Run the chosen ranker, or the next simpler one that works, and weigh in freshness and quality."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..question import Question
+from ..sentences import Span
+from ..sources import Source
+from . import models, network, signals, vectors
+from .corpus import Corpus, analyse
+from .features import Layout
+from .matching import ASKED, QUERIES, Matches
+from .terms import IDENTIFIER, Ints
+from .vectors import Floats, WordVectors
+
+RANKERS = ("fast", "lexical")
+
+_SIGNAL_RANGE = 4.0  # at weight 1, a score of 1 makes a source e² times as valuable as a score of 0.5
+_EXACT_BONUS = 2.5
+_NO_MATCH, _SURE_MATCH = 0.2, 0.4
+
+
+@runtime_checkable
+class Ranker(Protocol):
+    """Any object with this method can be a `Budget.ranker`."""
+
+    def score(self, question: str, passages: Sequence[str]) -> Sequence[float]:
+        """One number for each passage, higher for the more relevant. Only their order matters."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    relevance: float = 1.0
+    freshness: float = 1.0
+    quality: float = 1.0
+
+
+@dataclass
+class Ranking:
+    """`source`, `position` and `value` have an entry for each sentence; the other fields, for each source."""
+
+    sources: Sequence[Source]
+    spans: list[list[Span]]
+    source: Ints
+    position: Ints
+    value: Floats  # the share of the evidence expected in the sentence; sums to 1
+    match: Floats  # how much of the question the source speaks to, from 0 to 1, whatever the other sources do
+    relevance: Floats
+    freshness: list[float]
+    quality: list[float]
+
+    def text(self, sentence: int) -> str:
+        source = self.source[sentence]
+        start, end, _ = self.spans[source][self.position[sentence]]
+        return self.sources[source].text[start:end]
+
+    @property
+    def confidence(self) -> float:
+        """From 0, when nothing looks relevant, to 1."""
+        return min(1.0, max(0.0, (float(self.match.max(initial=0)) - _NO_MATCH) / (_SURE_MATCH - _NO_MATCH)))
+
+    def only(self, sentences: NDArray[np.bool_]) -> "Ranking":
+        return replace(self, source=self.source[sentences], position=self.position[sentences], value=self.value[sentences])
+
+    @staticmethod
+    def joined(rankings: Sequence["Ranking"], weights: Sequence[float]) -> "Ranking":
+        offsets = np.cumsum([0, *(len(ranking.sources) for ranking in rankings)])
+        return Ranking(
+            [source for ranking in rankings for source in ranking.sources],
+            [spans for ranking in rankings for spans in ranking.spans],
+            np.concatenate([ranking.source + offset for ranking, offset in zip(rankings, offsets, strict=False)]),
+            np.concatenate([ranking.position for ranking in rankings]),
+            np.concatenate([ranking.value * weight for ranking, weight in zip(rankings, weights, strict=True)]),
+            np.concatenate([ranking.match for ranking in rankings]),
+            np.concatenate([ranking.relevance for ranking in rankings]),
+            [score for ranking in rankings for score in ranking.freshness],
+            [score for ranking in rankings for score in ranking.quality],
+        )
+
+
+@dataclass
+class Scorer:
+    """Ranks for one request, and keeps note of any fallback."""
+
+    ranker: str | Ranker = "fast"
+    vectors: str = vectors.MODEL
+    weights: Weights = Weights()
+    preferred_domains: Sequence[str] = ()
+    download: bool = True
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.ranker if isinstance(self.ranker, str) else type(self.ranker).__name__
+
+    def load(self) -> WordVectors | None:
+        """Have the ranker's models ready, stepping down to a simpler ranker for each that cannot be had."""
+        if self.ranker == "lexical":
+            return None
+        try:
+            return models.word_vectors(self.vectors, self.download)
+        except models.Unavailable as error:
+            if self.ranker == "fast":
+                self._step_down("lexical", error)
+            return None
+
+    def rank(self, question: Question, sources: Sequence[Source], dialogue: bool = False) -> Ranking:
+        spans = [analyse(source).spans for source in sources]
+        fresh = signals.freshness(sources)
+        quality = [signals.quality(source, self.preferred_domains) for source in sources]
+        if not any(spans):
+            none, zeros = np.zeros(0, np.int64), np.zeros(len(sources), np.float32)
+            return Ranking(sources, spans, none, none, zeros[:0], zeros, zeros, fresh, quality)
+        corpus = Corpus(sources)
+        layout = Layout(corpus, dialogue)
+        matches = Matches(question, corpus, self.load())
+        scores = self._relevance(question, layout, matches)
+        standing = self.weights.quality * (np.array(quality) - signals.NEUTRAL)
+        if question.about_present:
+            standing += self.weights.freshness * (np.array(fresh) - signals.NEUTRAL)
+        value = _shares(self.weights.relevance * scores + _SIGNAL_RANGE * standing[layout.source])
+        relevance = np.bincount(layout.source, _shares(scores), len(sources)).astype(np.float32)
+        # Another ranker may see a link that shares no word with the question.
+        match = _match(layout, matches) if isinstance(self.ranker, str) else np.ones(len(sources), np.float32)
+        return Ranking(sources, spans, layout.source, corpus.position[layout.rows], value, match, relevance, fresh, quality)
+
+    def _relevance(self, question: Question, layout: Layout, matches: Matches) -> Floats:
+        if not isinstance(self.ranker, str):
+            try:
+                return _own_scores(self.ranker, question, layout)
+            except Exception as error:
+                self._step_down("fast" if matches.meaning else "lexical", error)
+        return network.score(question, layout, matches) + _EXACT_BONUS * _exact_identifiers(layout, matches)
+
+    def _step_down(self, ranker: str, error: Exception) -> None:
+        self.warnings.append(f"the {self.name} ranker failed, so the {ranker} ranker ran: {error}")
+        self.ranker = ranker
+
+
+def _shares(scores: Floats) -> Floats:
+    # Rounded, so that the last bits of a matrix product, which vary with the processor, rarely decide a tie.
+    odds = np.exp(np.round(scores - scores.max(), 3))
+    shares: Floats = (odds / odds.sum()).astype(np.float32)
+    return shares
+
+
+def _own_scores(ranker: Ranker, question: Question, layout: Layout) -> Floats:
+    passages = [layout.corpus.text(row) for row in layout.rows]
+    scores = np.array(ranker.score(question.text, passages), np.float64)
+    if scores.shape != (len(passages),) or not np.isfinite(scores).all():
+        raise ValueError(f"it must return {len(passages)} finite numbers, one for each passage")
+    at_least_as_good = len(scores) - np.searchsorted(np.sort(scores), scores)
+    by_place: Floats = (-1.7 * np.log(1 + at_least_as_good)).astype(np.float32)
+    return by_place
+
+
+def _exact_identifiers(layout: Layout, matches: Matches) -> Floats:
+    """The share of the question's identifiers and versions that a sentence holds, or half that for its page."""
+    asked = matches.asked
+    named = asked.words[(asked.flags & IDENTIFIER > 0) & (asked.rows == ASKED)]
+    found = matches.words.strength[:, np.isin(matches.asked_words, named)]
+    held = np.maximum(found[layout.rows], 0.5 * layout.page_max(found)[layout.source]) if found.size else found[layout.rows]
+    share: Floats = held.sum(axis=1) / max(1, found.shape[1])
+    return share
+
+
+def _match(layout: Layout, matches: Matches) -> Floats:
+    words = matches.words
+    covers = layout.page_max(words.strength) @ words.weights
+    if meaning := matches.meaning:
+        close = np.clip((layout.page_max(meaning.best_cosine) - 0.25) / 0.4, 0, 1)
+        covers = np.maximum(covers, close @ meaning.plain_weights)
+    best: Floats = np.maximum(covers[:, ASKED], covers[:, QUERIES:].max(axis=1))
+    return best

@@ -1,0 +1,115 @@
+"""Words as integers, so that matching is array work: a hash of the stem, with flags in the low byte."""
+
+import re
+import threading
+import unicodedata
+from array import array
+from collections.abc import Sequence
+from itertools import chain
+from zlib import crc32
+
+import numpy as np
+import Stemmer
+from numpy.typing import NDArray
+
+from ..sentences import CJK
+
+CAPITAL, NUMBER, DATE, HAN, COMMON, IDENTIFIER = 1, 2, 4, 8, 16, 32
+Ints = NDArray[np.int64]
+
+_ROW_END = "\x00"
+_MAX_REMEMBERED = 150_000
+_TOKEN = re.compile(rf"[{CJK}]|[^\W{CJK}]{{1,60}}(?:[.-][^\W{CJK}]{{1,30}}|,\d{{3}}){{0,6}}")
+_HAN = re.compile(f"[{CJK}]")
+_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+(?:\.\d+)*|[^\W\d_]+")
+_COMPOUND = re.compile(r"[._-]|[a-z][A-Z]|\d[^\W\d]|[^\W\d]\d")
+_IDENTIFIER = re.compile(r"_|[a-z]{2}[A-Z]|\d\.\d|[A-Za-z]-?\d|\d{5}")
+_DATE = re.compile(
+    r"(?:1[0-9]|20)\d\d|january|february|march|april|june|july|august|september|october|november|december"
+    r"|jan|feb|aug|sept?|oct|nov|dec|(?:mon|tues|wednes|thurs|fri|satur|sun)day|[年月日]"
+)
+_NUMBER = re.compile(
+    r"\d[\d.]*|two|three|four|five|six|seven|eight|nine|ten|dozen|hundred|thousand|[mb]illion|percent|[两三四五六七八九十百千万亿]"
+)
+_COMMON = frozenset(
+    """a about after also am an and any are as at be been being but by can could did do does for from had has have he
+    her him his how i if in into is it its me my not of on or our s she should so some t than that the their them then
+    there these they this those to up us was we were what when where which who whom whose why will with would you your
+    的 了 是 在 和 与 吗 呢 吧 啊 么 什 哪 谁 几 怎 这 那 它 他 她 我 你 请 被 把 些 个 何 为 有""".split()  # noqa: SIM905
+)
+_local = threading.local()  # a stemmer must stay in one thread
+
+
+def _term(word: str, flags: int = 0) -> int:
+    lower = word.lower()
+    flags |= CAPITAL * word[0].isupper() | COMMON * (lower in _COMMON and (len(word) < 2 or not word.isupper()))
+    if _DATE.fullmatch(lower):
+        flags |= DATE
+    elif _NUMBER.fullmatch(lower):
+        flags |= NUMBER
+    if not lower.isascii():
+        if _HAN.match(lower):
+            return (crc32(lower.encode()) + 1) << 8 | flags | HAN
+        lower = "".join(c for c in unicodedata.normalize("NFKD", lower) if not unicodedata.combining(c))
+    if not hasattr(_local, "stem"):
+        _local.stem = Stemmer.Stemmer("english", 0).stemWord
+    return (crc32((lower if flags & IDENTIFIER else _local.stem(lower)).encode()) + 1) << 8 | flags
+
+
+def _terms(token: str) -> tuple[int, ...]:
+    """An identifier counts whole, so that it matches exactly, and in parts, so that "user name" finds `userName`."""
+    token = token.replace(",", "")
+    if token[0] in "vV" and token[1:2].isdigit():
+        token = token[1:]
+    whole = (_term(token, IDENTIFIER),) if _IDENTIFIER.search(token) else ()
+    if not _COMPOUND.search(token):
+        return whole or (_term(token),)
+    parts = [part for part in _PART.findall(token) if part != token]
+    if all(len(part) == 1 and part.isalpha() for part in parts) and parts:
+        parts = ["".join(parts)]  # U.S.
+    return whole + tuple(map(_term, parts))
+
+
+class _Lexicon(dict[str, tuple[int, ...]]):
+    """The terms in each run of characters between spaces. Most runs have been seen before."""
+
+    def __missing__(self, run: str) -> tuple[int, ...]:
+        if run == _ROW_END:
+            return (0,)
+        tokens = _TOKEN.findall(run)
+        terms = _terms(run) if tokens == [run] else tuple(chain.from_iterable(map(self.__getitem__, tokens)))
+        if len(run) <= 30:
+            if len(self) >= _MAX_REMEMBERED:
+                self.clear()
+            self[run] = terms
+        return terms
+
+
+_lexicon = _Lexicon()
+
+
+def encode(rows: Sequence[str]) -> bytes:
+    """The terms of each row as int64, with a zero after each row."""
+    runs = f" {_ROW_END} ".join([*(row.replace(_ROW_END, " ") for row in rows), ""]).split()
+    return array("q", list(chain.from_iterable(map(_lexicon.__getitem__, runs)))).tobytes()
+
+
+class Terms:
+    """The terms of many rows, flat.
+
+    `words` are stems and pairs of Chinese characters; `extras` are pairs of stems and single Chinese characters.
+    Each has one entry for each position, or 0 where it has none.
+    """
+
+    def __init__(self, encoded: bytes) -> None:
+        coded = np.frombuffer(encoded, np.int64)
+        single, self.flags = coded >> 8, coded & 255
+        self.rows: Ints = np.cumsum(coded == 0) - (coded == 0)
+        following, next_flags = np.roll(single, -1), np.roll(self.flags, -1)
+        pair = np.where((single > 0) & (following > 0), (single << 30) + following, 0)
+        han, next_han = self.flags & HAN > 0, next_flags & HAN > 0
+        self.words: Ints = np.where(han, pair * next_han, single)
+        self.extras: Ints = np.where(han, single, pair)
+        common, next_common = self.flags & COMMON > 0, next_flags & COMMON > 0
+        self.word_weights = np.where(han, 1 - 0.45 * common - 0.45 * next_common, 1 - 0.95 * common)
+        self.extra_weights = np.where(han, 1 - 0.95 * common, 1 - 0.48 * common - 0.48 * next_common)

@@ -1,0 +1,102 @@
+"""Word vectors from a transformer's embedding table, without running the transformer."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import splintr
+from numpy.typing import NDArray
+
+from ..cache import Lock
+
+MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+FILES = ("tokenizer.json", "model.safetensors")
+Floats = NDArray[np.float32]
+
+_TABLE = "embeddings.word_embeddings.weight"
+_TYPES = {"F32": np.float32, "F16": np.float16, "I8": np.int8}
+_ROW_END = "</s>"
+_RESIDENT_ROWS = 40_000
+_COMPACT_WIDTH = 320
+
+
+class WordVectors:
+    """Rows are read from disk as they are needed; mapping the file would in time make all of it resident."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._path = folder / FILES[1]
+        with self._path.open("rb") as file:
+            size = int.from_bytes(file.read(8), "little")
+            if size > 1 << 24:
+                raise ValueError(f"{self._path} is not a safetensors file")
+            header = json.loads(file.read(size))
+        table = next((entry for name, entry in header.items() if name.endswith(_TABLE)), None)
+        if table is None:
+            raise ValueError(f"{self._path} holds no word embeddings")
+        self._type = np.dtype(_TYPES[table["dtype"]])
+        self._size, self._width = table["shape"]
+        self._offset = 8 + size + table["data_offsets"][0]
+        if self._path.stat().st_size < 8 + size + table["data_offsets"][1]:
+            raise ValueError(f"{self._path} is cut short; delete it and download it again")
+        self._tokenizer = splintr.from_json(str(folder / FILES[0]))
+        (self.row_end,) = self._tokenizer.encode_raw(_ROW_END)
+        # The compact copy is centred already.
+        sample = np.arange(0, self._size, 61)
+        self._centre = np.zeros(self._width, np.float32) if self._type == np.int8 else self._read(sample).mean(axis=0)
+        self._resident = np.empty((_RESIDENT_ROWS, self._width), np.float32)
+        self._slots = np.full(self._size, -1, np.int32)
+        self._used = 0
+        self._lock = Lock()
+
+    def encode(self, rows: Sequence[str]) -> bytes:
+        """The word pieces of each row as uint32, with `row_end` after each row."""
+        text = _ROW_END.join([*(row.replace("<", " ") for row in rows), ""])
+        try:
+            ids = self._tokenizer.encode_raw(text)
+        except UnicodeError:
+            ids = self._tokenizer.encode_raw(text.encode(errors="ignore").decode())
+        return np.array(ids, np.uint32).tobytes()
+
+    def lookup(self, ids: NDArray[np.integer]) -> Floats:
+        """Unit vectors for distinct ids."""
+        if len(ids) > _RESIDENT_ROWS:
+            return self._unit(ids)
+        with self._lock:
+            missing = ids[self._slots[ids] < 0]
+            if self._used + len(missing) > _RESIDENT_ROWS:
+                self._slots[:], self._used, missing = -1, 0, ids
+            if len(missing):
+                start, self._used = self._used, self._used + len(missing)
+                self._resident[start : self._used] = self._unit(missing)
+                self._slots[missing] = np.arange(start, self._used)
+            return self._resident[self._slots[ids]]
+
+    def write_compact(self, folder: Path) -> None:
+        """A copy at a fifth of the size: the main directions of the table, as int8."""
+        from safetensors.numpy import save_file
+
+        sample = self._unit(np.arange(0, self._size, 7))
+        basis = np.linalg.eigh(sample.T @ sample)[1][:, -_COMPACT_WIDTH:]
+        parts = []
+        for ids in np.array_split(np.arange(self._size), 50):
+            rows = self._unit(ids) @ basis
+            parts.append(np.round(127 * rows / (np.abs(rows).max(axis=1, keepdims=True) + 1e-9)).astype(np.int8))
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / FILES[0]).write_bytes((self.folder / FILES[0]).read_bytes())
+        save_file({_TABLE: np.concatenate(parts)}, folder / FILES[1])
+
+    def _unit(self, ids: NDArray[np.integer]) -> Floats:
+        rows: Floats = self._read(ids) - self._centre
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9
+        return rows
+
+    def _read(self, ids: NDArray[np.integer]) -> Floats:
+        length = self._width * self._type.itemsize
+        rows = []
+        with self._path.open("rb", buffering=0) as file:
+            for row in ids.tolist():
+                file.seek(self._offset + row * length)
+                rows.append(file.read(length))
+        return np.frombuffer(b"".join(rows), self._type).reshape(-1, self._width).astype(np.float32)

@@ -1,0 +1,68 @@
+"""Rank everything that was said or found in earlier turns against the current question."""
+
+from collections.abc import Sequence
+
+from ctxbudget.compressors.packing import spread_evenly
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.ranking import Ranking, Scorer
+from ctxbudget.compressors.ranking.coarse import likeliest
+from ctxbudget.compressors.sources import Source, drop_duplicates, in_domains
+
+from . import notes
+from .edits import Count
+from .notes import Passage
+from .turns import Message, Turn
+
+_MAX_RESULTS = 10
+_MAX_MESSAGES = 1500
+
+
+def said(turns: Sequence[Turn], asker: Message | None) -> list[Passage]:
+    """Messages and exact tool output, in order, after whatever earlier notes hold."""
+    noted = [message.note for turn in turns for message in turn.opening] + [asker.note if asker else ""]
+    passages = list(dict.fromkeys(passage for note in noted if note for passage in notes.read(note)))
+    for turn in turns:
+        for message in turn:
+            texts = [t for t in message.texts if message.role != "tool" or not (t.replies or t.locked)]
+            if words := "\n".join(text.around_replies() for text in texts).strip():
+                passages.append(Passage(turn.number, message.role, Source(words), message.index))
+    return passages
+
+
+def found(turns: Sequence[Turn], blocked_domains: Sequence[str]) -> list[Passage]:
+    return [
+        Passage(turn.number, "tool", source, message.index, is_result=True)
+        for turn in turns
+        for message in turn
+        for text in message.texts
+        for reply in text.replies
+        for source in reply.sources
+        if not (blocked_domains and in_domains(source.url, blocked_domains))
+    ]
+
+
+def rank(
+    messages: list[Passage], results: list[Passage], question: Question, scorer: Scorer, count: Count
+) -> tuple[list[Passage], Ranking]:
+    """Values sum to less than 1 where the question seems to have little to do with the past."""
+    whole_text = question.complexity.whole_text
+    if whole_text and results:  # "summarise that page" means the page last seen
+        results = [passage for passage in results if passage.turn == results[-1].turn]
+    else:
+        results = _narrow(results, question, _MAX_RESULTS)
+    distinct = drop_duplicates([[passage.source] for passage in results])
+    results = [passage for passage, (source,) in zip(results, distinct, strict=True) if source]
+    messages = _narrow(messages, question, _MAX_MESSAGES)
+    rankings = [
+        scorer.rank(question, [passage.source for passage in messages], dialogue=True),
+        scorer.rank(question, [passage.source for passage in results]),
+    ]
+    if whole_text:
+        for ranking in rankings:
+            spread_evenly(ranking, count)
+    weights = [1.0 if whole_text else ranking.confidence for ranking in rankings]
+    return messages + results, Ranking.joined(rankings, [weight / max(1.0, sum(weights)) for weight in weights])
+
+
+def _narrow(passages: list[Passage], question: Question, most: int) -> list[Passage]:
+    return [passages[i] for i in likeliest(question, [passage.source for passage in passages], most)]

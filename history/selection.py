@@ -1,0 +1,237 @@
+"""Choose the history for one question: the last exchange, relevant turns, a summary, and recalled excerpts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ctxbudget.compressors.packing import Limits, pack
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.ranking import Ranking, Scorer
+
+from . import notes, recall
+from .edits import Count, Decision, Edits
+from .notes import Passage
+from .shorten import shorten, smallest, without_results
+from .summary import Summary
+from .turns import Message, Turn
+
+SMALL = 300  # tokens; a summary of so little would save next to nothing
+
+_RELEVANT_MATCH = 0.4
+_RELEVANT_SHARE = 0.12
+_LEAST_ANSWER_TOKENS = 50
+
+
+@dataclass(frozen=True)
+class Rules:
+    max_turns: int
+    relevant_only: bool
+    summary_tokens: int
+    recall: bool
+    blocked_domains: Sequence[str]
+
+
+@dataclass
+class History:
+    turns: list[Turn]  # all but the current one
+    asker: Message | None  # the message that opens the current turn
+    question: Question
+    rules: Rules
+    scorer: Scorer
+    count: Count
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        return [message for turn in self.turns for message in turn]
+
+    @cached_property
+    def tokens(self) -> int:
+        return sum(message.tokens for message in self.messages) + (self.asker.note_tokens if self.asker else 0)
+
+    @property
+    def too_many_turns(self) -> bool:
+        return sum(bool(turn.opening) and not turn.pinned for turn in self.turns) > self.rules.max_turns
+
+    @cached_property
+    def pinned_tokens(self) -> int:
+        return sum(smallest(turn, self.count).tokens(turn) for turn in self.turns if turn.pinned)
+
+    def reason_to_leave(self, window: int) -> str:
+        """Why the history needs no work, if that is so."""
+        if self.too_many_turns or self.tokens > window + self.pinned_tokens:
+            return ""
+        if self.tokens <= SMALL:
+            return "too short to be worth summarising"
+        if any(reply.form != "fitted" for m in self.messages for text in m.texts for reply in text.replies):
+            return ""
+        if any(message.note for message in [*self.messages, *filter(None, [self.asker])]):
+            return "already fitted"
+        return "" if self.rules.relevant_only else "within max_turns and the window"
+
+    def untouched(self, reason: str) -> Edits:
+        edits = Edits(self.count)
+        edits.keep(self.messages, with_notes=True)
+        edits.explain(self.messages, "kept", reason)
+        if self.asker and self.asker.note:
+            edits.notes[self.asker.index] = self.asker.note
+        return edits
+
+    @cached_property
+    def least_tokens(self) -> int:
+        """Enough for a follow-up to make sense, and for the user's standing instructions."""
+        if not self.turns:
+            return self.tokens
+        last = self.turns[-1]
+        asked = min(self.count(last.question), 150)
+        exchange = min(without_results(last, self.count).tokens(last), 10 + asked + _LEAST_ANSWER_TOKENS)
+        summary = Summary([passage for passage in self._said if passage.turn != last.number], self.count)
+        summary.add_instructions(self.rules.summary_tokens)
+        return min(self.tokens, exchange + (summary.tokens + self._frame if summary.tokens else 0))
+
+    @property
+    def match(self) -> float:
+        """How much of the question the best earlier passage speaks to."""
+        return float(self._ranked[1].match.max(initial=0)) if self.turns else 0.0
+
+    @cached_property
+    def _said(self) -> list[Passage]:
+        return recall.said(self.turns, self.asker)
+
+    @cached_property
+    def _ranked(self) -> tuple[list[Passage], Ranking]:
+        results = recall.found(self.turns, self.rules.blocked_domains) if self.rules.recall else []
+        question = replace(self.question, context="")  # or the last exchange would always seem the most relevant
+        return recall.rank(self._said, results, question, self.scorer, self.count)
+
+    @cached_property
+    def _frame(self) -> int:
+        return self.count(notes.summary([]) + notes.SEPARATOR)
+
+    def select(self, tokens: int, price: float) -> Edits:
+        """The history in `tokens` beyond what is pinned. An excerpt is recalled if it is worth `price` a token."""
+        edits = Edits(self.count)
+        limit = tokens + self.pinned_tokens
+        # The summary's frame also tells a later fit that this history has been chosen.
+        framed = tokens > SMALL or self.rules.summary_tokens > 0 and self._instructions(tokens).tokens > 0
+        reserved = self._frame * framed + self._instructions(tokens).tokens
+        reasons = self._keep_turns(edits, limit - reserved)
+        gone = [passage for passage in self._said if passage.message not in edits.texts]
+        summary = Summary(gone, self.count)
+        summary.add_instructions(min(self.rules.summary_tokens, tokens // 2))
+        left = limit - edits.tokens(self.messages) - summary.tokens - self._frame * framed
+        recalled, shown = self._recall(edits, left - min(self.rules.summary_tokens, left // 12), price)
+        left -= self.count(recalled) + (0 if framed else self._frame)
+        # A summary must be clearly shorter than what it stands for.
+        most = min(self.rules.summary_tokens, sum(self.count(passage.source.text) for passage in gone[-80:]) // 2)
+        summary.add_facts(min(most, summary.tokens + left), lambda passage, position: (passage, position) in shown)
+        self._place_notes(edits, summary, recalled, framed and (bool(gone) or self.tokens > SMALL), limit)
+        self._explain(edits, reasons, summary, recalled)
+        return edits
+
+    def _instructions(self, tokens: int) -> Summary:
+        summary = Summary([passage for passage in self._said if passage.turn != self.turns[-1].number], self.count)
+        summary.add_instructions(min(self.rules.summary_tokens, tokens // 2))
+        return summary
+
+    def _keep_turns(self, edits: Edits, limit: int) -> dict[int, str]:
+        """Add the turns that stay as messages, and return the reason for each by its number."""
+        reasons = {}
+        for turn in self.turns:
+            if turn.pinned:
+                edits.update(smallest(turn, self.count))
+                reasons[turn.number] = "holds a pinned message"
+        recent = self.turns[len(self.turns) - min(self.rules.max_turns, len(self.turns)) :]
+        share, match = self._relevance_by_turn()
+
+        def is_relevant(turn: Turn) -> bool:
+            return match.get(turn.number, 0) >= _RELEVANT_MATCH and share.get(turn.number, 0) >= _RELEVANT_SHARE
+
+        def room(turn: Turn) -> int:
+            return limit - edits.tokens(self.messages) + edits.tokens(turn)
+
+        for turn in [*recent[-1:], *(turn for turn in self.turns[-2::-1] if turn.pinned)]:
+            elsewhere = sum(share.values()) - share.get(turn.number, 0)
+            allowed = max(int(room(turn) * (1 - 0.85 * elsewhere)), min(room(turn), self.least_tokens))
+            shortened = shorten(turn, allowed, self.question, self.scorer, self.count)
+            if shortened.tokens(turn) <= room(turn):
+                edits.update(shortened)
+                reasons.setdefault(turn.number, "the last exchange")
+        everything = self.question.complexity.whole_text or not self.rules.relevant_only
+        others = [turn for turn in reversed(recent[:-1]) if not turn.pinned]
+        for turn in others if everything else sorted(others, key=lambda turn: -share.get(turn.number, 0)):
+            holds_data = any(round_.results and not round_.is_search for round_ in turn.rounds)
+            if everything or holds_data or is_relevant(turn):
+                whole = without_results(turn, self.count)
+                if whole.tokens(turn) <= room(turn) * (1 if everything else 0.5 + share.get(turn.number, 0) / 2):
+                    edits.update(whole)
+                    why = "relevant to the question" if is_relevant(turn) else "holds exact tool output"
+                    reasons[turn.number] = "there is room for it" if everything else why
+                elif everything:
+                    break
+        return reasons
+
+    def _relevance_by_turn(self) -> tuple[dict[int, float], dict[int, float]]:
+        passages, ranking = self._ranked
+        values = np.bincount(ranking.source, ranking.value, len(passages))
+        share: dict[int, float] = {}
+        match: dict[int, float] = {}
+        for passage, value, covered in zip(passages, values.tolist(), ranking.match.tolist(), strict=True):
+            share[passage.turn] = share.get(passage.turn, 0) + value
+            match[passage.turn] = max(match.get(passage.turn, 0), covered)
+        return share, match
+
+    def _recall(self, edits: Edits, tokens: int, price: float) -> tuple[str, set[tuple[Passage, int]]]:
+        """The note of excerpts, and which sentences it shows."""
+        passages, ranking = self._ranked
+        if not self.rules.recall or self.asker is None:
+            return "", set()
+        sent = np.array([not passage.is_result and passage.message in edits.texts for passage in passages], bool)
+        ranking = ranking.only(~sent[ranking.source] & (ranking.value > 0))
+        limits = Limits(tokens - self.count(notes.recalled([]) + notes.SEPARATOR), price, at_least_one=False)
+        selection = pack(ranking, limits, self.count, lambda i: self.count(passages[i].label()) - 1)
+        while selection.picks:
+            note = notes.recalled((passages[i], text) for i, text in selection.excerpts().items()) + notes.SEPARATOR
+            if (excess := self.count(note) - tokens) <= 0:
+                return note, {(passages[i], position) for i, positions in selection.picks for position in positions}
+            del selection.picks[-1 - excess // 60 :]
+        return "", set()
+
+    def _place_notes(self, edits: Edits, summary: Summary, recalled: str, framed: bool, limit: int) -> None:
+        if self.asker is None:
+            return
+        kept = (message for turn in self.turns for message in turn.opening if message.index in edits.texts)
+        first = next((message for message in kept if not message.pinned), self.asker)
+        while True:
+            excerpts = summary.excerpts()
+            edits.notes = {first.index: notes.summary(excerpts) + notes.SEPARATOR} if excerpts or framed else {}
+            if recalled:
+                edits.notes[self.asker.index] = edits.notes.get(self.asker.index, "") + recalled
+            if edits.tokens([*self.messages, self.asker]) <= limit or not summary.drop_last():
+                return
+
+    def _explain(self, edits: Edits, reasons: dict[int, str], summary: Summary, recalled: str) -> None:
+        bare = replace(edits, notes={}, decisions=edits.decisions)
+        evicted = len(self.turns) - self.rules.max_turns
+        run: list[Message] = []
+        for place, turn in enumerate(self.turns):
+            if turn.number in reasons or place >= evicted:
+                bare.explain(run, "evicted", f"older than the newest {self.rules.max_turns} turns")
+                run = []
+            if turn.number in reasons:
+                whole = all(edits.texts.get(m.index) == [text.text for text in m.texts] for m in turn)
+                searched = "; its search results are left to recall" if any(m.has_replies for m in turn) else ""
+                bare.explain(turn, "kept" if whole else "shortened", reasons[turn.number] + searched)
+            elif place < evicted:
+                run += turn
+            else:
+                bare.explain(turn, "summarised", "not relevant enough to the question for the room it needs")
+        bare.explain(run, "evicted", f"older than the newest {self.rules.max_turns} turns")
+        if summary.excerpts():
+            where = min(edits.notes)
+            size = self.count(notes.summary(summary.excerpts()))
+            edits.decisions.append(Decision(where, where, "summarised", "a summary of the turns that went", 0, size))
+        if recalled and self.asker:
+            where, size = self.asker.index, self.count(recalled)
+            edits.decisions.append(Decision(where, where, "recalled", "earlier text that the question needs", 0, size))

@@ -1,0 +1,128 @@
+"""A conversation in no provider's format: messages, grouped into rounds and turns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ctxbudget.compressors.replies import Reply
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass
+class Text:
+    """A string in a message that may be rewritten."""
+
+    text: str
+    path: tuple[str | int, ...]  # where it stands in the request
+    call: Call | None = None  # the call that it answers
+    tokens: int = 0
+    absorbs: int = 0  # text blocks just before `path` whose text is part of this one
+    replies: tuple[Reply, ...] = ()
+    locked: str = ""  # why it must not be rewritten after all
+
+    def around_replies(self) -> str:
+        return self.with_replies([""] * len(self.replies))
+
+    def with_replies(self, replacements: Sequence[str]) -> str:
+        pieces, position = [], 0
+        for reply, replacement in zip(self.replies, replacements, strict=True):
+            pieces += [self.text[position : reply.start], replacement]
+            position = reply.end
+        return "".join(pieces) + self.text[position:]
+
+
+@dataclass
+class Message:
+    role: Role
+    index: int  # of its first item in the request's list
+    texts: list[Text] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    fixed_tokens: int = 0  # all but its texts: framing, calls, images, reasoning
+    pinned: bool = False
+    note: str = ""  # what an earlier fit put before its text
+    note_tokens: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.fixed_tokens + self.note_tokens + sum(text.tokens for text in self.texts)
+
+    @property
+    def words(self) -> str:
+        """What its author wrote, without search results."""
+        return "\n".join(text.around_replies() for text in self.texts).strip()
+
+    @property
+    def has_replies(self) -> bool:
+        return any(text.replies for text in self.texts)
+
+
+@dataclass
+class Round:
+    """An assistant message and the results that answer it. They stay or go together."""
+
+    messages: list[Message]
+
+    @property
+    def results(self) -> list[Message]:
+        return [message for message in self.messages if message.role == "tool"]
+
+    @property
+    def pinned(self) -> bool:
+        return any(message.pinned for message in self.messages)
+
+    @property
+    def is_search(self) -> bool:
+        texts = [text for message in self.results for text in message.texts]
+        return any(text.replies for text in texts) and all(text.replies or text.tokens < 50 for text in texts)
+
+
+@dataclass
+class Turn:
+    """What the user said, and all that followed until the user spoke again."""
+
+    number: int
+    opening: list[Message] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Message]:
+        yield from self.opening
+        for round_ in self.rounds:
+            yield from round_.messages
+
+    @property
+    def question(self) -> str:
+        return "\n".join(message.words for message in self.opening).strip()
+
+    @property
+    def answer(self) -> Round | None:
+        return self.rounds[-1] if self.rounds and not self.rounds[-1].results else None
+
+    @property
+    def pinned(self) -> bool:
+        return any(message.pinned for message in self)
+
+
+def group(messages: Sequence[Message]) -> list[Turn]:
+    """Turns in order, the current one last. System messages belong to none."""
+    turns = [Turn(1)]
+    for message in messages:
+        turn = turns[-1]
+        if message.role == "user":
+            # Results that are sent as a message of their own belong to the question beside them.
+            beside = turn.opening and (message.has_replies or turn.opening[-1].has_replies)
+            if turn.rounds or (turn.opening and not beside):
+                turns.append(turn := Turn(len(turns) + 1))
+            turn.opening.append(message)
+        elif message.role == "tool" and turn.rounds:
+            turn.rounds[-1].messages.append(message)
+        elif message.role != "system":
+            turn.rounds.append(Round([message]))
+    return turns
