@@ -140,9 +140,11 @@ def _read_data(text: str, origin: Origin, depth: int = 0) -> tuple[list[Reply], 
         records = Records(lambda inner: _read_nested(inner, origin, depth + 1) if depth < 3 else [])
         records.walk(value)
         sources = records.sources()
-        prose = sum(len(source.text) for source in sources)
+        prose = sum(len(source.text) for source in sources if source.title or len(source.text) > 60)
         plausible = origin.kind == "declared" or (origin.kind == "search" and prose > 0.15 * (end - start))
-        if sources and (records.unmistakable or plausible) and (origin.kind != "user" or len(sources) > 1):
+        lone_page = origin.kind != "user" and prose > 0.5 * (end - start)
+        certain = records.unmistakable and (len(sources) > 1 or lone_page or origin.kind == "search")
+        if sources and (certain or plausible):
             if _WRAPPING.fullmatch(text[:start]) and _WRAPPING.fullmatch(text[end:]):
                 start, end = 0, len(text)
             replies.append(_reply(start, end, [replace(s, url=s.url or origin.url) for s in sources]))

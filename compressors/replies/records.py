@@ -34,6 +34,7 @@ _ROLES = {
 }
 _PATTERNS = {role: [re.compile(name) for name in re.split(r"\|(?![^(]*\))", names)] for role, names in _ROLES.items()}
 _AD_LABELS = {"ad", "ads", "advertisement", "sponsored", "promoted", "广告", "推广"}
+_BUSINESS_KEYS = frozenset(("status", "state", "price", "amount", "quantity", "assignee"))
 _PROSE = re.compile(rf"(?:[^\W\d]+[,.]? ){{5}}|[{CJK}][{CJK}，、]{{11}}")
 
 
@@ -70,7 +71,9 @@ class Records:
 
     def sources(self) -> list[Source]:
         """Answer boxes, then the main list, so that its numbers are the engine's own, then the side lists."""
-        sizes = Counter(path for path, _ in self.results)
+        sizes = Counter[str]()
+        for path, source in self.results:
+            sizes[path] += 200 if source.title else min(200, len(source.text))
         return self.answers + [source for _, source in sorted(self.results, key=lambda item: -sizes[item[0]])]
 
     def walk(self, node: Any, path: str = "", depth: int = 0, listed: bool = False) -> None:
@@ -91,8 +94,9 @@ class Records:
             before = len(self.results)
             own_strings = self._walk_children(node, path, depth, listed, nested_replies=not complete)
             inside = self.results[before:]
-            part_of_this = len(inside) == 1 and (source.title or source.url) and inside[0][1].text in source.text
-            if inside and not part_of_this:
+            if inside and not _are_parts_of(source, [inner for _, inner in inside], listed):
+                if listed and source.url:  # passages of one page
+                    self.results[before:] = [(at, s if s.url else replace(source, text=s.text)) for at, s in inside]
                 beside, _ = describe(own_strings)  # prose beside the list is the engine's own summary
                 if _is_prose(beside.text):
                     self.answers.append(replace(beside, number=ANSWER))
@@ -102,7 +106,9 @@ class Records:
             return
         if source.text or (source.url and source.title and listed):
             self._add(path, source if source.text else replace(source, text=source.title, title=""))
-            self.unmistakable |= (known_keys and _is_url(source.url)) or "page_content" in node or "_source" in node
+            is_business_record = not _BUSINESS_KEYS.isdisjoint(node)
+            self.unmistakable |= known_keys and _is_url(source.url) and not is_business_record
+            self.unmistakable |= "page_content" in node or "_source" in node
 
     def _walk_children(
         self, node: dict[str, Any], path: str, depth: int, listed: bool, nested_replies: bool
@@ -142,6 +148,13 @@ class Records:
                 self.answers.append(Source(clean(str(box)), number=ANSWER))
 
 
+def _are_parts_of(source: Source, inside: list[Source], listed: bool) -> bool:
+    """Whether what was found inside a record is only its own text again, or bare links such as a video's chapters."""
+    if len(inside) == 1 and (source.title or source.url) and inside[0].text in source.text:
+        return True
+    return listed and bool(source.title and source.url) and all(inner.url and not inner.title for inner in inside)
+
+
 def _is_own_text(role: str, value: Any, listed: bool) -> bool:
     return listed and role in ("text", "fact") and isinstance(value, list) and all(isinstance(v, str) for v in value)
 
@@ -171,7 +184,7 @@ def _fields(node: dict[str, Any], depth: int = 2) -> Iterator[tuple[str, str]]:
         elif isinstance(value, list):
             texts = [item.get("text") if isinstance(item, dict) and len(item) <= 2 else item for item in value]
             yield from ((key, text) for text in texts if isinstance(text, str) and role in ("text", "fact"))
-        elif value is not None and value != "":
+        elif value is not None and value != "" and (role != "text" or isinstance(value, str)):
             yield key, str(value)
     if not _is_keyed_list(node):
         for value in inner:

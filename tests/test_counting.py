@@ -1,0 +1,98 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import splintr
+
+import ctxbudget
+from builders import LONG_PAGE, LONG_PAGE_ZH, chat, fit, search, tool_round, user
+from ctxbudget.counting.tokenizers import Tokenizer
+
+
+def tokens(text, vocabulary="o200k_base"):
+    return len(splintr.Tokenizer.from_pretrained(vocabulary).encode_ordinary(text))
+
+
+def alone(content, model="gpt-4o", **fields):
+    return {"model": model, "messages": [user(content)], **fields}
+
+
+def test_text_is_its_tokens_and_the_framing():
+    assert ctxbudget.count(alone(LONG_PAGE)) == tokens(LONG_PAGE) + 7
+    assert ctxbudget.count(alone(LONG_PAGE_ZH, "gpt-4")) == tokens(LONG_PAGE_ZH, "cl100k_base") + 7
+
+
+def test_tool_schemas_and_calls_count_against_the_ceiling():
+    tools = [{"type": "function", "function": {"name": f"tool_{i}", "description": LONG_PAGE[:200], "parameters": {}}} for i in range(40)]
+    assert ctxbudget.count(search() | {"tools": tools}) > ctxbudget.count(search()) + 40 * tokens(LONG_PAGE[:200])
+    with pytest.raises(ctxbudget.CannotFit, match="tools"):
+        fit(search() | {"tools": tools}, max_input_tokens=1000)
+    assert ctxbudget.count(chat(user("Hi"), *tool_round("ok", arguments={"query": LONG_PAGE}))) > tokens(LONG_PAGE)
+
+
+@pytest.mark.parametrize("text", ["a" * 100_000, " " * 1_000_000, "It ends at <|endoftext|>.", "half \ud83d a pair"], ids=["letters", "spaces", "special", "surrogate"])
+def test_awkward_text_counts_as_ordinary_text(text):
+    assert ctxbudget.count(alone(text)) == tokens(text.replace("\ud83d", "\ufffd")) + 7
+
+
+@pytest.mark.parametrize("kind", ["image_url", "video_url", "file"])
+def test_media_is_priced_by_kind_not_by_length_and_goes_out_unchanged(kind):
+    request = alone([{"type": kind, kind: {"url": "data:image/png;base64," + "QUJD" * 100_000}}])
+    fitted = fit(request)
+    assert fitted.request == request and 85 <= fitted.report.tokens_before < 5000 and kind in fitted.report.warnings[0]
+
+
+def test_tiktoken_and_the_bundled_vocabularies_agree(data, rows, monkeypatch):
+    texts = [m["content"] for suite in ("web-zh", "agent-en") for case in rows(f"suites/{suite}.jsonl.xz")[:20] for m in case["request"]["messages"][-1:]]
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(data / "tiktoken"))
+    import tiktoken
+
+    for name in ("o200k_base", "cl100k_base"):
+        for text in [*texts, LONG_PAGE]:
+            assert Tokenizer(name)._count(text) == len(tiktoken.get_encoding(name).encode_ordinary(text)) == tokens(text, name)
+        assert Tokenizer(name)._count(" " * 1_000_000) == tokens(" " * 1_000_000, name)
+
+
+def test_counting_opens_no_connection(tmp_path):
+    program = """
+import socket
+def refuse(*args): raise SystemExit("tried the network")
+socket.socket.connect = socket.getaddrinfo = refuse
+import ctxbudget
+print(ctxbudget.count({"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}))
+"""
+    env = os.environ | {"TIKTOKEN_CACHE_DIR": str(tmp_path), "HF_HOME": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True, check=True).stdout == "8\n"
+
+
+@pytest.mark.parametrize(
+    ("model", "least", "most"),
+    [
+        ("gpt-4o-2024-08-06", 110_000, 128_000),
+        ("gpt-4", 6000, 6144),
+        ("gpt-5", 265_000, 272_000),
+        ("gpt-5.4", 900_000, 922_000),
+        ("qwen-max", 20_000, 30_720),
+        ("Qwen/Qwen3-8B", 20_000, 131_072),
+        ("glm-4.6", 150_000, 200_000),
+        ("kimi-k2", 100_000, 131_072),
+        ("ft:gpt-4o-mini-2024-07-18:acme::abc", 110_000, 128_000),
+    ],
+)
+def test_the_default_ceiling_is_the_models_input_limit_less_the_reserve(model, least, most):
+    report = fit(alone("Hi", model)).report
+    assert least <= report.ceiling <= most and not report.warnings
+
+
+def test_requested_output_is_reserved_and_the_window_can_be_overridden():
+    report = fit(alone("Hi", max_tokens=104_800), model={"context_window": 140_000}).report
+    assert report.output_reserve == 104_800 and 34_000 < report.ceiling <= 35_200
+    assert fit(alone("Hi"), model={"context_window": 1000, "output_reserve": 100}).report.ceiling in range(880, 901)
+    assert fit(alone("Hi", "gpt-4"), max_input_tokens=100_000).report.ceiling <= 6144
+
+
+def test_an_unknown_model_gets_a_cautious_default_and_one_warning(caplog):
+    reports = [fit(alone("Hi", "house-model-7")).report for _ in range(3)]
+    assert reports[0].ceiling < 16_384 and "house-model-7" in reports[2].warnings[0]
+    assert len(caplog.records) == 1
