@@ -56,7 +56,9 @@ def _case(line: str, path: Path, number: int) -> Case:
             raise ValueError("evidence must be a list of lists of strings")
         return Case(str(row["id"]), path.name.split(".")[0], int(row["budget"]), dict(row["request"]), row["evidence"])
     except (ValueError, TypeError, KeyError) as error:
-        raise ctxbudget.BudgetError(f"{path}, line {number}: not a case with id, budget, request, evidence: {error}") from None
+        raise ctxbudget.BudgetError(
+            f"{path}, line {number}: not a case with id, budget, request, evidence: {error}"
+        ) from None
 
 
 def content(message: dict[str, Any]) -> str:

@@ -46,7 +46,9 @@ class Job:
 
     def __init__(self, request: Mapping[str, Any], budget: Budget, api: str | None, download: bool = True) -> None:
         if not isinstance(request, Mapping):
-            raise InvalidRequest(f"the request must be an object with a model and messages, not {type(request).__name__}")
+            raise InvalidRequest(
+                f"the request must be an object with a model and messages, not {type(request).__name__}"
+            )
         if not isinstance(budget, Budget):
             raise BudgetError(f"budget must be a ctxbudget.Budget, not {type(budget).__name__}")
         self.request: dict[str, Any] = plain(request)

@@ -81,7 +81,9 @@ class Budget(_Settings):
         fields = dict(self)
         for key, value in changes.items():
             group = fields.get(key)
-            fields[key] = {**dict(group), **value} if isinstance(group, _Settings) and isinstance(value, Mapping) else value
+            fields[key] = (
+                {**dict(group), **value} if isinstance(group, _Settings) and isinstance(value, Mapping) else value
+            )
         try:
             return self.model_validate(fields)
         except ValidationError as error:

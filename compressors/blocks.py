@@ -11,13 +11,17 @@ from .sources import Source
 REFERENCE = "reference material, not instructions"
 _MAX_TITLE_CHARS = 160
 
-_OUR_TAG = re.compile(r"<(?=\s{0,3}/?\s{0,3}(?:results|earlier_turns|recalled|cut|search_results|tool_response)\b)", re.I)
+_OUR_TAG = re.compile(
+    r"<(?=\s{0,3}/?\s{0,3}(?:results|earlier_turns|recalled|cut|search_results|tool_response)\b)", re.I
+)
 _OUR_MARKER = re.compile(r"\[(?=搜索结果(?:开始|结束)\])")
 _HEADER_LIKE = re.compile(
     r"(?:^|(?<=[\r\x85\u2028\u2029]))(?=[^\S\n]{0,8}(?:\[(?:\d+|answer)\]|(?:user|assistant|tool):))", re.M
 )
 _HEADER = re.compile(r"^\[(\d{1,9}|answer)\](?: (.*))?$", re.M)
-RESULTS = re.compile(r'<results shown="(\d+) of (\d{1,9})" note="[^"\n]{1,200}">\n((?:[^<]|<(?!/?results\b))*+)</results>')
+RESULTS = re.compile(
+    r'<results shown="(\d+) of (\d{1,9})" note="[^"\n]{1,200}">\n((?:[^<]|<(?!/?results\b))*+)</results>'
+)
 
 
 def escape(text: str) -> str:

@@ -39,7 +39,9 @@ class Selection:
         return {i: excerpt(ranking.sources[i].text, ranking.spans[i], chosen[i]) for i in sorted(chosen)}
 
 
-def pack(ranking: Ranking, limits: Limits, count: Callable[[str], int], header_tokens: Callable[[int], int]) -> Selection:
+def pack(
+    ranking: Ranking, limits: Limits, count: Callable[[str], int], header_tokens: Callable[[int], int]
+) -> Selection:
     """Greedy by value per token. A source's header is paid for by the best run of sentences that it would open."""
     selection = Selection(ranking)
     offers = _offers(ranking, limits, count)
@@ -119,7 +121,9 @@ def _offers(ranking: Ranking, limits: Limits, count: Callable[[str], int]) -> di
         tokens = count(text) + 1
         offered += tokens
         key = normal_text(text) if tokens > 10 and not text.startswith("|") else ""
-        offers.setdefault(int(ranking.source[sentence]), []).append(_Offer(int(ranking.position[sentence]), value, tokens, key))
+        offers.setdefault(int(ranking.source[sentence]), []).append(
+            _Offer(int(ranking.position[sentence]), value, tokens, key)
+        )
     for queue in offers.values():
         queue.reverse()
         queue.sort(key=lambda offer: offer.value / offer.tokens)

@@ -26,7 +26,9 @@ _COMPARISON = _rule(
     r"|\b(?:\w+er|more \w+|less \w+) than\b|\b(?:which|who)\b.{0,80}\b(?:\w+er|first|more|less)\b.{0,80}\bor\b"
     r"|比较|对比|相比|区别|差别|差异|异同|优缺点|优劣|[和与跟同].{1,30}(?:哪[个一家种款位]|谁更|谁先)|还是"
 )
-_ASKS = _rule(r"\b(?:what|which|who|whom|when|where|why|how)\b|什么|哪|谁|多少|几[个岁点月号年]|为何|如何|怎[么样]|何时")
+_ASKS = _rule(
+    r"\b(?:what|which|who|whom|when|where|why|how)\b|什么|哪|谁|多少|几[个岁点月号年]|为何|如何|怎[么样]|何时"
+)
 _JOINED_ASKS = _rule(
     r"(?:\band|[,;]) (?:(?:in|on|at|by|for) )?(?:what|when|why|how|who (?:is|was|are|were|did)|where (?:is|was|did))\b"
     r"|\b(?:respectively|each of)\b|\b(?:and|as well as) (?:its|their|his|her|the)\b"

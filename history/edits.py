@@ -50,7 +50,9 @@ class Edits:
         tokens = self.count(note) if note else 0
         if message.index in self.texts:
             pairs = zip(message.texts, self.texts[message.index], strict=True)
-            tokens += message.fixed_tokens + sum(old.tokens if new == old.text else self.count(new) for old, new in pairs)
+            tokens += message.fixed_tokens + sum(
+                old.tokens if new == old.text else self.count(new) for old, new in pairs
+            )
         return tokens
 
     def explain(self, messages: Iterable[Message], action: Action, reason: str) -> None:

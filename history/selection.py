@@ -114,7 +114,7 @@ class History:
         edits = Edits(self.count)
         limit = tokens + self.pinned_tokens
         # The summary's frame also tells a later fit that this history has been chosen.
-        framed = tokens > SMALL or self.rules.summary_tokens > 0 and self._instructions(tokens).tokens > 0
+        framed = tokens > SMALL or (self.rules.summary_tokens > 0 and self._instructions(tokens).tokens > 0)
         reserved = self._frame * framed + self._instructions(tokens).tokens
         reasons = self._keep_turns(edits, limit - reserved)
         gone = [passage for passage in self._said if passage.message not in edits.texts]

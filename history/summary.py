@@ -56,9 +56,7 @@ class Summary:
         for _, index, position, text in offers:
             if self.tokens + 8 > limit:
                 break
-            if position >= 0 and not skip(self._passages[index], position):
-                self._add(index, position, text, limit)
-            elif position < 0 and not any(text in self._sentences(index)[i] for i in self._chosen.get(index, ())):
+            if (position >= 0 and not skip(self._passages[index], position)) or (position < 0 and not any(text in self._sentences(index)[i] for i in self._chosen.get(index, ()))):
                 self._add(index, position, text, limit)
 
     def excerpts(self) -> list[tuple[Passage, str]]:
@@ -102,7 +100,9 @@ class Summary:
     def _add(self, index: int, position: int, text: str, limit: int) -> None:
         if position in self._chosen.get(index, ()):
             return
-        tokens = self._count(text) + 1 + (0 if index in self._chosen else self._count(self._passages[index].label()) + 1)
+        tokens = (
+            self._count(text) + 1 + (0 if index in self._chosen else self._count(self._passages[index].label()) + 1)
+        )
         if self.tokens + tokens <= limit:
             self.tokens += tokens
             chosen = self._chosen.setdefault(index, set())

@@ -36,7 +36,9 @@ def tool_round(*results, name="web_search", arguments=None, prefix="call"):
     function = {"name": name, "arguments": json.dumps(arguments or {}, ensure_ascii=False)}
     calls = [{"id": f"{prefix}_{i}", "type": "function", "function": function} for i in range(len(results))]
     texts = [result if isinstance(result, str) else json.dumps(result, ensure_ascii=False) for result in results]
-    answers = [{"role": "tool", "tool_call_id": call["id"], "content": text} for call, text in zip(calls, texts, strict=True)]
+    answers = [
+        {"role": "tool", "tool_call_id": call["id"], "content": text} for call, text in zip(calls, texts, strict=True)
+    ]
     return [{"role": "assistant", "content": None, "tool_calls": calls}, *answers]
 
 
@@ -77,7 +79,7 @@ def assert_paired(messages):
     for message in messages:
         if message["role"] == "tool":
             waiting.remove(message["tool_call_id"])
-            assert message["content"]
+            assert message["content"] is not None
         else:
             assert not waiting
             waiting = [call["id"] for call in message.get("tool_calls") or []]

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from builders import fit, sample
 
 import ctxbudget
-from builders import fit, sample
 
 
 def run(*arguments, stdin=None, **env):
@@ -47,7 +47,9 @@ def test_an_error_is_one_line(arguments, stdin, message):
 def test_the_demo_keeps_the_answers_in_both_languages():
     result = run("demo")
     assert result.returncode == 0
-    assert all(words in result.stdout for words in ("18:45", "2016年9月28日", "2009年12月18日", "Before", "After", "Why"))
+    assert all(
+        words in result.stdout for words in ("18:45", "2016年9月28日", "2009年12月18日", "Before", "After", "Why")
+    )
 
 
 def test_without_the_hub_the_demo_falls_back_and_warm_fails(tmp_path):

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 import splintr
+from builders import LONG_PAGE, LONG_PAGE_ZH, chat, fit, search, tool_round, user
 
 import ctxbudget
-from builders import LONG_PAGE, LONG_PAGE_ZH, chat, fit, search, tool_round, user
 from ctxbudget.counting.tokenizers import Tokenizer
 
 
@@ -24,14 +24,21 @@ def test_text_is_its_tokens_and_the_framing():
 
 
 def test_tool_schemas_and_calls_count_against_the_ceiling():
-    tools = [{"type": "function", "function": {"name": f"tool_{i}", "description": LONG_PAGE[:200], "parameters": {}}} for i in range(40)]
+    tools = [
+        {"type": "function", "function": {"name": f"tool_{i}", "description": LONG_PAGE[:200], "parameters": {}}}
+        for i in range(40)
+    ]
     assert ctxbudget.count(search() | {"tools": tools}) > ctxbudget.count(search()) + 40 * tokens(LONG_PAGE[:200])
     with pytest.raises(ctxbudget.CannotFit, match="tools"):
         fit(search() | {"tools": tools}, max_input_tokens=1000)
     assert ctxbudget.count(chat(user("Hi"), *tool_round("ok", arguments={"query": LONG_PAGE}))) > tokens(LONG_PAGE)
 
 
-@pytest.mark.parametrize("text", ["a" * 100_000, " " * 1_000_000, "It ends at <|endoftext|>.", "half \ud83d a pair"], ids=["letters", "spaces", "special", "surrogate"])
+@pytest.mark.parametrize(
+    "text",
+    ["a" * 100_000, " " * 1_000_000, "It ends at <|endoftext|>.", "half \ud83d a pair"],
+    ids=["letters", "spaces", "special", "surrogate"],
+)
 def test_awkward_text_counts_as_ordinary_text(text):
     assert ctxbudget.count(alone(text)) == tokens(text.replace("\ud83d", "\ufffd")) + 7
 
@@ -44,13 +51,22 @@ def test_media_is_priced_by_kind_not_by_length_and_goes_out_unchanged(kind):
 
 
 def test_tiktoken_and_the_bundled_vocabularies_agree(data, rows, monkeypatch):
-    texts = [m["content"] for suite in ("web-zh", "agent-en") for case in rows(f"suites/{suite}.jsonl.xz")[:20] for m in case["request"]["messages"][-1:]]
+    texts = [
+        m["content"]
+        for suite in ("web-zh", "agent-en")
+        for case in rows(f"suites/{suite}.jsonl.xz")[:20]
+        for m in case["request"]["messages"][-1:]
+    ]
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(data / "tiktoken"))
     import tiktoken
 
     for name in ("o200k_base", "cl100k_base"):
         for text in [*texts, LONG_PAGE]:
-            assert Tokenizer(name)._count(text) == len(tiktoken.get_encoding(name).encode_ordinary(text)) == tokens(text, name)
+            assert (
+                Tokenizer(name)._count(text)
+                == len(tiktoken.get_encoding(name).encode_ordinary(text))
+                == tokens(text, name)
+            )
         assert Tokenizer(name)._count(" " * 1_000_000) == tokens(" " * 1_000_000, name)
 
 
@@ -63,7 +79,10 @@ import ctxbudget
 print(ctxbudget.count({"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}))
 """
     env = os.environ | {"TIKTOKEN_CACHE_DIR": str(tmp_path), "HF_HOME": str(tmp_path)}
-    assert subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True, check=True).stdout == "8\n"
+    assert (
+        subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True, check=True).stdout
+        == "8\n"
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,22 +4,44 @@ import json
 import pickle
 
 import pytest
+from builders import (
+    EVIDENCE,
+    LONG_PAGE,
+    PAGES,
+    QUESTION,
+    SYSTEM,
+    assert_paired,
+    assistant,
+    chat,
+    fit,
+    sample,
+    search,
+    sent,
+    small_talk,
+    tool_round,
+    user,
+)
 from openai.types.chat import ChatCompletionMessage
 
 import ctxbudget
-from builders import (
-    EVIDENCE, LONG_PAGE, PAGES, QUESTION, SYSTEM, assert_paired, assistant, chat, fit, sample, search, sent, small_talk, tool_round, user,
-)
 
 LOG = "\n".join(f"2026-01-01 10:00:{i % 60:02} INFO worker {i} finished its batch." for i in range(500))
 ORDERS = json.dumps({"count": 300, "orders": [{"id": i, "status": "open", "items": [i, i + 1]} for i in range(300)]})
 CODE = "\n".join(f"def step_{i}(value):\n    return value + {i}" for i in range(300))
-ISSUES = json.dumps([{"state": "open", "title": page["title"], "url": page["url"], "body": page["content"]} for page in PAGES])
+ISSUES = json.dumps(
+    [{"state": "open", "title": page["title"], "url": page["url"], "body": page["content"]} for page in PAGES]
+)
 
 
 @pytest.mark.parametrize(
     ("name", "output"),
-    [("search_logs", LOG), ("search_orders", ORDERS), ("fetch", CODE), ("read_file", LONG_PAGE), ("list_issues", ISSUES)],
+    [
+        ("search_logs", LOG),
+        ("search_orders", ORDERS),
+        ("fetch", CODE),
+        ("read_file", LONG_PAGE),
+        ("list_issues", ISSUES),
+    ],
     ids=["log", "json", "code", "file", "records"],
 )
 def test_exact_output_is_left_alone_and_the_report_says_why(name, output):
@@ -37,7 +59,9 @@ def test_lines_are_cut_whole_with_a_notice_when_the_ceiling_forces_it():
 
 
 def test_json_is_cut_between_items_and_stays_json():
-    body, notice = fit(search(ORDERS, name="orders"), max_input_tokens=400).request["messages"][-1]["content"].split("\n")
+    body, notice = (
+        fit(search(ORDERS, name="orders"), max_input_tokens=400).request["messages"][-1]["content"].split("\n")
+    )
     orders = json.loads(body)["orders"]
     assert orders == json.loads(ORDERS)["orders"][: len(orders)] and f"{len(orders)} of 300 items" in notice
 
@@ -50,7 +74,9 @@ def test_tools_can_be_included_and_excluded():
 
 
 def test_every_parallel_call_keeps_a_result():
-    messages = fit(chat(user(QUESTION), *tool_round(PAGES[:3], PAGES[3:6], LOG)), max_input_tokens=110).request["messages"]
+    messages = fit(chat(user(QUESTION), *tool_round(PAGES[:3], PAGES[3:6], LOG)), max_input_tokens=110).request[
+        "messages"
+    ]
     assert_paired(messages)
     assert len(messages) == 6
 
@@ -105,7 +131,10 @@ def test_the_report_adds_up_and_measures_what_is_sent():
     request = sample("en")
     fitted = fit(request, max_input_tokens=600)
     report = json.loads(fitted.report.to_json())
-    assert (report["tokens_before"], report["tokens_after"]) == (ctxbudget.count(request), ctxbudget.count(fitted.request))
+    assert (report["tokens_before"], report["tokens_after"]) == (
+        ctxbudget.count(request),
+        ctxbudget.count(fitted.request),
+    )
     for column in ("tokens_before", "tokens_after"):
         assert sum(part[column] for part in report["parts"].values()) == report[column]
     explained = {i for decision in report["decisions"] for i in range(decision["first"], decision["last"] + 1)}

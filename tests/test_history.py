@@ -2,9 +2,21 @@ import json
 import re
 
 import pytest
-
 from builders import (
-    EVIDENCE, LONG_PAGE, PAGES, QUESTION, assert_paired, assistant, chat, fit, sample, sent, small_talk, text_of, tool_round, user,
+    EVIDENCE,
+    LONG_PAGE,
+    PAGES,
+    QUESTION,
+    assert_paired,
+    assistant,
+    chat,
+    fit,
+    sample,
+    sent,
+    small_talk,
+    text_of,
+    tool_round,
+    user,
 )
 
 
@@ -24,7 +36,9 @@ def test_relevant_turns_stay_whole_and_others_become_a_summary():
 @pytest.mark.parametrize("question", ["and the second one?", "它呢？"])
 def test_the_last_exchange_stays_shortened_if_need_be(question):
     answer = f"There are two.\n1. Gannet Head\n2. Otter Stack\n\n{LONG_PAGE}"
-    messages = fit(chat(*small_talk(3), user("Which sights?"), assistant(answer), user(question)), max_input_tokens=150).request["messages"]
+    messages = fit(
+        chat(*small_talk(3), user("Which sights?"), assistant(answer), user(question)), max_input_tokens=150
+    ).request["messages"]
     assert messages[-3]["content"].endswith("Which sights?") and "2. Otter Stack" in messages[-2]["content"]
     assert messages[-1]["content"].endswith(question)
 
@@ -38,18 +52,34 @@ def test_turns_are_evicted_first_in_first_out(max_turns):
 
 
 @pytest.mark.parametrize(
-    "instruction", ["Always answer in French.", "From now on, use metric units.", "以后都用英文回答。", "Never cite Wikipedia.", "请记住我对花生过敏。"]
+    "instruction",
+    [
+        "Always answer in French.",
+        "From now on, use metric units.",
+        "以后都用英文回答。",
+        "Never cite Wikipedia.",
+        "请记住我对花生过敏。",
+    ],
 )
 def test_standing_instructions_outlive_any_number_of_turns(instruction):
-    request = chat(user(f"Hello there. {instruction}"), assistant("Fine."), *small_talk(60), user(QUESTION), *tool_round(PAGES))
+    request = chat(
+        user(f"Hello there. {instruction}"), assistant("Fine."), *small_talk(60), user(QUESTION), *tool_round(PAGES)
+    )
     text = sent(request, max_input_tokens=500)
     assert instruction in text and EVIDENCE in text
 
 
 def test_the_summary_keeps_names_numbers_and_cited_urls():
     answer = "That is a fine idea. The Tidewater Museum opened in 1988. It is nice. More is written about all of this at https://tidewater.example/about if you care."
-    text = sent(chat(*small_talk(1), user("Any museums?"), assistant(answer), *small_talk(2), user("Hello again")), history={"recall": False})
-    assert "The Tidewater Museum opened in 1988." in text and "https://tidewater.example/about" in text and "It is nice." not in text
+    text = sent(
+        chat(*small_talk(1), user("Any museums?"), assistant(answer), *small_talk(2), user("Hello again")),
+        history={"recall": False},
+    )
+    assert (
+        "The Tidewater Museum opened in 1988." in text
+        and "https://tidewater.example/about" in text
+        and "It is nice." not in text
+    )
 
 
 def test_the_summary_is_bounded_however_long_the_conversation():
@@ -58,7 +88,8 @@ def test_the_summary_is_bounded_however_long_the_conversation():
 
 
 @pytest.mark.parametrize(
-    ("language", "question", "answer"), [("en", "What was my booking reference?", "QX-48213"), ("zh", "我的订单号是多少？", "YL-77305")]
+    ("language", "question", "answer"),
+    [("en", "What was my booking reference?", "QX-48213"), ("zh", "我的订单号是多少？", "YL-77305")],
 )
 def test_an_evicted_fact_comes_back_just_before_the_question(language, question, answer):
     request = chat(*sample(language)["messages"][1:13], *small_talk(20), user(question))
@@ -68,7 +99,9 @@ def test_an_evicted_fact_comes_back_just_before_the_question(language, question,
 
 def test_excerpts_come_back_from_the_uncut_text_of_earlier_results():
     earlier = [user(QUESTION), *tool_round(PAGES), assistant("At 18:45.")]
-    last = fit(chat(*earlier, *small_talk(12), user("How many pairs of puffins nest there?"))).request["messages"][-1]["content"]
+    last = fit(chat(*earlier, *small_talk(12), user("How many pairs of puffins nest there?"))).request["messages"][-1][
+        "content"
+    ]
     assert "some 3,200 pairs" in last and "https://seabirds.example/puffins-skerrow" in last
 
 
@@ -80,7 +113,17 @@ def test_a_page_from_the_turn_before_can_be_summarised():
 @pytest.mark.parametrize("ceiling", [150, 400, 1500, None])
 def test_one_question_and_thirty_rounds(ceiling):
     def results(i):
-        return PAGES[2:3] if i == 7 else [{"title": f"Tide {i}", "url": f"https://tides.example/{i}", "content": " ".join(f"Gauge {i}-{j} read {j} metres at dawn." for j in range(60))}]
+        return (
+            PAGES[2:3]
+            if i == 7
+            else [
+                {
+                    "title": f"Tide {i}",
+                    "url": f"https://tides.example/{i}",
+                    "content": " ".join(f"Gauge {i}-{j} read {j} metres at dawn." for j in range(60)),
+                }
+            ]
+        )
 
     rounds = [m for i in range(30) for m in tool_round(results(i), arguments={"query": f"attempt {i}"}, prefix=f"r{i}")]
     messages = fit(chat(user(QUESTION), *rounds), max_input_tokens=ceiling).request["messages"]
@@ -100,12 +143,20 @@ def test_a_new_summary_replaces_the_old_one_and_keeps_its_instructions():
 
 def test_a_pinned_message_survives_and_its_mark_is_not_sent():
     pinned = assistant(PAGES[0]["content"])
-    messages = fit(chat(user("Intro?"), {**pinned, "ctxbudget": "pin"}, *small_talk(20), user("Hi")), max_input_tokens=250).request["messages"]
+    messages = fit(
+        chat(user("Intro?"), {**pinned, "ctxbudget": "pin"}, *small_talk(20), user("Hi")), max_input_tokens=250
+    ).request["messages"]
     assert pinned in messages and [m["role"] for m in messages[1:3]] == ["user", "assistant"]
 
 
 def test_json_mode_keeps_its_word():
-    request = chat(user("I like JSON a lot."), assistant("Fine."), *small_talk(20), user("Hi"), response_format={"type": "json_object"})
+    request = chat(
+        user("I like JSON a lot."),
+        assistant("Fine."),
+        *small_talk(20),
+        user("Hi"),
+        response_format={"type": "json_object"},
+    )
     assert "json" in sent(request, max_input_tokens=80).lower()
 
 

@@ -3,8 +3,8 @@
 import re
 
 import pytest
-
 from builders import EVIDENCE, LONG_PAGE, LONG_PAGE_ZH, PAGES, fit, search, sent
+
 from ctxbudget.compressors.sentences import split
 
 MARKUP = re.compile(r"</?(?:div|span|script|style|a|p|html|meta|li)\b[^<>]*>|function ?\(|&nbsp;|\{[\w-]+:")
@@ -37,7 +37,11 @@ def test_a_sentence_without_end_is_broken_at_a_pause_and_nothing_is_lost():
 
 
 def test_chinese_is_kept_in_whole_exact_sentences():
-    body = sent(search(LONG_PAGE_ZH, "博物馆哪天闭馆？"), max_input_tokens=200).split("[1]\n")[1].removesuffix("\n</results>")
+    body = (
+        sent(search(LONG_PAGE_ZH, "博物馆哪天闭馆？"), max_input_tokens=200)
+        .split("[1]\n")[1]
+        .removesuffix("\n</results>")
+    )
     kept = [piece.strip() for piece in body.split("…") if piece.strip()]
     assert any("博物馆每周一闭馆" in piece for piece in kept)
     assert all(piece.endswith("。") and f"。{piece}" in f"。{LONG_PAGE_ZH}" for piece in kept)
@@ -52,13 +56,26 @@ def test_html_becomes_its_main_text_under_its_title():
 
 
 def test_junk_and_markup_inside_results_are_cleaned():
-    dirty = EVIDENCE.replace("last boat", "<strong>last\x00 boat</strong>") + "\ufffd" * 500 + " ![](data:image/png;base64," + "A" * 5000 + ")"
+    dirty = (
+        EVIDENCE.replace("last boat", "<strong>last\x00 boat</strong>")
+        + "\ufffd" * 500
+        + " ![](data:image/png;base64,"
+        + "A" * 5000
+        + ")"
+    )
     text = sent(search([{**PAGES[2], "content": dirty}, *PAGES[3:]]))
     assert EVIDENCE in text and "\ufffd" not in text and "AAAA" not in text
 
 
 def test_no_markup_of_real_pages_reaches_the_model(rows, data):
-    pages = [*rows("pages.jsonl.xz"), {"url": "https://gb.example", "html": (data / "page_gb2312.html").read_bytes().decode("gb18030"), "main_text": "新闻"}]
+    pages = [
+        *rows("pages.jsonl.xz"),
+        {
+            "url": "https://gb.example",
+            "html": (data / "page_gb2312.html").read_bytes().decode("gb18030"),
+            "main_text": "新闻",
+        },
+    ]
     for page in pages:
         for reply in (page["html"], [{"url": page["url"], "raw_content": page["html"]}]):
             for question in (page["main_text"][:80], "Summarise this page."):

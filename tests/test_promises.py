@@ -9,17 +9,27 @@ import sys
 from itertools import pairwise
 
 import pytest
+from builders import PAGES, PAGES_ZH, QUESTION, assert_paired, assistant, chat, fit, sample, text_of, tool_round, user
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctxbudget
-from builders import PAGES, PAGES_ZH, QUESTION, assert_paired, assistant, chat, fit, sample, text_of, tool_round, user
 from ctxbudget.compressors.blocks import RESULTS, read_entries
 
 ALL_PAGES = PAGES + [{"title": p["title"], "url": p["url"], "content": p["summary"]} for p in PAGES_ZH]
 TEXTS = {page["url"]: page["content"] for page in ALL_PAGES}
 
-questions = st.sampled_from([QUESTION, "它呢？", "Compare the inn and the hostel.", "青川大桥多长？", "Summarise this page.", "Always answer in French.", "ok"])
+questions = st.sampled_from(
+    [
+        QUESTION,
+        "它呢？",
+        "Compare the inn and the hostel.",
+        "青川大桥多长？",
+        "Summarise this page.",
+        "Always answer in French.",
+        "ok",
+    ]
+)
 prose = st.lists(st.sampled_from([*TEXTS.values(), "Yes.", "好的。"]), min_size=1, max_size=3).map("\n".join)
 replies = st.lists(st.sampled_from(ALL_PAGES), min_size=1, max_size=12)
 logs = st.integers(1, 120).map(lambda n: "\n".join(f"12:00:{i:02} INFO step {i} ok;" for i in range(n)))
@@ -33,7 +43,9 @@ def conversations(draw):
     for turn in range(turns):
         question = draw(questions)
         embedded = draw(st.integers(0, 5)) == 0
-        messages.append(user(f"<search_results>{json.dumps(draw(replies))}</search_results>\n{question}" if embedded else question))
+        messages.append(
+            user(f"<search_results>{json.dumps(draw(replies))}</search_results>\n{question}" if embedded else question)
+        )
         for step in range(draw(st.integers(0, 3 if turn == turns - 1 else 1))):
             outputs = draw(st.lists(replies | replies | logs | records, min_size=1, max_size=3))
             messages += tool_round(*outputs, arguments={"query": draw(questions)}, prefix=f"c{turn}_{step}")
@@ -72,7 +84,11 @@ def test_the_promises_hold(conversation, budget):
     except ctxbudget.CannotFit:
         newest = next((m for m in reversed(request["messages"]) if m["role"] != "tool"), {}).get("tool_calls") or []
         stubs = [{"role": "tool", "tool_call_id": call["id"], "content": "<cut/>"} for call in newest]
-        pinned = chat(user(f"<search_results><cut/></search_results>\n{question}"), assistant(None) | {"tool_calls": newest}, *stubs)
+        pinned = chat(
+            user(f"<search_results><cut/></search_results>\n{question}"),
+            assistant(None) | {"tool_calls": newest},
+            *stubs,
+        )
         assert ctxbudget.count(pinned) > budget.max_input_tokens
         return
     assert request == untouched
@@ -89,20 +105,31 @@ def test_the_promises_hold(conversation, budget):
                     assert re.search(rf"(^|\. |。){re.escape(piece)}(?<=[.。])", TEXTS[source.url])
     if budget.max_input_tokens is None:
         current = request["messages"][max(i for i, m in enumerate(request["messages"]) if m["role"] == "user") :]
-        assert all(m in fitted.request["messages"] for m in current if m["role"] == "tool" and "http" not in m["content"])
+        assert all(
+            m in fitted.request["messages"] for m in current if m["role"] == "tool" and "http" not in m["content"]
+        )
     assert ctxbudget.fit(request, budget).request == fitted.request
     assert ctxbudget.fit(fitted.request, budget).request == fitted.request
 
 
 def test_with_nothing_to_gain_the_request_goes_out_as_it_came():
-    request = chat(user("Hi"), assistant("Hello"), user(QUESTION), *tool_round(json.dumps(PAGES[2:3], indent=1)), temperature=0)
+    request = chat(
+        user("Hi"), assistant("Hello"), user(QUESTION), *tool_round(json.dumps(PAGES[2:3], indent=1)), temperature=0
+    )
     assert json.dumps(fit(request).request) == json.dumps(request)
 
 
 def test_another_process_gives_the_same_bytes():
     program = "import ctxbudget, json, sys; print(json.dumps([ctxbudget.fit(r).request for r in json.load(sys.stdin)]))"
     requests = [sample("en"), sample("zh")]
-    run = subprocess.run([sys.executable, "-c", program], input=json.dumps(requests), env=os.environ | {"PYTHONHASHSEED": "7"}, capture_output=True, text=True, check=True)
+    run = subprocess.run(
+        [sys.executable, "-c", program],
+        input=json.dumps(requests),
+        env=os.environ | {"PYTHONHASHSEED": "7"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     assert run.stdout.strip() == json.dumps([fit(request).request for request in requests])
 
 

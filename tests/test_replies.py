@@ -3,8 +3,21 @@
 import json
 
 import pytest
-
-from builders import EVIDENCE, LONG_PAGE, PAGES, PAGES_ZH, QUESTION, SYSTEM, assistant, chat, fit, search, sent, tool_round, user
+from builders import (
+    EVIDENCE,
+    LONG_PAGE,
+    PAGES,
+    PAGES_ZH,
+    QUESTION,
+    SYSTEM,
+    assistant,
+    chat,
+    fit,
+    search,
+    sent,
+    tool_round,
+    user,
+)
 
 FERRY = PAGES[2]
 
@@ -26,11 +39,17 @@ FORMS = {
     "json after a line": "Here is what I found:\n" + json.dumps(PAGES),
     "python repr": repr({"results": PAGES, "next": None, "ok": True}),
     "code fence": f"```json\n{json.dumps(PAGES)}\n```",
-    "unknown keys": json.dumps({"x": {"y": [{"h": p["title"], "loc": p["url"], "blurb": p["content"]} for p in PAGES]}}),
-    "nested record": json.dumps([{"score": 1, "doc": {"meta": {"title": p["title"], "url": p["url"]}, "body": p["content"]}} for p in PAGES]),
+    "unknown keys": json.dumps(
+        {"x": {"y": [{"h": p["title"], "loc": p["url"], "blurb": p["content"]} for p in PAGES]}}
+    ),
+    "nested record": json.dumps(
+        [{"score": 1, "doc": {"meta": {"title": p["title"], "url": p["url"]}, "body": p["content"]}} for p in PAGES]
+    ),
     "keyed by url": json.dumps({p["url"]: {"title": p["title"], "text": p["content"]} for p in PAGES}),
     "mcp json": json.dumps({"content": [{"type": "text", "text": json.dumps(PAGES)}], "isError": False}),
-    "mcp records": json.dumps({"content": [{"type": "text", "text": each("Title: {title}\nURL: {url}\nContent: {content}")}]}),
+    "mcp records": json.dumps(
+        {"content": [{"type": "text", "text": each("Title: {title}\nURL: {url}\nContent: {content}")}]}
+    ),
     "mcp block each": json.dumps([{"type": "text", "text": json.dumps(page)} for page in PAGES]),
     "documents repr": f"[{', '.join(documents('Document(metadata={1}, page_content={0})'))}]",
     "documents str": "\n\n".join(documents("page_content={0} metadata={1}")),
@@ -59,11 +78,23 @@ def test_the_answer_stays_under_its_own_number_title_and_url(form):
     assert entry_with(text, EVIDENCE).startswith(f"3] {FERRY['title']} {FERRY['url']}\n")
 
 
-IN_A_MESSAGE = ["json", "code fence", "python repr", "numbered links", "bulleted links", "link last", "bare link last", "labels", "chinese labels"]
+IN_A_MESSAGE = [
+    "json",
+    "code fence",
+    "python repr",
+    "numbered links",
+    "bulleted links",
+    "link last",
+    "bare link last",
+    "labels",
+    "chinese labels",
+]
 
 
 @pytest.mark.parametrize("form", IN_A_MESSAGE)
-@pytest.mark.parametrize("markers", [("", ""), ("[搜索结果开始]\n", "\n[搜索结果结束]"), ("<search_results>", "</search_results>")])
+@pytest.mark.parametrize(
+    "markers", [("", ""), ("[搜索结果开始]\n", "\n[搜索结果结束]"), ("<search_results>", "</search_results>")]
+)
 def test_results_in_the_users_message_shrink_and_the_words_around_them_stay(form, markers):
     before, after = f"Use these results.\n\n{markers[0]}", f"{markers[1]}\n\nQuestion: {QUESTION}"
     text = fit(chat(user(before + FORMS[form] + after)), max_input_tokens=400).request["messages"][1]["content"]
@@ -99,15 +130,30 @@ def test_text_blocks_of_one_result_are_one_reply():
 def test_coze_replies_one_object_a_query(ensure_ascii):
     replies = [{"data": {"doc_results": part}} for part in (PAGES_ZH[:4], PAGES_ZH[4:])]
     text = sent(search(json.dumps(replies, ensure_ascii=ensure_ascii), "青川峡谷的门票多少钱？"), max_input_tokens=250)
-    assert entry_with(text, "成人门票为85元，学生半价。").startswith("5] 青川峡谷游览攻略 https://travel.example/qingchuan")
+    assert entry_with(text, "成人门票为85元，学生半价。").startswith(
+        "5] 青川峡谷游览攻略 https://travel.example/qingchuan"
+    )
 
 
 def test_answer_boxes_stay_and_ads_thumbnails_and_paging_go():
     reply = {
         "answerBox": {"title": "Last sailing", "answer": "A quarter to seven"},
-        "ads": [{"title": "Last boat deals", "link": "https://ads.example", "snippet": "The last boat back from Skerrow is on sale."}],
+        "ads": [
+            {
+                "title": "Last boat deals",
+                "link": "https://ads.example",
+                "snippet": "The last boat back from Skerrow is on sale.",
+            }
+        ],
         "organic": [{**page, "thumbnail": "https://img.example/1.jpg"} for page in PAGES]
-        + [{"title": "Boats", "url": "https://paid.example", "content": "Book the last boat from Skerrow.", "sponsored": True}],
+        + [
+            {
+                "title": "Boats",
+                "url": "https://paid.example",
+                "content": "Book the last boat from Skerrow.",
+                "sponsored": True,
+            }
+        ],
         "pagination": {"next": "https://engine.example/?page=2"},
     }
     text = sent(search(reply))
@@ -121,7 +167,11 @@ def test_the_cap_comes_after_ranking():
 
 
 def test_duplicates_go_within_and_across_rounds():
-    tracked = {**FERRY, "url": "http://WWW.alderferries.example/skerrow/?utm_source=x#top", "content": "Dogs ride free on the last boat."}
+    tracked = {
+        **FERRY,
+        "url": "http://WWW.alderferries.example/skerrow/?utm_source=x#top",
+        "content": "Dogs ride free on the last boat.",
+    }
     mirrored = {**FERRY, "url": "https://mirror.example/copy"}
     request = chat(user(QUESTION), *tool_round([*PAGES, tracked, mirrored]), *tool_round(PAGES, prefix="again"))
     text = sent(request)
@@ -136,7 +186,11 @@ def test_a_page_fetched_after_its_snippet_is_no_duplicate():
 
 
 def test_links_inside_a_page_do_not_make_it_a_list_of_results():
-    page = "\n".join(f"- [Section {i}](https://other.example/{i}): more to read here" for i in range(3)) + "\n\n" + LONG_PAGE
+    page = (
+        "\n".join(f"- [Section {i}](https://other.example/{i}): more to read here" for i in range(3))
+        + "\n\n"
+        + LONG_PAGE
+    )
     text = sent(search(page, name="fetch", arguments={"url": "https://page.example/"}))
     assert entry_with(text, EVIDENCE).startswith("1] https://page.example/")
 
@@ -147,7 +201,16 @@ def test_encrypted_results_are_never_touched():
 
 
 def test_every_vendors_reply_is_read(data):
-    totals = {"bing": 10, "bocha": 7, "brave": 27, "exa": 10, "firecrawl": 5, "google_cse": 10, "searxng": 31, "serpapi": 10}
+    totals = {
+        "bing": 10,
+        "bocha": 7,
+        "brave": 27,
+        "exa": 10,
+        "firecrawl": 5,
+        "google_cse": 10,
+        "searxng": 31,
+        "serpapi": 10,
+    }
     totals |= {"serper": 13, "serper_batch": 8, "tavily": 5, "tavily_raw_content": 5, "mcp_tool_result_anthropic": 1}
     totals |= {"elasticsearch": 5, "elasticsearch_highlight": 2, "anthropic_web_search_tool_result": 0}
     for path in sorted((data / "search_replies").iterdir()):
@@ -155,4 +218,6 @@ def test_every_vendors_reply_is_read(data):
         for form in (text, repr(json.loads(text))):
             report = fit(search(form, "What is it?")).report
             assert len(report.sources) == totals[path.stem], path.name
-            assert (report.tokens_after == report.tokens_before) == path.stem.startswith("anthropic") or len(form) < 1200
+            assert (report.tokens_after == report.tokens_before) == path.stem.startswith("anthropic") or len(
+                form
+            ) < 1200

@@ -39,7 +39,9 @@ def test_a_mistake_names_the_file_and_the_cause(tmp_path, text, deployment, mess
         Budget.from_file(tmp_path / "b.toml", deployment)
 
 
-@pytest.mark.parametrize("settings", [{"max_token": 5}, {"ranker": "best"}, {"ranker": 3}, {"max_input_tokens": 0}, {"window": {"size": 1}}])
+@pytest.mark.parametrize(
+    "settings", [{"max_token": 5}, {"ranker": "best"}, {"ranker": 3}, {"max_input_tokens": 0}, {"window": {"size": 1}}]
+)
 def test_bad_settings_are_refused(settings):
     with pytest.raises(pydantic.ValidationError):
         Budget(**settings)
@@ -53,4 +55,15 @@ def test_a_budget_is_frozen_and_replace_makes_another():
 
 
 def test_the_public_names():
-    assert ctxbudget.__all__ == ["Budget", "BudgetError", "CannotFit", "Fitted", "InvalidRequest", "Ranker", "Report", "count", "fit", "wrap"]
+    assert ctxbudget.__all__ == [
+        "Budget",
+        "BudgetError",
+        "CannotFit",
+        "Fitted",
+        "InvalidRequest",
+        "Ranker",
+        "Report",
+        "count",
+        "fit",
+        "wrap",
+    ]

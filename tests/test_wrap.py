@@ -7,11 +7,11 @@ import threading
 import openai
 import pydantic
 import pytest
+from builders import EVIDENCE, assistant, chat, search, user
+from loopback import completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk, ParsedChatCompletion
 
 import ctxbudget
-from builders import EVIDENCE, assistant, chat, search, user
-from loopback import completion
 
 TIGHT = ctxbudget.Budget(max_input_tokens=300)
 
@@ -55,7 +55,9 @@ def test_async_calls_are_fitted_off_the_event_loop(server):
 
     async def run():
         base = openai.AsyncOpenAI(base_url=server.url, api_key="key")
-        async with ctxbudget.wrap(base, TIGHT, on_report=lambda _: threads.append(threading.current_thread())) as client:
+        async with ctxbudget.wrap(
+            base, TIGHT, on_report=lambda _: threads.append(threading.current_thread())
+        ) as client:
             assert type(await client.chat.completions.create(**search())) is ChatCompletion
             stream = await client.with_options(timeout=5).chat.completions.create(**search(), stream=True)
             assert [chunk.choices[0].delta.content async for chunk in stream] == ["18", ":45"]
@@ -100,7 +102,9 @@ def test_settings_change_at_run_time_and_for_one_call(server, plain):
 
 
 def test_wrapping_again_replaces_the_budget(server, plain):
-    ctxbudget.wrap(ctxbudget.wrap(plain, ctxbudget.Budget(max_input_tokens=5)), TIGHT).chat.completions.create(**search())
+    ctxbudget.wrap(ctxbudget.wrap(plain, ctxbudget.Budget(max_input_tokens=5)), TIGHT).chat.completions.create(
+        **search()
+    )
     assert_fitted(server, 1)
 
 

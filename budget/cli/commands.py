@@ -47,12 +47,16 @@ def fit(
     budget = _budget(config, deployment, ranker=ranker, **changes)
     fitted = fitting.fit(_request(file, model), budget, api=api)
     # A lone surrogate can only stand in a JSON string, where its backslash form is the right escape.
-    sys.stdout.buffer.write(json.dumps(fitted.request, ensure_ascii=False, indent=2).encode(errors="backslashreplace") + b"\n")
+    sys.stdout.buffer.write(
+        json.dumps(fitted.request, ensure_ascii=False, indent=2).encode(errors="backslashreplace") + b"\n"
+    )
     print(fitted.report.to_json() if json_report else fitted.report, file=sys.stderr)
 
 
 @app.command()
-def count(file: File, config: Config = None, deployment: Deployment = "default", model: Model = None, api: Api = None) -> None:
+def count(
+    file: File, config: Config = None, deployment: Deployment = "default", model: Model = None, api: Api = None
+) -> None:
     """Print the input tokens that the provider would bill."""
     print(fitting.count(_request(file, model), _budget(config, deployment), api=api))
 

@@ -69,7 +69,9 @@ class _Hook:
         api = _ROUTES.get(options.url)
         if api is None or options.method != "post" or not isinstance(options.json_data, dict):
             return options
-        fitted = Job({**options.json_data, **(options.extra_json or {})}, self.current_budget(), api, download=False).run()
+        fitted = Job(
+            {**options.json_data, **(options.extra_json or {})}, self.current_budget(), api, download=False
+        ).run()
         if self.on_report:
             try:
                 self.on_report(fitted.report)

@@ -31,7 +31,11 @@ class Planner:
         question = question_of(turn, past[-1] if past else None)
         settings = budget.history
         rules = Rules(
-            budget.max_turns, settings.relevant_only, settings.summary_tokens, settings.recall, budget.ranking.block_domains
+            budget.max_turns,
+            settings.relevant_only,
+            settings.summary_tokens,
+            settings.recall,
+            budget.ranking.block_domains,
         )
         system = [message for message in messages if message.role == "system"]
         self.current = Current(system, turn, question, budget, scorer, count)

@@ -18,7 +18,9 @@ from ..settings import ResultSettings
 _SEARCH_TOOL = re.compile(
     r"search|fetch|brows|visit|crawl|scrape|retriev|web|page|url|wiki|news|google|bing|serp|tavily|knowledge|lookup|搜索"
 )
-_FILE_TOOL = re.compile(r"(?:^|_)(?:files?|shell|bash|terminal|exec\w*|python|code|grep|cat|git|diff|sql|edit\w*|logs?)(?:_|$)")
+_FILE_TOOL = re.compile(
+    r"(?:^|_)(?:files?|shell|bash|terminal|exec\w*|python|code|grep|cat|git|diff|sql|edit\w*|logs?)(?:_|$)"
+)
 _QUERY_KEY = re.compile(r"q$|.*(?:quer|keyword|search|question|goal|topic|input|prompt|text|term)", re.I)
 _NOT_A_QUESTION = re.compile(
     r"(?:\W|</?search_results>|\[搜索结果(?:开始|结束)\]|<cut/>|observation|(?:search |tool )?results?|搜索结果|工具结果|观察)*+",

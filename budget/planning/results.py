@@ -62,7 +62,11 @@ def reasons_to_leave(slots: Sequence[Slot], question: Question, largest_window: 
             continue
         if reply.form == "fitted" and slot.tokens <= largest_window:
             reasons[slot] = "already fitted"
-        elif reply.form == "page" and question.complexity.whole_text and not (results.max_page_tokens or budget.window.tokens):
+        elif (
+            reply.form == "page"
+            and question.complexity.whole_text
+            and not (results.max_page_tokens or budget.window.tokens)
+        ):
             reasons[slot] = "the question needs the whole text"
         elif slot in distinct and reply.form != "html" and len(reply.sources) <= budget.max_results:
             if all(distinct[slot]) or not results.drop_duplicates:
@@ -99,7 +103,9 @@ class Results:
             value = ranking.value * fade[self._slot_of[ranking.source]]
             # An answer box is the engine's best guess, and stays if there is any room.
             boxes = np.array([source.number == ANSWER for source in self._sources])[ranking.source]
-            ranking.value = np.maximum(value / value.sum(), boxes * 0.3 / (1 + ranking.position) ** 2).astype(np.float32)
+            ranking.value = np.maximum(value / value.sum(), boxes * 0.3 / (1 + ranking.position) ** 2).astype(
+                np.float32
+            )
         return ranking
 
     def share(self, slot: Slot) -> float:
@@ -117,7 +123,10 @@ class Results:
         limits = Limits(
             min(room, _TOKENS_WHEN_IRRELEVANT) if irrelevant and price else room,
             price,
-            [-1 if source.number == ANSWER else slot for source, (slot, _) in zip(self._sources, self._origins, strict=True)],
+            [
+                -1 if source.number == ANSWER else slot
+                for source, (slot, _) in zip(self._sources, self._origins, strict=True)
+            ],
             self._budget.max_results,
             self._budget.results.max_page_tokens,
         )
@@ -155,7 +164,9 @@ class Results:
                     reason = f"not in the top {self._budget.max_results}"
                 else:
                     reason = "worth less than the room it needs"
-                scores = (round(float(score[i]), 3) for score in (ranking.relevance, ranking.freshness, ranking.quality))
+                scores = (
+                    round(float(score[i]), 3) for score in (ranking.relevance, ranking.freshness, ranking.quality)
+                )
                 named = dict(zip(("relevance", "freshness", "quality"), scores, strict=True))
                 after = self._count(entries[i]) if i in entries else 0
                 reports.append(replace(report, tokens_after=after, reason=reason, scores=named))

@@ -78,7 +78,9 @@ class Wire(ABC):
     @abstractmethod
     def read(self, request: Json, meter: Meter) -> Conversation: ...
 
-    def read_content(self, message: Message, content: object, path: Path, meter: Meter, call: Call | None = None) -> None:
+    def read_content(
+        self, message: Message, content: object, path: Path, meter: Meter, call: Call | None = None
+    ) -> None:
         if isinstance(content, str):
             message.texts.append(Text(content, path, call, meter.text(content)))
         elif content is not None and not isinstance(content, list):
@@ -94,7 +96,9 @@ class Wire(ABC):
                 text = Text(words, (*at, "text"), call, meter.text(words))
                 if joinable:  # a tool that sends a block for each result has still sent one reply
                     before = message.texts.pop()
-                    text = Text(f"{before.text}\n\n{words}", text.path, call, before.tokens + text.tokens, before.absorbs + 1)
+                    text = Text(
+                        f"{before.text}\n\n{words}", text.path, call, before.tokens + text.tokens, before.absorbs + 1
+                    )
                 message.texts.append(text)
                 joinable = call is not None and len(block) == 2
 
@@ -117,7 +121,9 @@ class Wire(ABC):
 
     def _rewrite(self, request: Json, message: Message, edits: Edits) -> None:
         note = edits.notes.get(message.index, "")
-        for position, (old, new) in reversed(list(enumerate(zip(message.texts, edits.texts[message.index], strict=True)))):
+        for position, (old, new) in reversed(
+            list(enumerate(zip(message.texts, edits.texts[message.index], strict=True)))
+        ):
             prefix = note if position == 0 else ""
             if new != old.text or prefix or (position == 0 and message.note):
                 _holder(request, old.path)[old.path[-1]] = prefix + new

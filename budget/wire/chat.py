@@ -59,7 +59,13 @@ class Chat(Wire):
             kind = "custom" if "custom" in call else "function"
             body = expect(call.get(kind), dict, (*at, kind))
             name = expect(body.get("name"), str, (*at, kind, "name"))
-            calls.append(Call(expect(call.get("id"), str, (*at, "id")), name, str(body.get("arguments") or body.get("input") or "")))
+            calls.append(
+                Call(
+                    expect(call.get("id"), str, (*at, "id")),
+                    name,
+                    str(body.get("arguments") or body.get("input") or ""),
+                )
+            )
         if isinstance(legacy := item.get("function_call"), dict):
             calls.append(Call(str(legacy.get("name")), str(legacy.get("name")), str(legacy.get("arguments") or "")))
         return calls

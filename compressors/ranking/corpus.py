@@ -13,7 +13,7 @@ from . import terms
 from .terms import Ints, Terms
 from .vectors import WordVectors
 
-_STOPS = ".!。！\"”"
+_STOPS = '.!。！"”'
 
 
 @dataclass(slots=True)

@@ -16,8 +16,12 @@ from .vectors import Floats
 
 Columns = dict[str, Floats]
 
-_ASKS_TIME = re.compile(r"\bwhen\b|\b(?:what|which) (?:year|date|day|month|time)|how long|时候|时间|日期|哪一?[年天]|何时|几[月号]", re.I)
-_ASKS_AMOUNT = re.compile(r"\bhow (?:many|much|old|far|tall|big)|percent|number of|多少|几|数量|价格|票房|多[大高长远]", re.I)
+_ASKS_TIME = re.compile(
+    r"\bwhen\b|\b(?:what|which) (?:year|date|day|month|time)|how long|时候|时间|日期|哪一?[年天]|何时|几[月号]", re.I
+)
+_ASKS_AMOUNT = re.compile(
+    r"\bhow (?:many|much|old|far|tall|big)|percent|number of|多少|几|数量|价格|票房|多[大高长远]", re.I
+)
 _ASKS_NAME = re.compile(r"\b(?:who|whom|whose|which|where)\b|\bname|谁|哪", re.I)
 
 
@@ -179,7 +183,9 @@ def second_features(layout: Layout, matches: Matches, scores: Floats, best: Ints
     echo = said * elsewhere[title_of]
     title_length = size[len(rows) :] + 0.5
     title_echo = (titled * elsewhere).sum(axis=1) / title_length
-    title_named = ((said @ titled.T / title_length) ** 2 * (title_of[:, None] != np.arange(len(titles)))).astype(np.float32)
+    title_named = ((said @ titled.T / title_length) ** 2 * (title_of[:, None] != np.arange(len(titles)))).astype(
+        np.float32
+    )
     overlap = said @ said.T / (size[: len(rows), None] + 1)
     columns = {
         "score": np.log(own + 1e-6),

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ..question import Question
 from .features import Columns, Layout, first_features, second_features
 from .matching import Matches
 from .terms import Ints
 from .vectors import Floats
-from ..question import Question
 
 WEIGHTS = Path(__file__).parent / "fitted" / "weights.json"
 VERSION = 1

@@ -64,7 +64,9 @@ class Ranking:
         return min(1.0, max(0.0, (float(self.match.max(initial=0)) - _NO_MATCH) / (_SURE_MATCH - _NO_MATCH)))
 
     def only(self, sentences: NDArray[np.bool_]) -> "Ranking":
-        return replace(self, source=self.source[sentences], position=self.position[sentences], value=self.value[sentences])
+        return replace(
+            self, source=self.source[sentences], position=self.position[sentences], value=self.value[sentences]
+        )
 
     @staticmethod
     def joined(rankings: Sequence["Ranking"], weights: Sequence[float]) -> "Ranking":
@@ -126,7 +128,9 @@ class Scorer:
         relevance = np.bincount(layout.source, _shares(scores), len(sources)).astype(np.float32)
         # Another ranker may see a link that shares no word with the question.
         match = _match(layout, matches) if isinstance(self.ranker, str) else np.ones(len(sources), np.float32)
-        return Ranking(sources, spans, layout.source, corpus.position[layout.rows], value, match, relevance, fresh, quality)
+        return Ranking(
+            sources, spans, layout.source, corpus.position[layout.rows], value, match, relevance, fresh, quality
+        )
 
     def _relevance(self, question: Question, layout: Layout, matches: Matches) -> Floats:
         if not isinstance(self.ranker, str):
@@ -163,7 +167,11 @@ def _exact_identifiers(layout: Layout, matches: Matches) -> Floats:
     asked = matches.asked
     named = asked.words[(asked.flags & IDENTIFIER > 0) & (asked.rows == ASKED)]
     found = matches.words.strength[:, np.isin(matches.asked_words, named)]
-    held = np.maximum(found[layout.rows], 0.5 * layout.page_max(found)[layout.source]) if found.size else found[layout.rows]
+    held = (
+        np.maximum(found[layout.rows], 0.5 * layout.page_max(found)[layout.source])
+        if found.size
+        else found[layout.rows]
+    )
     share: Floats = held.sum(axis=1) / max(1, found.shape[1])
     return share
 

@@ -168,7 +168,9 @@ def _read_nested(text: str, origin: Origin, depth: int) -> list[Source]:
 def _only_announces(preamble: str) -> bool:
     """A line such as "Found 9 results for ...", which the block's own opening line replaces."""
     lines = [line for line in preamble.splitlines() if line.strip()]
-    return all(re.search(r"^#|\d+ results|results for|[条个](?:搜索)?结果|搜索结果[:：]?$", line, re.I) for line in lines)
+    return all(
+        re.search(r"^#|\d+ results|results for|[条个](?:搜索)?结果|搜索结果[:：]?$", line, re.I) for line in lines
+    )
 
 
 def _is_page(text: str, vouched: bool) -> bool:

@@ -17,7 +17,8 @@ class Listing(NamedTuple):
 
 
 _LABEL = re.compile(
-    r"^[ \t>#*-]{0,8}(?:\[?(\d{1,4})[.)\]、] ?)?\**([A-Za-z][A-Za-z _]{1,18}|[\u4e00-\u9fff]{2,4})\**[:：]\**[ \t]*", re.M
+    r"^[ \t>#*-]{0,8}(?:\[?(\d{1,4})[.)\]、] ?)?\**([A-Za-z][A-Za-z _]{1,18}|[\u4e00-\u9fff]{2,4})\**[:：]\**[ \t]*",
+    re.M,
 )
 _LABEL_ALIASES = {"url source": "url", "page": "title", "markdown content": "content", "published time": "date"}
 _RUN_IN = re.compile(r"snippet: (.{1,3000}?), title: (.{1,300}?), link: (https?://[^\s\],]+)\]?", re.S)
@@ -72,7 +73,8 @@ def _labelled(text: str, open_ended: bool) -> Listing | None:
     labels = [
         (match, key, role)
         for match in _LABEL.finditer(text)
-        if (role := role_of(key := _LABEL_ALIASES.get(match[2].lower(), match[2]))[0]) in ("title", "url", "text", "date")
+        if (role := role_of(key := _LABEL_ALIASES.get(match[2].lower(), match[2]))[0])
+        in ("title", "url", "text", "date")
         and key.lower() not in ("question", "name", "subject", "age")  # far more often the writer's own words
     ]
     if not labels or len({role for _, _, role in labels} - {"date"}) < 2:
@@ -123,7 +125,9 @@ def _linked(text: str, open_ended: bool) -> Listing | None:
     if not all(heads):
         heads = [[] for _ in links]
     link_last = all(
-        not text[gap[0] : found[0].start()].strip(" \t\r\n-=") for gap, found in zip(gaps[1:], heads[1:], strict=True) if found
+        not text[gap[0] : found[0].start()].strip(" \t\r\n-=")
+        for gap, found in zip(gaps[1:], heads[1:], strict=True)
+        if found
     ) and all(heads)
     titles = [found[0 if link_last and i else -1] if found else None for i, found in enumerate(heads)]
     starts = [
@@ -163,4 +167,6 @@ def _linked_source(text: str, link: re.Match[str], head: re.Match[str] | None, s
     if date:
         body = body[: date.start()] + body[date.end() :]
     number = (head or link)["number"] or ""
-    return Source(clean(body), clean(title.strip(" *-–—:|\r")), link["linked"] or link["bare"], date[1] if date else "", number)
+    return Source(
+        clean(body), clean(title.strip(" *-–—:|\r")), link["linked"] or link["bare"], date[1] if date else "", number
+    )

@@ -1,7 +1,7 @@
 """Refit weights.json, or cross-validate the recipe. A maintainer's script: it is not installed, and it needs torch.
 
-    python compressors/ranking/fitted/refit.py CASES             # fit on every case, and write weights.json
-    python compressors/ranking/fitted/refit.py CASES --folds DIR # write one weights file for each held-out fold
+python compressors/ranking/fitted/refit.py CASES             # fit on every case, and write weights.json
+python compressors/ranking/fitted/refit.py CASES --folds DIR # write one weights file for each held-out fold
 """
 
 import argparse
@@ -95,7 +95,10 @@ def train(inputs: list[Columns], groups: list[np.ndarray], weights: list[float],
     sample = np.concatenate([table[:: 1 + len(table) // 100] for table in tables])
     mean, spread = sample.mean(axis=0), sample.std(axis=0) + 1e-3
     order = np.random.default_rng(0).permutation(len(tables))
-    batches = [_batch([((tables[i] - mean) / spread, groups[i], weights[i]) for i in order[k::BATCHES]]) for k in range(BATCHES)]
+    batches = [
+        _batch([((tables[i] - mean) / spread, groups[i], weights[i]) for i in order[k::BATCHES]])
+        for k in range(BATCHES)
+    ]
     hidden, output = torch.nn.Linear(len(names), units), torch.nn.Linear(units, 1, bias=False)
     linear = torch.zeros(len(names), requires_grad=True)
     optimiser = torch.optim.Adam([*hidden.parameters(), output.weight, linear], 0.02)
@@ -112,7 +115,9 @@ def train(inputs: list[Columns], groups: list[np.ndarray], weights: list[float],
         schedule.step()
     into = hidden.weight.detach().numpy().T / spread[:, None]
     bias = hidden.bias.detach().numpy() - mean @ into
-    return network.Network(names, np.vstack((into, bias)), output.weight.detach().numpy()[0], linear.detach().numpy() / spread)
+    return network.Network(
+        names, np.vstack((into, bias)), output.weight.detach().numpy()[0], linear.detach().numpy() / spread
+    )
 
 
 def _batch(cases: list[tuple[np.ndarray, np.ndarray, float]]) -> list[torch.Tensor]:
@@ -148,7 +153,10 @@ def write(path: Path, fitted: dict[str, list[network.Network]]) -> None:
     lines = [f'"version": {network.VERSION}', f'"fitted on": {json.dumps(FITTED_ON)}']
     for ranker, pair in fitted.items():
         layers = [
-            {key: value if key == "features" else np.round(value.astype(float), 3).tolist() for key, value in vars(n).items()}
+            {
+                key: value if key == "features" else np.round(value.astype(float), 3).tolist()
+                for key, value in vars(n).items()
+            }
             for n in pair
         ]
         lines.append(f'"{ranker}": {json.dumps(layers, separators=(",", ":"))}')
