@@ -1,9 +1,11 @@
 """Benchmark cases, and the judgement of one fitted request."""
 
+import contextlib
 import json
 import lzma
 import re
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +31,36 @@ class Case:
         return next(content(m) for m in reversed(self.request["messages"]) if m["role"] == "user")
 
 
+def sample(language: str) -> Request:
+    request: Request = json.loads((files("ctxbudget") / "samples" / f"{language}.json").read_text(encoding="utf-8"))
+    return request
+
+
+def regression_set() -> list[Case]:
+    """Questions on the bundled samples: about the results at hand, or about what is long past."""
+    cases = []
+    rows = json.loads((files("ctxbudget.benchmarks") / "regression.json").read_text(encoding="utf-8"))
+    for number, row in enumerate(rows):
+        request, asked = sample(row["sample"]), {"role": "user", "content": row["question"]}
+        *earlier, _, call, result = request["messages"]
+        if row["kind"] == "search":
+            call["tool_calls"][0]["function"]["arguments"] = json.dumps({"query": row["question"]}, ensure_ascii=False)
+            request["messages"] = [earlier[0], asked, call, result]
+        else:
+            other = sample("zh" if row["sample"] == "en" else "en")["messages"][3:13]
+            request["messages"] += [{"role": "assistant", "content": "OK."}, *other, *other, asked]
+        suite = f"{row['kind']}-{row['sample']}"
+        cases.append(Case(f"{suite}/{number}", suite, 350, request, row["evidence"]))
+    return cases
+
+
 def load(path: Path, limit: int | None = None) -> list[Case]:
     """The cases in a .jsonl or .jsonl.xz file, or in a folder of them. Each file is a suite."""
     if path.is_dir():
-        files = sorted(file for file in path.iterdir() if file.name.endswith((".jsonl", ".jsonl.xz")))
-        if not files:
+        found = sorted(file for file in path.iterdir() if file.name.endswith((".jsonl", ".jsonl.xz")))
+        if not found:
             raise ctxbudget.BudgetError(f"{path}: no .jsonl or .jsonl.xz files")
-        return [case for file in files for case in load(file, limit)]
+        return [case for file in found for case in load(file, limit)]
     cases: list[Case] = []
     try:
         with (lzma.open if path.suffix == ".xz" else open)(path, "rt", encoding="utf-8-sig") as lines:
@@ -69,10 +94,8 @@ def content(message: dict[str, Any]) -> str:
 def as_read(message: dict[str, Any]) -> str:
     """A message's text with JSON's escapes undone, as a model understands it."""
     text = content(message)
-    try:
+    with contextlib.suppress(ValueError):
         text = json.dumps(json.loads(text), ensure_ascii=False)
-    except ValueError:
-        pass
     return re.sub(r"\\[nrt]", " ", text).replace('\\"', '"')
 
 

@@ -45,6 +45,8 @@ class HistorySettings(_Settings):
 
 class RankingSettings(_Settings):
     vectors: str = MODEL
+    model: str | None = None
+    time_limit_s: float = Field(10.0, gt=0)
     relevance: float = Field(1.0, ge=0, le=10)
     freshness: float = Field(1.0, ge=0, le=10)
     quality: float = Field(1.0, ge=0, le=10)

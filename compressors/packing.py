@@ -115,7 +115,7 @@ def _offers(ranking: Ranking, limits: Limits, count: Callable[[str], int]) -> di
     offered = 0
     for sentence in np.argsort(-ranking.value, kind="stable").tolist():
         value = float(ranking.value[sentence])
-        if offers and (value < limits.price * _MIN_SENTENCE_TOKENS or offered > 4 * limits.tokens + 1000):
+        if offers and (value < limits.price * _MIN_SENTENCE_TOKENS or offered > 3 * limits.tokens + 300):
             break
         text = ranking.text(sentence)
         tokens = count(text) + 1

@@ -19,7 +19,7 @@ _TITLE = re.compile(r"<title[^<>]{0,200}>([^<]{1,500})<", re.I)
 _CANONICAL = re.compile(r"<(?:link|meta)\s[^<>]{0,500}(?:rel=.?canonical|og:url)[^<>]{0,500}>", re.I)
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#x[\da-fA-F]{1,6}|[a-zA-Z]{2,8});")
 _IMAGE = re.compile(r"!\[[^\[\]\n]{0,300}\]\([^()\s]*+(?: \"[^\"\n]{0,300}\")?\)|data:[\w/+.-]{1,40};base64,[\w+/=]+")
-_JUNK = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff\ufeff\ufffd]+")
+_CONTROLS = bytes([*range(9), 11, 12, *range(14, 32), 127])
 URL = re.compile(r"https?://[^\s<>\"'`\u3000-\u303f\uff00-\uffef]+")
 
 _MAX_EXTRACTED_TAGS = 40_000  # the extractor's time grows faster than the page
@@ -43,7 +43,7 @@ def read_page(text: str, url: str = "") -> Source:
 
 def clean(text: str) -> str:
     """Text without markup, inline images or undecodable bytes. Plain text comes back as it is."""
-    text = _JUNK.sub("", text)
+    text = text.encode(errors="ignore").translate(None, _CONTROLS).decode().replace("\ufeff", "").replace("\ufffd", "")
     if is_html(text):
         text = _main_text(text)
     elif "<" in text:

@@ -24,7 +24,7 @@ _WHOLE_TEXT = _rule(
 _COMPARISON = _rule(
     r"\b(?:compar\w+|versus|vs|differ\w*|contrast|pros and cons|both|in common|the same)\b"
     r"|\b(?:\w+er|more \w+|less \w+) than\b|\b(?:which|who)\b.{0,80}\b(?:\w+er|first|more|less)\b.{0,80}\bor\b"
-    r"|比较|对比|相比|区别|差别|差异|异同|优缺点|优劣|[和与跟同].{1,30}(?:哪[个一家种款位]|谁更|谁先)|还是"
+    r"|比较|对比|相比|区别|差别|差异|异同|优缺点|优劣|[和与跟同].{1,30}(?:哪[个一家种款位]|谁更|谁先)|还是|哪[个一家种款位座].{0,8}[更较]|谁更"
 )
 _ASKS = _rule(
     r"\b(?:what|which|who|whom|when|where|why|how)\b|什么|哪|谁|多少|几[个岁点月号年]|为何|如何|怎[么样]|何时"

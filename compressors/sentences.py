@@ -1,7 +1,7 @@
 """Split text into the smallest pieces that can stand alone, as offsets, so that every cut is an exact slice."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 MAX_CHARS = 500
@@ -48,7 +48,7 @@ def split(text: str) -> list[Span]:
         if closing is None:
             break
         _add_prose(spans, text, position, opening.start())
-        spans.extend(_bounded(text, opening.start(1), closing.end(), MAX_BLOCK_CHARS))
+        _add(spans, text, opening.start(1), closing.end(), MAX_BLOCK_CHARS)
         position = closing.end()
     _add_prose(spans, text, position, len(text))
     return spans
@@ -76,13 +76,13 @@ def _add_prose(spans: list[Span], text: str, begin: int, stop: int) -> None:
         for stop_mark in _END.finditer(text, start, end):
             cut = stop_mark.end()
             if cut - start > 12 or _WORDS.search(text, start, cut):  # "1." and "..." belong to what follows
-                spans.extend(_bounded(text, start, cut, MAX_CHARS))
+                _add(spans, text, start, cut, MAX_CHARS)
                 start = cut
         if start < end:
-            spans.extend(_bounded(text, start, end, MAX_CHARS))
+            _add(spans, text, start, end, MAX_CHARS)
 
 
-def _bounded(text: str, start: int, end: int, limit: int) -> Iterator[Span]:
+def _add(spans: list[Span], text: str, start: int, end: int, limit: int) -> None:
     """The stretch without its outer white space, broken at the strongest pause wherever it passes `limit`."""
     while True:
         while start < end and text[start].isspace():
@@ -95,10 +95,10 @@ def _bounded(text: str, start: int, end: int, limit: int) -> Iterator[Span]:
             if found:
                 cut = max(found)
                 break
-        yield Span(start, start + len(text[start:cut].rstrip()))
+        spans.append(Span(start, start + len(text[start:cut].rstrip())))
         start = cut
     if start < end:
-        yield Span(start, end)
+        spans.append(Span(start, end))
 
 
 def excerpt(text: str, spans: Sequence[Span], chosen: Sequence[int]) -> str:

@@ -59,24 +59,42 @@ def merge_texts(texts: Sequence[str]) -> str:
     return "\n\n".join(kept)
 
 
+class _SeenTexts:
+    """Texts that differ only in case and spacing are the same. Long ones are compared only if they begin alike."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, str] = {}
+        self._compared: set[str] = set()
+
+    def add(self, text: str) -> bool:
+        """Whether the text is new."""
+        opening = normal_text(text[:400])[:40]
+        if opening not in self._first:
+            self._first[opening] = text
+            return True
+        self._compared.add(normal_text(self._first[opening]))
+        self._first[opening], before = "", len(self._compared)
+        self._compared.add(normal_text(text))
+        return len(self._compared) > before
+
+
 def drop_duplicates(replies: Sequence[Sequence[Source]]) -> list[list[Source | None]]:
     """The same lists with None for each repeat.
 
     Within a reply, a repeated URL gives its text to the first of its kind. In a later reply it stays if its text is
     new, as when a page is fetched after its snippet was seen.
     """
-    seen_texts: set[str] = set()
+    seen = _SeenTexts()
     result = []
     for sources in replies:
         kept: list[Source | None] = []
         by_url: dict[str, list[int]] = {}
         for position, source in enumerate(sources):
             # A few words mean different things under different titles.
-            text = normal_text(source.text if len(source.text) >= 40 else source.title + source.text)
-            kept.append(None if text in seen_texts else source)
-            if text not in seen_texts and source.url and source.number != ANSWER:
+            is_new = seen.add(source.text if len(source.text) >= 40 else source.title + source.text)
+            kept.append(source if is_new else None)
+            if is_new and source.url and source.number != ANSWER:
                 by_url.setdefault(normal_url(source.url), []).append(position)
-            seen_texts.add(text)
         for first, *others in by_url.values():
             if others:
                 kept[first] = replace(sources[first], text=merge_texts([sources[i].text for i in (first, *others)]))

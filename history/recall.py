@@ -42,7 +42,7 @@ def found(turns: Sequence[Turn], blocked_domains: Sequence[str]) -> list[Passage
 
 
 def rank(
-    messages: list[Passage], results: list[Passage], question: Question, scorer: Scorer, count: Count
+    messages: list[Passage], results: list[Passage], question: Question, scorer: Scorer, count: Count, quick: bool
 ) -> tuple[list[Passage], Ranking]:
     """Values sum to less than 1 where the question seems to have little to do with the past."""
     whole_text = question.complexity.whole_text
@@ -54,8 +54,8 @@ def rank(
     results = [passage for passage, (source,) in zip(results, distinct, strict=True) if source]
     messages = _narrow(messages, question, _MAX_MESSAGES)
     rankings = [
-        scorer.rank(question, [passage.source for passage in messages], dialogue=True),
-        scorer.rank(question, [passage.source for passage in results]),
+        scorer.rank(question, [passage.source for passage in messages], dialogue=True, quick=quick),
+        scorer.rank(question, [passage.source for passage in results], quick=quick),
     ]
     if whole_text:
         for ranking in rankings:

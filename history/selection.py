@@ -41,6 +41,7 @@ class History:
     rules: Rules
     scorer: Scorer
     count: Count
+    has_results: bool  # in the current turn, where the answer then most likely is
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -103,7 +104,7 @@ class History:
     def _ranked(self) -> tuple[list[Passage], Ranking]:
         results = recall.found(self.turns, self.rules.blocked_domains) if self.rules.recall else []
         question = replace(self.question, context="")  # or the last exchange would always seem the most relevant
-        return recall.rank(self._said, results, question, self.scorer, self.count)
+        return recall.rank(self._said, results, question, self.scorer, self.count, self.has_results)
 
     @cached_property
     def _frame(self) -> int:

@@ -29,16 +29,16 @@ class Tokenizer:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._encode = _tiktoken(name) if _tiktoken_has(name) else _bundled(name)
+        self.encode = _tiktoken(name) if tiktoken_has(name) else _bundled(name)
 
     def count(self, text: str) -> int:
         return _counts.get((self.name, *fingerprint(text)), lambda: self._count(text))
 
     def _count(self, text: str) -> int:
         try:
-            return len(self._encode(text))
+            return len(self.encode(text))
         except UnicodeError:  # a lone surrogate
-            return len(self._encode(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")))
+            return len(self.encode(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")))
 
 
 @cache
@@ -60,7 +60,7 @@ def _bundled(name: str) -> Callable[[str], list[int]]:
     return encode
 
 
-def _tiktoken_has(name: str) -> bool:
+def tiktoken_has(name: str) -> bool:
     """Whether tiktoken can load this vocabulary from disk. It would download a missing or damaged one."""
     default = os.environ.get("DATA_GYM_CACHE_DIR", os.path.join(tempfile.gettempdir(), "data-gym-cache"))
     folder = os.environ.get("TIKTOKEN_CACHE_DIR", default)

@@ -39,7 +39,7 @@ class Planner:
         )
         system = [message for message in messages if message.role == "system"]
         self.current = Current(system, turn, question, budget, scorer, count)
-        self.history = History(past, turn.opening[0] if turn.opening else None, question, rules, scorer, count)
+        self.history = History(past, turn.opening[0] if turn.opening else None, question, rules, scorer, count, bool(self.current.slots))
         self._budget = budget
 
     @property

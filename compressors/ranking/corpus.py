@@ -13,7 +13,7 @@ from . import terms
 from .terms import Ints, Terms
 from .vectors import WordVectors
 
-_STOPS = '.!。！"”'
+QUESTION, OPENS_PARAGRAPH = 1, 2
 
 
 @dataclass(slots=True)
@@ -22,7 +22,7 @@ class Analysis:
 
     spans: list[Span]
     terms: bytes
-    shapes: bytes  # of each row: 1 it is a statement, 2 a question, 4 it opens a paragraph
+    shapes: bytes  # of each row: the flags above
     pieces: dict[int, bytes] = field(default_factory=dict)  # by the word vectors that made them
 
 
@@ -38,7 +38,7 @@ def analyse(source: Source) -> Analysis:
         text = source.text
         spans = sentences.split(text)
         shapes = [
-            (text[end - 1] in _STOPS) + 2 * (text[end - 1] in "?？") + 4 * (start == 0 or text[start - 1] == "\n")
+            QUESTION * (text[end - 1] in "?？") + OPENS_PARAGRAPH * (start == 0 or text[start - 1] == "\n")
             for start, end, _ in spans
         ]
         return Analysis(spans, terms.encode(_rows(source, spans)), bytes([0, *shapes]))

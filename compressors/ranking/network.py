@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from ..question import Question
-from .features import Columns, Layout, first_features, second_features
+from .features import Columns, Layout, first_features
 from .matching import Matches
-from .terms import Ints
+from .shortlist import Shortlist
 from .vectors import Floats
 
 WEIGHTS = Path(__file__).parent / "fitted" / "weights.json"
 VERSION = 1
-SHORTLIST = 192
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Network:
 
     def __call__(self, columns: Columns) -> Floats:
         inputs = stack(columns, self.features)
-        scores: Floats = np.tanh(inputs @ self.hidden[:-1] + self.hidden[-1]) @ self.output + inputs @ self.linear
+        scores: Floats = np.maximum(inputs @ self.hidden[:-1] + self.hidden[-1], 0) @ self.output + inputs @ self.linear
         return scores
 
 
@@ -38,10 +37,10 @@ def stack(columns: Columns, names: list[str]) -> Floats:
 
 
 @cache
-def networks(ranker: str) -> tuple[Network, Network]:
-    fitted = json.loads(WEIGHTS.read_text(encoding="utf-8"))
+def networks(path: Path, ranker: str) -> tuple[Network, Network]:
+    fitted = json.loads(path.read_text(encoding="utf-8"))
     if fitted["version"] != VERSION:
-        raise ValueError(f"{WEIGHTS} is version {fitted['version']}, and this code reads version {VERSION}")
+        raise ValueError(f"{path} is version {fitted['version']}, and this code reads version {VERSION}")
     first, second = (
         Network(layer["features"], *(np.array(layer[key], np.float32) for key in ("hidden", "output", "linear")))
         for layer in fitted[ranker]
@@ -49,18 +48,10 @@ def networks(ranker: str) -> tuple[Network, Network]:
     return first, second
 
 
-def shortlist(scores: Floats) -> Ints:
-    return np.argsort(-scores, kind="stable")[:SHORTLIST]
-
-
-def score(question: Question, layout: Layout, matches: Matches) -> Floats:
+def score(question: Question, layout: Layout, matches: Matches) -> tuple[Floats, Shortlist]:
     """Log-odds, up to a constant, that each sentence holds evidence."""
-    first, second = networks("fast" if matches.meaning else "lexical")
+    first, second = networks(WEIGHTS, "fast" if matches.meaning else "lexical")
     columns = first_features(question, layout, matches)
     scores = first(columns)
-    best = shortlist(scores)
-    shortlisted = {name: column[best] for name, column in columns.items()}
-    refined = second(shortlisted | second_features(layout, matches, scores, best))
-    scores += np.quantile(refined, 0.1) - scores[best[-1]]  # the rest follow on, below nearly all of the shortlist
-    scores[best] = refined
-    return scores
+    shortlist = Shortlist(layout, matches, scores)
+    return shortlist.rescored(second(shortlist.features(columns))), shortlist

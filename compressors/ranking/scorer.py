@@ -1,5 +1,6 @@
 """Run the chosen ranker, or the next simpler one that works, and weigh in freshness and quality."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, runtime_checkable
@@ -10,14 +11,15 @@ from numpy.typing import NDArray
 from ..question import Question
 from ..sentences import Span
 from ..sources import Source
-from . import models, network, signals, vectors
+from . import models, network, signals, transformers, vectors
 from .corpus import Corpus, analyse
 from .features import Layout
 from .matching import ASKED, QUERIES, Matches
+from .shortlist import shares
 from .terms import IDENTIFIER, Ints
 from .vectors import Floats, WordVectors
 
-RANKERS = ("fast", "lexical")
+RANKERS = ("fast", "accurate", "embedding", "lexical")
 
 _SIGNAL_RANGE = 4.0  # at weight 1, a score of 1 makes a source e² times as valuable as a score of 0.5
 _EXACT_BONUS = 2.5
@@ -93,24 +95,32 @@ class Scorer:
     weights: Weights = Weights()
     preferred_domains: Sequence[str] = ()
     download: bool = True
+    model: str | None = None  # for "accurate" and "embedding"
+    time_limit_s: float = 10.0
     warnings: list[str] = field(default_factory=list)
+    _model_seconds: float = 0.0
 
     @property
     def name(self) -> str:
         return self.ranker if isinstance(self.ranker, str) else type(self.ranker).__name__
 
-    def load(self) -> WordVectors | None:
+    def load(self) -> tuple[WordVectors | None, transformers.Reranker | None]:
         """Have the ranker's models ready, stepping down to a simpler ranker for each that cannot be had."""
-        if self.ranker == "lexical":
-            return None
+        reranker = None
+        if self.ranker in ("accurate", "embedding"):
+            try:
+                reranker = transformers.load(self.name, self.model, self.download)
+            except models.Unavailable as error:
+                self._step_down("fast", error)
         try:
-            return models.word_vectors(self.vectors, self.download)
+            return None if self.ranker == "lexical" else models.word_vectors(self.vectors, self.download), reranker
         except models.Unavailable as error:
             if self.ranker == "fast":
                 self._step_down("lexical", error)
-            return None
+            return None, reranker
 
-    def rank(self, question: Question, sources: Sequence[Source], dialogue: bool = False) -> Ranking:
+    def rank(self, question: Question, sources: Sequence[Source], dialogue: bool = False, quick: bool = False) -> Ranking:
+        """`quick` spares the transformer, where little hangs on the order."""
         spans = [analyse(source).spans for source in sources]
         fresh = signals.freshness(sources)
         quality = [signals.quality(source, self.preferred_domains) for source in sources]
@@ -119,37 +129,48 @@ class Scorer:
             return Ranking(sources, spans, none, none, zeros[:0], zeros, zeros, fresh, quality)
         corpus = Corpus(sources)
         layout = Layout(corpus, dialogue)
-        matches = Matches(question, corpus, self.load())
-        scores = self._relevance(question, layout, matches)
+        word_vectors, reranker = self.load()
+        matches = Matches(question, corpus, word_vectors)
+        scores = self._relevance(question, layout, matches, None if quick else reranker)
         standing = self.weights.quality * (np.array(quality) - signals.NEUTRAL)
         if question.about_present:
             standing += self.weights.freshness * (np.array(fresh) - signals.NEUTRAL)
-        value = _shares(self.weights.relevance * scores + _SIGNAL_RANGE * standing[layout.source])
-        relevance = np.bincount(layout.source, _shares(scores), len(sources)).astype(np.float32)
+        value = shares(self.weights.relevance * scores + _SIGNAL_RANGE * standing[layout.source])
+        relevance = np.bincount(layout.source, shares(scores), len(sources)).astype(np.float32)
         # Another ranker may see a link that shares no word with the question.
         match = _match(layout, matches) if isinstance(self.ranker, str) else np.ones(len(sources), np.float32)
         return Ranking(
             sources, spans, layout.source, corpus.position[layout.rows], value, match, relevance, fresh, quality
         )
 
-    def _relevance(self, question: Question, layout: Layout, matches: Matches) -> Floats:
+    def _relevance(self, question: Question, layout: Layout, matches: Matches, reranker: transformers.Reranker | None) -> Floats:
+        simpler = "fast" if matches.meaning else "lexical"
         if not isinstance(self.ranker, str):
             try:
                 return _own_scores(self.ranker, question, layout)
             except Exception as error:
-                self._step_down("fast" if matches.meaning else "lexical", error)
-        return network.score(question, layout, matches) + _EXACT_BONUS * _exact_identifiers(layout, matches)
+                self._step_down(simpler, error)
+        scores, shortlist = network.score(question, layout, matches)
+        if reranker:
+            try:
+                scores = self._rescored(reranker, question, layout, scores)
+            except Exception as error:
+                self._step_down(simpler, error)
+        return shortlist.without_repeats(scores + _EXACT_BONUS * _exact_identifiers(layout, matches))
+
+    def _rescored(self, reranker: transformers.Reranker, question: Question, layout: Layout, scores: Floats) -> Floats:
+        start = time.monotonic()
+        deadline = start + self.time_limit_s - self._model_seconds
+        scores, complete = transformers.rescore(reranker, question, layout, scores, deadline)
+        self._model_seconds += time.monotonic() - start
+        warning = f"the {self.name} ranker reached its time limit; the fast ranker's order stands for the rest"
+        if not complete and warning not in self.warnings:
+            self.warnings.append(warning)
+        return scores
 
     def _step_down(self, ranker: str, error: Exception) -> None:
         self.warnings.append(f"the {self.name} ranker failed, so the {ranker} ranker ran: {error}")
         self.ranker = ranker
-
-
-def _shares(scores: Floats) -> Floats:
-    # Rounded, so that the last bits of a matrix product, which vary with the processor, rarely decide a tie.
-    odds = np.exp(np.round(scores - scores.max(), 3))
-    shares: Floats = (odds / odds.sum()).astype(np.float32)
-    return shares
 
 
 def _own_scores(ranker: Ranker, question: Question, layout: Layout) -> Floats:

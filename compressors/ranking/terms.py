@@ -1,11 +1,11 @@
 """Words as integers, so that matching is array work: a hash of the stem, with flags in the low byte."""
 
 import re
+import sys
 import threading
 import unicodedata
 from array import array
 from collections.abc import Sequence
-from itertools import chain
 from zlib import crc32
 
 import numpy as np
@@ -70,14 +70,18 @@ def _terms(token: str) -> tuple[int, ...]:
     return whole + tuple(map(_term, parts))
 
 
-class _Lexicon(dict[str, tuple[int, ...]]):
-    """The terms in each run of characters between spaces. Most runs have been seen before."""
+class _Lexicon(dict[str, bytes]):
+    """The terms, as int64, in each run of characters between spaces. Most runs have been seen before."""
 
-    def __missing__(self, run: str) -> tuple[int, ...]:
+    def __missing__(self, run: str) -> bytes:
         if run == _ROW_END:
-            return (0,)
-        tokens = _TOKEN.findall(run)
-        terms = _terms(run) if tokens == [run] else tuple(chain.from_iterable(map(self.__getitem__, tokens)))
+            return bytes(8)
+        if run.isascii() and run.isalpha() and len(run) <= 60 and run[1:].islower():  # a plain word
+            terms = _term(run).to_bytes(8, sys.byteorder)
+        elif (tokens := _TOKEN.findall(run)) == [run]:
+            terms = array("q", _terms(run)).tobytes()
+        else:
+            terms = b"".join(map(self.__getitem__, tokens))
         if len(run) <= 30:
             if len(self) >= _MAX_REMEMBERED:
                 self.clear()
@@ -91,7 +95,7 @@ _lexicon = _Lexicon()
 def encode(rows: Sequence[str]) -> bytes:
     """The terms of each row as int64, with a zero after each row."""
     runs = f" {_ROW_END} ".join([*(row.replace(_ROW_END, " ") for row in rows), ""]).split()
-    return array("q", list(chain.from_iterable(map(_lexicon.__getitem__, runs)))).tobytes()
+    return b"".join(map(_lexicon.__getitem__, runs))
 
 
 class Terms:

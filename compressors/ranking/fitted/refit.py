@@ -1,13 +1,13 @@
-"""Refit weights.json, or cross-validate the recipe. A maintainer's script: it is not installed, and it needs torch.
+"""Refit weights.json. A maintainer's script: it is not installed, and it needs torch.
 
-python compressors/ranking/fitted/refit.py CASES             # fit on every case, and write weights.json
-python compressors/ranking/fitted/refit.py CASES --folds DIR # write one weights file for each held-out fold
+    python compressors/ranking/fitted/refit.py CASES [--folds DIR]
+
+With --folds it also writes weights that each leave a quarter of the cases out, for `ctxbudget-bench evidence --folds`.
 """
 
 import argparse
 import json
 import re
-import zlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +19,9 @@ from ctxbudget import Budget
 from ctxbudget.benchmarks.cases import Case, find, load, normal
 from ctxbudget.compressors.ranking import models, network, vectors
 from ctxbudget.compressors.ranking.corpus import Corpus
-from ctxbudget.compressors.ranking.features import Columns, Layout, first_features, second_features
+from ctxbudget.compressors.ranking.features import Columns, Layout, first_features
 from ctxbudget.compressors.ranking.matching import Matches
+from ctxbudget.compressors.ranking.shortlist import Shortlist
 from ctxbudget.compressors.sources import drop_duplicates
 from ctxbudget.fitting import Job, scorer_for
 from ctxbudget.history import recall
@@ -32,10 +33,11 @@ FITTED_ON = (
     "XQuAD (CC BY-SA 4.0), WebDancer (Apache-2.0), TREC CAsT 2021 (MIT), LoCoMo (CC BY-NC 4.0)"
 )
 FOLDS = 4
-UNITS = (8, 16)
-EPOCHS = 40
-BATCHES = 12
-DECAY = 1e-3
+UNITS = {"fast": (3, 6), "lexical": (2, 3)}
+EPOCHS, BATCHES = 30, 12
+DECAY, DROPOUT = 6e-3, (0.1, 0.25)  # a thousand cases are few; without both, the networks learn them by heart
+EACH = 0.3  # the weight of every evidence sentence in the loss, beside that of any one of a group
+ROWS, GROUPS = 256, 6  # of a case
 
 
 @dataclass
@@ -47,11 +49,16 @@ class Example:
     groups: np.ndarray  # [sentence, evidence group]
 
 
-def fold_of(case: Case) -> int:
+def folds(cases: list[Case]) -> dict[str, int]:
     """Cases about one conversation, topic, article or week share a fold. Their ids differ only at the end."""
-    name = case.id.rpartition("/")[2]
-    source = name[:6] if re.fullmatch(r"[0-9a-f]{24}", name) else re.sub(r"[-_]\d+$", "", name)
-    return zlib.crc32(source.encode()) % FOLDS
+    sources: dict[str, dict[str, int]] = {}
+    result = {}
+    for case in cases:
+        name = case.id.rpartition("/")[2]
+        source = name[:6] if re.fullmatch(r"[0-9a-f]{24}", name) else re.sub(r"[-_]\d+$", "", name)
+        seen = sources.setdefault(case.suite, {})
+        result[case.id] = seen.setdefault(source, len(seen)) % FOLDS
+    return result
 
 
 def example(case: Case, ranker: str) -> Example:
@@ -87,66 +94,65 @@ def labels(case: Case, layout: Layout) -> np.ndarray:
     return np.array(groups, bool).reshape(-1, len(sentences)).T
 
 
-def train(inputs: list[Columns], groups: list[np.ndarray], weights: list[float], units: int) -> network.Network:
+def _padded(inputs: list[Columns], groups: list[np.ndarray]) -> tuple[torch.Tensor, ...]:
+    """Features, log-weights and labels. Of a long case, a weighted sample stands for the unlikely sentences."""
+    names, random = list(inputs[0]), np.random.default_rng(0)
+    width = min(ROWS, max(map(len, groups)))
+    tables = np.zeros((len(inputs), width, len(names)), np.float32)
+    offsets = np.full((len(inputs), width), -1e4, np.float32)
+    evidence = np.zeros((len(inputs), GROUPS, width), np.float32)
+    for i, (columns, marks) in enumerate(zip(inputs, groups, strict=True)):
+        rows, likely = np.arange(len(marks)), ROWS * 5 // 8
+        offsets[i, : len(rows)] = 0
+        if len(rows) > ROWS:
+            crude = columns["words"] + columns["words led up to"] + columns["words nearby"] + columns.get("meaning", 0)
+            order = np.argsort(-(crude + 9 * marks.any(axis=1) * (marks.sum() < 20)))
+            rows = np.concatenate((order[:likely], random.choice(order[likely:], ROWS - likely, replace=False)))
+            offsets[i, likely:] = np.log((len(marks) - likely) / (ROWS - likely))
+        tables[i, : len(rows)] = network.stack(columns, names)[rows]
+        evidence[i, : min(GROUPS, marks.shape[1]), : len(rows)] = marks[rows].T[:GROUPS]
+    return tuple(map(torch.as_tensor, (tables, offsets, evidence)))
+
+
+def train(inputs: list[Columns], groups: list[np.ndarray], weights: list[float], units: int, dropout: float) -> network.Network:
     """A softmax over each case's sentences, rewarded for its mass on any sentence of each group."""
     torch.manual_seed(0)
-    names = list(inputs[0])
-    tables = [network.stack(columns, names) for columns in inputs]
-    sample = np.concatenate([table[:: 1 + len(table) // 100] for table in tables])
-    mean, spread = sample.mean(axis=0), sample.std(axis=0) + 1e-3
-    order = np.random.default_rng(0).permutation(len(tables))
-    batches = [
-        _batch([((tables[i] - mean) / spread, groups[i], weights[i]) for i in order[k::BATCHES]])
-        for k in range(BATCHES)
-    ]
-    hidden, output = torch.nn.Linear(len(names), units), torch.nn.Linear(units, 1, bias=False)
-    linear = torch.zeros(len(names), requires_grad=True)
-    optimiser = torch.optim.Adam([*hidden.parameters(), output.weight, linear], 0.02)
+    tables, offsets, evidence = _padded(inputs, groups)
+    mean, spread = tables[offsets > -1].mean(0), tables[offsets > -1].std(0) + 1e-3
+    tables, width = (tables - mean) / spread, tables.shape[2]
+    present = (evidence.sum(2) > 0).float()
+    worth = present * torch.tensor(weights)[:, None] / present.sum(1, keepdim=True).clamp(min=1) ** 0.5
+    worth *= BATCHES / worth.sum()
+    parameters = [0.1 * torch.randn(width, units), 0.3 * torch.randn(units), torch.zeros(width), torch.zeros(units)]
+    hidden, output, linear, bias = (parameter.requires_grad_() for parameter in parameters)
+    optimiser = torch.optim.Adam(parameters, 0.03)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, EPOCHS * BATCHES)
-    for table, case_of, positives, group_of, case_of_group, group_weights in batches * EPOCHS:
-        odds = (output(torch.tanh(hidden(table)))[:, 0] + table @ linear).clamp(-30, 30).exp()
-        totals = torch.zeros(int(case_of[-1]) + 1).index_add(0, case_of, odds)
-        masses = torch.zeros(len(case_of_group)).index_add(0, group_of, odds[positives]) / totals[case_of_group]
-        loss = -(torch.log(masses + 1e-3) * group_weights).sum() / group_weights.sum()
-        size = hidden.weight.square().sum() + output.weight.square().sum() + linear.square().sum()
+    batches = [(tables[i], offsets[i], evidence[i], worth[i]) for i in torch.randperm(len(tables)).chunk(BATCHES)]
+    for table, offset, marks, weight in batches * EPOCHS:
+        table = table * ((torch.rand(len(table), 1, width) > dropout) / (1 - dropout))
+        log_shares = torch.log_softmax(torch.relu(table @ hidden + bias) @ output + table @ linear + offset, 1)[:, None]
+        any_one = torch.log((marks * log_shares.exp()).sum(2) + 3e-3)
+        each = (marks * log_shares.clamp(min=-12)).sum(2) / marks.sum(2).clamp(min=1)
+        loss = -((any_one + EACH * each) * weight).sum() / (1 + EACH)
         optimiser.zero_grad()
-        (loss + DECAY * size).backward()
+        (loss + DECAY * sum(parameter.square().sum() for parameter in parameters[:3])).backward()
         optimiser.step()
         schedule.step()
-    into = hidden.weight.detach().numpy().T / spread[:, None]
-    bias = hidden.bias.detach().numpy() - mean @ into
-    return network.Network(
-        names, np.vstack((into, bias)), output.weight.detach().numpy()[0], linear.detach().numpy() / spread
-    )
+    into = hidden / spread[:, None]
+    layers = (torch.vstack((into, bias - mean @ into)), output, linear / spread)
+    return network.Network(list(inputs[0]), *(layer.detach().numpy() for layer in layers))
 
 
-def _batch(cases: list[tuple[np.ndarray, np.ndarray, float]]) -> list[torch.Tensor]:
-    positives, group_of, case_of_group, group_weights, offset = [], [], [], [], 0
-    for index, (table, groups, weight) in enumerate(cases):
-        for group in groups.T[groups.any(axis=0)]:
-            rows = np.flatnonzero(group)
-            positives += (rows + offset).tolist()
-            group_of += [len(case_of_group)] * len(rows)
-            case_of_group.append(index)
-            group_weights.append(weight / groups.shape[1] ** 0.5)
-        offset += len(table)
-    case_of = np.repeat(np.arange(len(cases)), [len(table) for table, _, _ in cases])
-    table = np.concatenate([table for table, _, _ in cases])
-    return [torch.as_tensor(a) for a in (table, case_of, positives, group_of, case_of_group, group_weights)]
-
-
-def fit_networks(examples: list[Example]) -> list[network.Network]:
+def fit_networks(examples: list[Example], ranker: str) -> list[network.Network]:
     sizes = Counter(e.case.suite for e in examples)
     weights = [sizes[e.case.suite] ** -0.5 for e in examples]  # a large suite says more, but must not drown the rest
-    first = train([e.columns for e in examples], [e.groups for e in examples], weights, UNITS[0])
+    first = train([e.columns for e in examples], [e.groups for e in examples], weights, UNITS[ranker][0], DROPOUT[0])
     inputs, groups = [], []
     for e in examples:
-        scores = first(e.columns)
-        best = network.shortlist(scores)
-        shortlisted = {name: column[best] for name, column in e.columns.items()}
-        inputs.append(shortlisted | second_features(e.layout, e.matches, scores, best))
-        groups.append(e.groups[best])
-    return [first, train(inputs, groups, weights, UNITS[1])]
+        shortlist = Shortlist(e.layout, e.matches, first(e.columns))
+        inputs.append(shortlist.features(e.columns))
+        groups.append(e.groups[shortlist.best])
+    return [first, train(inputs, groups, weights, UNITS[ranker][1], DROPOUT[1])]
 
 
 def write(path: Path, fitted: dict[str, list[network.Network]]) -> None:
@@ -169,10 +175,15 @@ def main() -> None:
     parser.add_argument("--folds", type=Path)
     arguments = parser.parse_args()
     cases = load(arguments.cases)
-    examples = {ranker: [example(case, ranker) for case in cases] for ranker in ("fast", "lexical")}
-    for fold in range(FOLDS) if arguments.folds else [None]:
-        fitted = {ranker: fit_networks([e for e in own if fold_of(e.case) != fold]) for ranker, own in examples.items()}
-        write(Path(__file__).parent / "weights.json" if fold is None else arguments.folds / f"{fold}.json", fitted)
+    examples = {ranker: [example(case, ranker) for case in cases] for ranker in UNITS}
+    write(Path(__file__).parent / "weights.json", {ranker: fit_networks(examples[ranker], ranker) for ranker in UNITS})
+    if arguments.folds:
+        arguments.folds.mkdir(parents=True, exist_ok=True)
+        fold_of = folds(cases)
+        (arguments.folds / "folds.json").write_text(json.dumps(fold_of))
+        for fold in range(FOLDS):
+            rest = {ranker: [e for e in own if fold_of[e.case.id] != fold] for ranker, own in examples.items()}
+            write(arguments.folds / f"{fold}.json", {ranker: fit_networks(rest[ranker], ranker) for ranker in UNITS})
 
 
 if __name__ == "__main__":

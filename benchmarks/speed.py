@@ -1,0 +1,72 @@
+"""What a fit costs in time and memory, as ratios within one run."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from rich.progress import track
+
+from ctxbudget.counting.tokenizers import Tokenizer, tiktoken_has
+
+from .cases import Case, content
+from .methods import METHODS, Fit
+
+_WARM_UP = 20  # other cases, at most: a server has seen the common words before
+
+_COLD_START = """
+import json, sys, time
+request = json.load(sys.stdin)
+start = time.perf_counter()
+import ctxbudget
+imported = time.perf_counter()
+ctxbudget.fit(request)
+fitted = time.perf_counter()
+try:
+    peak = int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]) / 1024
+except OSError:
+    peak = float("nan")
+print(json.dumps([imported - start, fitted - imported, peak]))
+"""
+
+
+def _seconds(work: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+def counter() -> tuple[str, Callable[[str], object]]:
+    return "tiktoken" if tiktoken_has("o200k_base") else "the bundled tokenizer", Tokenizer("o200k_base").encode
+
+
+def unseen(name: str, fit: Fit, cases: Sequence[Case], most: int) -> tuple[float, float]:
+    """The median seconds for a case that no cache has seen, and its ratio to counting the same text."""
+    encode = counter()[1]
+    warm_up = min(1 if METHODS[name].slow else _WARM_UP, len(cases) // 3)
+    fits, counts = [], []
+    for case in track(cases[: warm_up + most], METHODS[name].label, transient=True):
+        counts.append(_seconds(encode, "\n".join(map(content, case.request["messages"]))))
+        fits.append(_seconds(fit, case.request, case.budget))
+    return median(fits[warm_up:]), median(fits[warm_up:]) / median(counts[warm_up:])
+
+
+def cold_start(case: Case) -> list[float]:
+    """Seconds to import, seconds for the first fit, and peak megabytes, each the median of three new processes."""
+    command, request = [sys.executable, "-c", _COLD_START], json.dumps(case.request)
+    runs = [json.loads(subprocess.run(command, input=request, capture_output=True, text=True, check=True).stdout) for _ in range(3)]
+    return [median(column) for column in zip(*runs, strict=True)]
+
+
+def long_chat(fit: Fit, cases: Sequence[Case], turns: int, ceiling: int = 8000) -> float:
+    """The median seconds for one more turn of a chat of searches that is `turns` long, with earlier turns cached."""
+    messages, seconds = cases[0].request["messages"][:1], []
+    for turn in range(turns):
+        case = cases[turn % len(cases)]
+        messages = messages + [m for m in case.request["messages"] if m["role"] != "system"]
+        if turn >= turns - 11:
+            seconds.append(_seconds(fit, {**case.request, "messages": messages}, ceiling))
+        messages.append({"role": "assistant", "content": f"It is {case.evidence[0][0]}."})
+    return median(seconds[1:])
