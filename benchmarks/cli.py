@@ -17,13 +17,18 @@ from . import evidence as evidence_bench
 from . import methods
 from . import reader as readers
 from . import speed as speed_bench
+from . import window as window_bench
 from .cases import Case, Request
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 console = Console(markup=False, width=None if sys.stdout.isatty() else 200)
 
-Cases = Annotated[Path | None, typer.Argument(help="A .jsonl(.xz) file of cases, or a folder of them. Default: the bundled set.")]
-Methods = Annotated[list[str] | None, typer.Option("--method", help=f"Repeatable. Default: all of {', '.join(methods.METHODS)}.")]
+Cases = Annotated[
+    Path | None, typer.Argument(help="A .jsonl(.xz) file of cases, or a folder of them. Default: the bundled set.")
+]
+Methods = Annotated[
+    list[str] | None, typer.Option("--method", help=f"Repeatable. Default: all of {', '.join(methods.METHODS)}.")
+]
 Folds = Annotated[Path | None, typer.Option(help="Held-out weights from refit.py, for cases that ours were fitted on.")]
 
 
@@ -36,11 +41,15 @@ def _about() -> None:
 def evidence(
     cases: Cases = None,
     method: Methods = None,
-    scale: Annotated[list[float] | None, typer.Option(help="Repeatable: a multiple of each case's budget. Default: 1, 2, 4.")] = None,
+    scale: Annotated[
+        list[float] | None, typer.Option(help="Repeatable: a multiple of each case's budget. Default: 1, 2, 4.")
+    ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Cases in each suite.")] = None,
     slow_limit: Annotated[int, typer.Option(min=1, help="The same, for methods that run a transformer.")] = 10,
     folds: Folds = None,
-    out: Annotated[Path, typer.Option(help="For the outcomes and the plot. Those already there are shown too.")] = Path("bench-out"),
+    out: Annotated[Path, typer.Option(help="For the outcomes and the plot. Those already there are shown too.")] = Path(
+        "bench-out"
+    ),
 ) -> None:
     """Evidence kept against tokens sent."""
     loaded = _cases(cases, limit)
@@ -58,10 +67,22 @@ def evidence(
 
 
 @app.command()
+def window(
+    cases: Cases = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Cases in each suite.")] = None,
+    folds: Folds = None,
+) -> None:
+    """What the question's complexity and the spread of the scores each add to a fixed window."""
+    console.print(window_bench.ablation(_cases(cases, limit), folds))
+
+
+@app.command()
 def answers(
     cases: Cases = None,
     limit: Annotated[int, typer.Option(min=1, help="Cases in each suite.")] = 40,
-    url: Annotated[str | None, typer.Option(help="An OpenAI-compatible base URL. Default: a local extractive model.")] = None,
+    url: Annotated[
+        str | None, typer.Option(help="An OpenAI-compatible base URL. Default: a local extractive model.")
+    ] = None,
     model: Annotated[str, typer.Option(help="The model at that URL.")] = "",
     folds: Folds = None,
 ) -> None:

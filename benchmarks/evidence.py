@@ -68,7 +68,9 @@ def measure(name: str, fit: Fit, cases: Sequence[Case], scales: Sequence[float],
                 outcomes.append(Outcome(case.id, case.suite, scale, budget, False, False, repr(error)[:200]))
                 continue
             present = is_valid(case, request) and survives(case, request)
-            outcomes.append(Outcome(case.id, case.suite, scale, tokens, present, present and (tokens <= budget or not limited)))
+            outcomes.append(
+                Outcome(case.id, case.suite, scale, tokens, present, present and (tokens <= budget or not limited))
+            )
     return outcomes
 
 

@@ -41,7 +41,9 @@ def _ours(ranker: str = "fast", ceiling: bool = True, **settings: Any) -> Callab
         scorer.load()
         if scorer.warnings:
             raise RuntimeError(scorer.warnings[0])
-        return lambda request, tokens: ctxbudget.fit(request, budget.replace(max_input_tokens=tokens if ceiling else None)).request
+        return lambda request, tokens: (
+            ctxbudget.fit(request, budget.replace(max_input_tokens=tokens if ceiling else None)).request
+        )
 
     return load
 
@@ -53,7 +55,14 @@ def _langchain() -> Fit:
         def count(messages: list[Any]) -> int:
             return ctxbudget.count({**request, "messages": convert_to_openai_messages(messages)}) if messages else 0
 
-        kept = trim_messages(request["messages"], max_tokens=budget, token_counter=count, strategy="last", start_on="human", include_system=True)
+        kept = trim_messages(
+            request["messages"],
+            max_tokens=budget,
+            token_counter=count,
+            strategy="last",
+            start_on="human",
+            include_system=True,
+        )
         return {**request, "messages": convert_to_openai_messages(kept)}
 
     return fit
@@ -63,7 +72,9 @@ def _litellm() -> Fit:
     import litellm
 
     def fit(request: Request, budget: int) -> Request:
-        result = litellm.compress(request["messages"], request["model"], compression_trigger=budget, compression_target=budget)
+        result = litellm.compress(
+            request["messages"], request["model"], compression_trigger=budget, compression_target=budget
+        )
         return {**request, "messages": result["messages"]}
 
     return fit
@@ -95,9 +106,14 @@ def _llmlingua() -> Fit:
         head = [messages[0], *(messages[max(1, asked - 2) : asked - 1] if results else [])]
         current = [{**m, "content": "-"} if m["role"] == "tool" else m for m in messages[asked:]]
         room = budget - ctxbudget.count({**request, "messages": head + current}) - 10
-        kept = compressor.compress_prompt(texts, target_token=max(room, 20), force_tokens=["\n", "?"], use_context_level_filter=True)
+        kept = compressor.compress_prompt(
+            texts, target_token=max(room, 20), force_tokens=["\n", "?"], use_context_level_filter=True
+        )
         if results:
-            return {**request, "messages": [*head, *current[:-1], {**current[-1], "content": kept["compressed_prompt"]}]}
+            return {
+                **request,
+                "messages": [*head, *current[:-1], {**current[-1], "content": kept["compressed_prompt"]}],
+            }
         return {**request, "messages": [*head, {"role": "user", "content": kept["compressed_prompt"]}, *current]}
 
     return fit
@@ -112,7 +128,9 @@ METHODS = {
     "top-n": Method("top N, FIFO", lambda: recipes.top_results),
     "bm25-chunks": Method("chunks by BM25", lambda: recipes.ranked_chunks(recipes.bm25)),
     "embedded-chunks": Method("chunks by embedding", lambda: recipes.ranked_chunks(recipes.embedding()), slow=True),
-    "reranked-chunks": Method("chunks by cross-encoder", lambda: recipes.ranked_chunks(recipes.cross_encoder()), slow=True),
+    "reranked-chunks": Method(
+        "chunks by cross-encoder", lambda: recipes.ranked_chunks(recipes.cross_encoder()), slow=True
+    ),
     "langchain": Method("LangChain trim_messages", _langchain),
     "litellm": Method("LiteLLM compress", _litellm),
     "headroom": Method("Headroom", _headroom),

@@ -31,7 +31,9 @@ def extractive() -> Reader:
 
     def read(case: Case, request: Request) -> str:
         messages = [message for message in request["messages"][1:] if content(message) != case.question]
-        text = "\n".join(f"{source.title}\n{source.text}" for message in messages for source in recipes.sources(message))
+        text = "\n".join(
+            f"{source.title}\n{source.text}" for message in messages for source in recipes.sources(message)
+        )
         asked = tokenizer(case.question)["input_ids"][:80]
         encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         best = (-1e9, "")
@@ -53,7 +55,9 @@ def endpoint(url: str, model: str) -> Reader:
     from openai import OpenAI
 
     client = OpenAI(base_url=url, api_key=os.environ.get("OPENAI_API_KEY", "none"))
-    return lambda _, request: client.chat.completions.create(**{**request, "model": model}).choices[0].message.content or ""
+    return lambda _, request: (
+        client.chat.completions.create(**{**request, "model": model}).choices[0].message.content or ""
+    )
 
 
 def accuracy(read: Reader, fit: Callable[[Case], Request], cases: Sequence[Case]) -> dict[str, float]:

@@ -46,7 +46,9 @@ def _fill(request: Request, budget: int, pieces: Sequence[tuple[int, str]]) -> R
     def build(chosen: Sequence[tuple[int, str]]) -> Request:
         recalled = "\n".join(text for index, text in chosen if index < asked)
         current = [
-            {**m, "content": "\n".join(text for index, text in chosen if index == i) or "-"} if m["role"] == "tool" else m
+            {**m, "content": "\n".join(text for index, text in chosen if index == i) or "-"}
+            if m["role"] == "tool"
+            else m
             for i, m in enumerate(messages[asked:], asked)
         ]
         notes = [{"role": "user", "content": recalled}] if recalled else []

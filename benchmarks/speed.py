@@ -9,6 +9,7 @@ from statistics import median
 
 from rich.progress import track
 
+from ctxbudget.compressors import cache
 from ctxbudget.counting.tokenizers import Tokenizer, tiktoken_has
 
 from .cases import Case, content
@@ -44,6 +45,7 @@ def counter() -> tuple[str, Callable[[str], object]]:
 
 def unseen(name: str, fit: Fit, cases: Sequence[Case], most: int) -> tuple[float, float]:
     """The median seconds for a case that no cache has seen, and its ratio to counting the same text."""
+    cache.forget()
     encode = counter()[1]
     warm_up = min(1 if METHODS[name].slow else _WARM_UP, len(cases) // 3)
     fits, counts = [], []
@@ -56,7 +58,10 @@ def unseen(name: str, fit: Fit, cases: Sequence[Case], most: int) -> tuple[float
 def cold_start(case: Case) -> list[float]:
     """Seconds to import, seconds for the first fit, and peak megabytes, each the median of three new processes."""
     command, request = [sys.executable, "-c", _COLD_START], json.dumps(case.request)
-    runs = [json.loads(subprocess.run(command, input=request, capture_output=True, text=True, check=True).stdout) for _ in range(3)]
+    runs = [
+        json.loads(subprocess.run(command, input=request, capture_output=True, text=True, check=True).stdout)
+        for _ in range(3)
+    ]
     return [median(column) for column in zip(*runs, strict=True)]
 
 

@@ -38,7 +38,9 @@ def fit(request: Mapping[str, Any], budget: Budget | None = None, *, api: str | 
 def scorer_for(budget: Budget, download: bool = True) -> Scorer:
     ranking = budget.ranking
     weights = Weights(ranking.relevance, ranking.freshness, ranking.quality)
-    return Scorer(budget.ranker, ranking.vectors, weights, ranking.prefer_domains, download, ranking.model, ranking.time_limit_s)
+    return Scorer(
+        budget.ranker, ranking.vectors, weights, ranking.prefer_domains, download, ranking.model, ranking.time_limit_s
+    )
 
 
 class Job:

@@ -27,7 +27,7 @@ class ModelSettings(_Settings):
 
 class WindowSettings(_Settings):
     tokens: PositiveInt | None = None
-    scale: float = Field(1.0, gt=0)
+    scale: float = Field(default=1.0, gt=0)
 
 
 class ResultSettings(_Settings):
@@ -46,10 +46,10 @@ class HistorySettings(_Settings):
 class RankingSettings(_Settings):
     vectors: str = MODEL
     model: str | None = None
-    time_limit_s: float = Field(10.0, gt=0)
-    relevance: float = Field(1.0, ge=0, le=10)
-    freshness: float = Field(1.0, ge=0, le=10)
-    quality: float = Field(1.0, ge=0, le=10)
+    time_limit_s: float = Field(default=10.0, gt=0)
+    relevance: float = Field(default=1.0, ge=0, le=10)
+    freshness: float = Field(default=1.0, ge=0, le=10)
+    quality: float = Field(default=1.0, ge=0, le=10)
     prefer_domains: tuple[str, ...] = ()
     block_domains: tuple[str, ...] = ()
 

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from cachetools import LRUCache
 
@@ -31,8 +31,15 @@ class Lock:
 
 
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+
+
+def _reset_locks() -> None:
+    for lock in _locks:
+        lock.reset()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: [lock.reset() for lock in _locks])
+    os.register_at_fork(after_in_child=_reset_locks)
 
 
 def fingerprint(text: str) -> tuple[int, int]:
@@ -46,6 +53,11 @@ class Cache(Generic[T]):
     def __init__(self, megabytes: int) -> None:
         self._entries: LRUCache[Hashable, tuple[T, int]] = LRUCache(megabytes << 20, getsizeof=lambda entry: entry[1])
         self._lock = Lock()
+        _caches.append(self)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
 
     def find(self, key: Hashable) -> T | None:
         with self._lock:
@@ -61,3 +73,12 @@ class Cache(Generic[T]):
     def get(self, key: Hashable, compute: Callable[[], T], size: int = 0) -> T:
         value = self.find(key)
         return self.put(key, compute(), size) if value is None else value
+
+
+_caches: list[Cache[Any]] = []
+
+
+def forget() -> None:
+    """Empty every cache, so that the next request is as new as it would be to another process."""
+    for cache in _caches:
+        cache.clear()

@@ -28,6 +28,7 @@ class Selection:
     ranking: Ranking
     picks: list[tuple[int, list[int]]] = field(default_factory=list)  # a source and sentences in it, best first
     tokens: int = 0
+    values: dict[int, float] = field(default_factory=dict)  # what each source brings
     capped: set[int] = field(default_factory=set)  # sources that `max_sources` kept out
 
     def excerpts(self) -> dict[int, str]:
@@ -39,15 +40,49 @@ class Selection:
         return {i: excerpt(ranking.sources[i].text, ranking.spans[i], chosen[i]) for i in sorted(chosen)}
 
 
+@dataclass(slots=True)
+class _Offer:
+    position: int
+    value: float
+    tokens: int
+    key: str  # equal for sentences that say the same; empty for those too short to mean the same in every place
+
+
 def pack(
     ranking: Ranking, limits: Limits, count: Callable[[str], int], header_tokens: Callable[[int], int]
 ) -> Selection:
-    """Greedy by value per token. A source's header is paid for by the best run of sentences that it would open."""
-    selection = Selection(ranking)
+    """Where more sources earn a place than `max_sources` allows, those that bring the most value get it."""
     offers = _offers(ranking, limits, count)
     headers = {source: header_tokens(source) for source in offers}
+    selection = _greedy(ranking, limits, count, offers, headers)
+    capped: set[int] = set()
+    while limits.max_sources is not None and (surplus := _surplus(selection, limits, capped, offers)):
+        capped |= surplus
+        selection = _greedy(ranking, limits, count, {s: own for s, own in offers.items() if s not in capped}, headers)
+    selection.capped = capped
+    return selection
+
+
+def _surplus(selection: Selection, limits: Limits, capped: set[int], offers: dict[int, list[_Offer]]) -> set[int]:
+    """In each group that is over the cap, every source but the best."""
+    by_group: dict[int, list[int]] = {}
+    for source in sorted(selection.values, key=lambda source: -selection.values[source]):
+        by_group.setdefault(limits.groups[source], []).append(source)
+    best = {g: own[: limits.max_sources] for g, own in by_group.items() if g >= 0 and own[limits.max_sources :]}
+    return {s for s in offers if s not in capped and limits.groups[s] in best and s not in best[limits.groups[s]]}
+
+
+def _greedy(
+    ranking: Ranking,
+    limits: Limits,
+    count: Callable[[str], int],
+    offers: dict[int, list[_Offer]],
+    headers: dict[int, int],
+) -> Selection:
+    """By value per token. A source's header is paid for by the best run of sentences that it would open."""
+    selection = Selection(ranking)
+    offers = {source: list(queue) for source, queue in offers.items()}
     spent: dict[int, int] = {}
-    opened: dict[int, int] = {}
     said: set[str] = set()
     taken: set[tuple[int, int]] = set()
 
@@ -86,27 +121,15 @@ def pack(
             tokens += count(ranking.sources[source].text[spans[table_head].start : spans[table_head].end]) + 2
         if tokens <= room(source):
             if source not in spent:
-                group = limits.groups[source] if limits.groups else 0
-                if group >= 0 and limits.max_sources is not None and opened.get(group, 0) >= limits.max_sources:
-                    selection.capped.add(source)
-                    continue
-                opened[group] = opened.get(group, 0) + 1
                 selection.tokens += headers[source]
             spent[source] = spent.get(source, 0) + tokens
             selection.tokens += tokens
+            selection.values[source] = selection.values.get(source, 0) + offer.value
             selection.picks.append((source, positions))
             taken.update((source, position) for position in positions)
             said.update([offer.key] if offer.key else [])
         heapq.heappush(heap, (-merit(source), source))
     return selection
-
-
-@dataclass(slots=True)
-class _Offer:
-    position: int
-    value: float
-    tokens: int
-    key: str  # equal for sentences that say the same; empty for those too short to mean the same in every place
 
 
 def _offers(ranking: Ranking, limits: Limits, count: Callable[[str], int]) -> dict[int, list[_Offer]]:

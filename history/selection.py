@@ -21,6 +21,7 @@ SMALL = 300  # tokens; a summary of so little would save next to nothing
 
 _RELEVANT_MATCH = 0.4
 _RELEVANT_SHARE = 0.12
+_MATCH_BESIDE_RESULTS = 0.6  # with fresh results at hand, only a close match is recalled
 _LEAST_ANSWER_TOKENS = 50
 
 
@@ -93,8 +94,8 @@ class History:
 
     @property
     def match(self) -> float:
-        """How much of the question the best earlier passage speaks to."""
-        return float(self._ranked[1].match.max(initial=0)) if self.turns else 0.0
+        """How much of the question the best passage before the last exchange speaks to."""
+        return max((m for turn, m in self._relevance_by_turn()[1].items() if turn != self.turns[-1].number), default=0)
 
     @cached_property
     def _said(self) -> list[Passage]:
@@ -153,7 +154,7 @@ class History:
             return limit - edits.tokens(self.messages) + edits.tokens(turn)
 
         for turn in [*recent[-1:], *(turn for turn in self.turns[-2::-1] if turn.pinned)]:
-            elsewhere = sum(share.values()) - share.get(turn.number, 0)
+            elsewhere = (sum(share.values()) - share.get(turn.number, 0)) * bool(turn.rounds)
             allowed = max(int(room(turn) * (1 - 0.85 * elsewhere)), min(room(turn), self.least_tokens))
             shortened = shorten(turn, allowed, self.question, self.scorer, self.count)
             if shortened.tokens(turn) <= room(turn):
@@ -189,7 +190,8 @@ class History:
         if not self.rules.recall or self.asker is None:
             return "", set()
         sent = np.array([not passage.is_result and passage.message in edits.texts for passage in passages], bool)
-        ranking = ranking.only(~sent[ranking.source] & (ranking.value > 0))
+        wanted = ~sent & (ranking.match >= _MATCH_BESIDE_RESULTS * self.has_results)
+        ranking = ranking.only(wanted[ranking.source] & (ranking.value > 0))
         limits = Limits(tokens - self.count(notes.recalled([]) + notes.SEPARATOR), price, at_least_one=False)
         selection = pack(ranking, limits, self.count, lambda i: self.count(passages[i].label()) - 1)
         while selection.picks:

@@ -13,11 +13,14 @@ from .notes import Passage
 _STANDING = re.compile(
     r"(?:^|[,;:] ?|\b(?:please|and|but|you (?:should|must)) )(?:always|never|only (?:use|answer|reply|cite|give)"
     r"|(?:do not|don't|stop) (?:ever )?(?:use|using|mention|include|cite|suggest|recommend|give|show|add|translate)"
-    r"|(?:answer|reply|respond|write|speak|talk)(?: to me)?(?: only)? (?:in|with|using)\b|call me|remember\b|keep (?:\w+ )?(?:answers|replies|responses))"
+    r"|(?:answer|reply|respond|write|speak|talk)(?: to me)?(?: only)? (?:in|with|using)\b"
+    r"|call me|remember\b|keep (?:\w+ )?(?:answers|replies|responses))"
     r" ?(?!\w+(?:ing|ed)\b|been|a\b|good|great|nice|here|there|happy|glad|fun|mind|give up|forget|thought|knew|heard)"
-    r"|\b(?:from now on|going forward|from here on|for the rest of (?:this|our)|in (?:all|every) (?:\w+ )?(?:answer|repl|respons)"
+    r"|\b(?:from now on|going forward|from here on|for the rest of (?:this|our)|in (?:all"
+    r"|every) (?:\w+ )?(?:answer|repl|respons)"
     r"|my name is|I(?:'m| am) (?:allergic|a? ?vegetarian|a? ?vegan))"
-    r"|从现在[起开]|(?:以后|今后|接下来|之后|后面|每次)[^。？]{0,12}(?:都|请|一律|不要|别)|(?:请|要|必须)(?:始终|一直|总是|永远)"
+    r"|从现在[起开]|(?:以后|今后|接下来|之后|后面|每次)[^。？]{0,12}(?:都|请|一律|不要|别)|(?:请|要|必须)(?:始终|一直|总是"
+    r"|永远)"
     r"|^(?:始终|永远|一律|务必|不要|请勿|请不要|别再)|记住|用.{1,6}(?:回答|回复|作答)|叫我|我叫|我对.{1,8}过敏",
     re.I,
 )
@@ -56,7 +59,9 @@ class Summary:
         for _, index, position, text in offers:
             if self.tokens + 8 > limit:
                 break
-            if (position >= 0 and not skip(self._passages[index], position)) or (position < 0 and not any(text in self._sentences(index)[i] for i in self._chosen.get(index, ()))):
+            if (position >= 0 and not skip(self._passages[index], position)) or (
+                position < 0 and not any(text in self._sentences(index)[i] for i in self._chosen.get(index, ()))
+            ):
                 self._add(index, position, text, limit)
 
     def excerpts(self) -> list[tuple[Passage, str]]:
@@ -89,7 +94,7 @@ class Summary:
             merits = []
             for position, sentence in enumerate(self._sentences(index)[:40]):
                 facts = len(_FACT.findall(URL.sub("", sentence)))
-                opens = (position == 0) * (2 if passage.speaker == "user" else 1)
+                opens = (position == 0 and self._count(sentence) > 3) * (2 if passage.speaker == "user" else 1)
                 merits.append(((min(facts, 4) + opens) / (10 + self._count(sentence)) ** 0.5, position, sentence))
             for place, (merit, position, sentence) in enumerate(sorted(merits, reverse=True)[:3]):
                 if merit > 0:

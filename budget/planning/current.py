@@ -105,6 +105,10 @@ class Current:
             wanted = self._wanted(left_alone, tokens)
         results = self.results([slot for slot in self.slots if slot not in left_alone])
         dropped = self._rounds_to_drop(tokens, wanted, results)
+        if dropped and left_alone:
+            left_alone, results = {}, self.results(self.slots)
+            wanted = self._wanted(left_alone, tokens)
+            dropped = self._rounds_to_drop(tokens, wanted, results)
         gone = {message.index for round_ in dropped for message in round_.messages}
         messages = [message for message in self.messages if message.index not in gone]
         sent = [slot for slot in results.slots if slot.message.index not in gone]

@@ -39,7 +39,9 @@ class Planner:
         )
         system = [message for message in messages if message.role == "system"]
         self.current = Current(system, turn, question, budget, scorer, count)
-        self.history = History(past, turn.opening[0] if turn.opening else None, question, rules, scorer, count, bool(self.current.slots))
+        self.history = History(
+            past, turn.opening[0] if turn.opening else None, question, rules, scorer, count, bool(self.current.slots)
+        )
         self._budget = budget
 
     @property
@@ -63,8 +65,8 @@ class Planner:
         spare = tokens - history.pinned_tokens
 
         # What the user has just sent, in a message of its own before the question, is not yet history.
-        unanswered = bool(history.turns) and not history.turns[-1].rounds
-        reason = history.reason_to_leave(tokens if unanswered else target.largest)
+        unanswered = sum(m.tokens for turn in history.turns[-1:] if not turn.rounds for m in turn)
+        reason = history.reason_to_leave(target.largest + unanswered)
         settled = len(current.to_leave(target)) == len(current.slots)
         if reason and settled and fixed + volume <= tokens:
             fit = current.fit(tokens - history.tokens, target)
@@ -75,7 +77,7 @@ class Planner:
             fit.edits.update(history.untouched(reason))
         elif history.turns:
             share = max(_LAST_EXCHANGE_TOKENS, target.tokens - int(fit.result_tokens * target.result_weight))
-            share = left if unanswered else min(share, target.largest)
+            share = min(share, target.largest) + unanswered
             # With fresh results at hand, the past is less likely to hold the answer.
             price = target.price * (10 if current.slots else 1)
             fit.edits.update(history.select(max(0, min(left, share)), price))

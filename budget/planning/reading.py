@@ -23,7 +23,8 @@ _FILE_TOOL = re.compile(
 )
 _QUERY_KEY = re.compile(r"q$|.*(?:quer|keyword|search|question|goal|topic|input|prompt|text|term)", re.I)
 _NOT_A_QUESTION = re.compile(
-    r"(?:\W|</?search_results>|\[搜索结果(?:开始|结束)\]|<cut/>|observation|(?:search |tool )?results?|搜索结果|工具结果|观察)*+",
+    r"(?:\W|</?search_results>|\[搜索结果(?:开始|结束)\]|<cut/>|observation"
+    r"|(?:search |tool )?results?|搜索结果|工具结果|观察)*+",
     re.I,
 )
 _ENCRYPTED = re.compile(r"""encrypted_\w{1,20}\\?["']: ?\\?["']\S{40}""")
@@ -66,7 +67,7 @@ def _annotate_text(text: Text, message: Message, settings: ResultSettings) -> No
 
 @lru_cache(4096)
 def _origin(call: Call, declared: bool) -> Origin | None:
-    """None for a tool that reads files or runs code: what it returns must stay exact, however much like a page it is."""
+    """None for a tool that reads files or runs code: its output must stay exact, however much like a page it is."""
     addresses = [value for _, value in _arguments(call) if URL.fullmatch(value)]
     url = addresses[0] if len(addresses) == 1 else ""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", call.name).lower()

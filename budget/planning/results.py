@@ -23,6 +23,7 @@ SMALL = 250  # tokens; compressing a clean reply of this size would save next to
 
 _NOTHING_RELEVANT = "none looks relevant to the question"
 _TOKENS_WHEN_IRRELEVANT = 200
+_LEVELLING = 0.5
 _FADE = 0.85  # for each round that has passed since
 
 
@@ -54,8 +55,6 @@ def slots_in(messages: Sequence[Message], age: int, count: Count) -> list[Slot]:
 def reasons_to_leave(slots: Sequence[Slot], question: Question, largest_window: int, budget: Budget) -> dict[Slot, str]:
     """The replies that need no work. Each is judged alone, so that a second fit judges it the same."""
     reasons = {}
-    small = [slot for slot in slots if slot.reply.form != "fitted" and slot.tokens <= SMALL]
-    distinct = dict(zip(small, drop_duplicates([slot.reply.sources for slot in small]), strict=True))
     for slot in slots:
         reply, results = slot.reply, budget.results
         if any(in_domains(source.url, budget.ranking.block_domains) for source in reply.sources):
@@ -68,10 +67,14 @@ def reasons_to_leave(slots: Sequence[Slot], question: Question, largest_window: 
             and not (results.max_page_tokens or budget.window.tokens)
         ):
             reasons[slot] = "the question needs the whole text"
-        elif slot in distinct and reply.form != "html" and len(reply.sources) <= budget.max_results:
-            if all(distinct[slot]) or not results.drop_duplicates:
-                reasons[slot] = "too short to be worth compressing"
+        elif slot.tokens <= SMALL and reply.form != "html" and _is_clean(reply, budget):
+            reasons[slot] = "too short to be worth compressing"
     return reasons
+
+
+def _is_clean(reply: Reply, budget: Budget) -> bool:
+    distinct = all(drop_duplicates([reply.sources])[0]) or not budget.results.drop_duplicates
+    return distinct and len(reply.sources) <= budget.max_results
 
 
 class Results:
@@ -101,6 +104,8 @@ class Results:
         if len(ranking.value):
             fade = np.array([max(0.3, _FADE**slot.age) for slot in self.slots], np.float32)
             value = ranking.value * fade[self._slot_of[ranking.source]]
+            if self._question.complexity.score >= 2:  # no one page is likely to answer every part
+                value /= (np.bincount(ranking.source, value)[ranking.source] + 0.01) ** _LEVELLING
             # An answer box is the engine's best guess, and stays if there is any room.
             boxes = np.array([source.number == ANSWER for source in self._sources])[ranking.source]
             ranking.value = np.maximum(value / value.sum(), boxes * 0.3 / (1 + ranking.position) ** 2).astype(
@@ -115,7 +120,7 @@ class Results:
         """New text for each of the `sent` replies, in about `tokens` altogether."""
         is_sent = np.array([slot in sent for slot in self.slots], bool)
         ranking = self.ranking.only(is_sent[self._slot_of[self.ranking.source]])
-        irrelevant = ranking.confidence == 0 and not self._question.complexity.whole_text and bool(self._sources)
+        irrelevant = ranking.looks_irrelevant and not self._question.complexity.whole_text
         remark = _NOTHING_RELEVANT if irrelevant else ""
         frame = self._count(blocks.results_block([], 10, remark))
         framed = frame * len(sent) <= tokens * (0.4 if len(sent) > 1 else 1)
@@ -174,7 +179,7 @@ class Results:
 
 
 def untouched_sources(slot: Slot, reason: str) -> list[SourceReport]:
-    """The reply's tokens are shared out by length, markup included; counting each source again would double the work."""
+    """The reply's tokens are shared out by length, markup included; counting each source would double the work."""
     sources = slot.reply.sources
     sizes = [len(source.text) + len(source.title) + len(source.url) for source in sources]
     shares = [round(slot.tokens * size / max(1, sum(sizes))) for size in sizes]

@@ -6,10 +6,10 @@ from ctxbudget.compressors.question import Complexity
 
 from ..settings import WindowSettings
 
-_SIMPLE_WINDOW = 3200
-_GROWTH = 0.25  # for each point of complexity
+_SIMPLE_WINDOW = 1800
+GROWTH = 0.25  # for each point of complexity
 _FULL_VOLUME = 16_000
-_PRICE = 2e-5  # the share of the expected evidence that a token must bring
+PRICE = 8e-6  # the share of the expected evidence that a token must bring
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def size(complexity: Complexity, volume: int, ceiling: int, settings: WindowSett
         return Window(settings.tokens, settings.tokens, 0.0)
     if complexity.whole_text:
         return Window(ceiling, ceiling, 0.0)
-    demand = (1 + _GROWTH * complexity.score) * settings.scale
+    demand = (1 + GROWTH * complexity.score) * settings.scale
     largest = _SIMPLE_WINDOW * demand
     share = 0.7 + 0.3 * min(1.0, volume / _FULL_VOLUME) ** 0.5
-    return Window(int(largest * share), int(largest), _PRICE / demand**2, 1 + 2 * _GROWTH * complexity.score)
+    return Window(int(largest * share), int(largest), PRICE / demand**2, 1 + 2 * GROWTH * complexity.score)

@@ -61,7 +61,7 @@ class Corpus:
         self.shapes = np.frombuffer(b"".join(analysis.shapes for analysis in self.analyses), np.uint8)
 
     def text(self, row: int) -> str:
-        index, position = self.source_of[row], self.position[row]
+        index, position = int(self.source_of[row]), int(self.position[row])
         if position < 0:
             return self.sources[index].title
         start, end, _ = self.analyses[index].spans[position]

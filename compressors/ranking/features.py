@@ -6,14 +6,16 @@ import numpy as np
 
 from ..question import Question
 from .corpus import OPENS_PARAGRAPH, QUESTION, Corpus
-from .matching import ASKED, CONTEXT, QUERIES, Match, Matches
-from .terms import CAPITAL, COMMON, DATE, NUMBER, Ints
+from .matching import ASKED, CONTEXT, Match, Matches
+from .terms import CAPITAL, COMMON, DATE, NUMBER
 from .vectors import Floats
 
 Columns = dict[str, Floats]
 
 _ASKS_TIME = re.compile(
-    r"\bwhen\b|\b(?:what|which) (?:year|date|day|month|time)|how long|时候|时间|日期|哪一?[年天]|何时|几[月号]", re.I
+    r"\bwhen\b|\b(?:what|which) (?:year|date|day|month|time)|how long|\b(?:earli|old|young)e(?:r|st)\b"
+    r"|时候|时间|日期|哪一?[年天]|何时|几[月号点]|[更较最][早晚]|[早晚][？?]",
+    re.I,
 )
 _ASKS_AMOUNT = re.compile(
     r"\bhow (?:many|much|old|far|tall|big)|percent|number of|多少|几|数量|价格|票房|多[大高长远]", re.I
@@ -99,6 +101,7 @@ def first_features(question: Question, layout: Layout, matches: Matches) -> Colu
     names, numbers, dates = tally(CAPITAL), tally(NUMBER), tally(DATE)
     position, shapes = corpus.position[rows], corpus.shapes[rows]
     is_question = (shapes & QUESTION > 0).astype(np.float32)
+    asked = " ".join((question.gist, *question.queries[-2:]))
     everywhere = np.ones(len(rows), np.float32)
     columns = {
         **_in_context("words", matches.words, layout),
@@ -116,8 +119,8 @@ def first_features(question: Question, layout: Layout, matches: Matches) -> Colu
         "names": names,
         "share of names": np.expm1(names) / length,
         "dates": dates,
-        "asked-for kind": np.minimum(dates, 1.1) * bool(_ASKS_TIME.search(question.gist))
-        + np.minimum(numbers, 1.1) * bool(_ASKS_AMOUNT.search(question.gist)),
+        "asked-for kind": np.minimum(dates, 1.1) * bool(_ASKS_TIME.search(asked))
+        + np.minimum(numbers, 1.1) * bool(_ASKS_AMOUNT.search(asked)),
         "asked-for name": np.minimum(names, 1.4) * bool(_ASKS_NAME.search(question.gist)),
         "dialogue": everywhere * layout.dialogue,
         "has a title": np.bincount(terms.rows)[layout.titles] > 1,

@@ -50,7 +50,7 @@ def _columns(weights: Floats) -> Floats:
 
 
 def _rarity(frequency: Floats, total: int) -> Floats:
-    return np.log(1 + (total - frequency + 0.5) / (frequency + 0.5)).astype(np.float32)
+    return np.asarray(np.log(1 + (total - frequency + 0.5) / (frequency + 0.5)), np.float32)
 
 
 def match_terms(corpus: Corpus, asked: Terms, extras: bool) -> tuple[Match, Ints]:

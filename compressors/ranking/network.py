@@ -10,11 +10,13 @@ import numpy as np
 from ..question import Question
 from .features import Columns, Layout, first_features
 from .matching import Matches
-from .shortlist import Shortlist
+from .shortlist import Shortlist, shares
 from .vectors import Floats
 
 WEIGHTS = Path(__file__).parent / "fitted" / "weights.json"
 VERSION = 1
+
+_BY_KIND = 0.2
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,14 @@ def networks(path: Path, ranker: str) -> tuple[Network, Network]:
     return first, second
 
 
-def score(question: Question, layout: Layout, matches: Matches) -> tuple[Floats, Shortlist]:
-    """Log-odds, up to a constant, that each sentence holds evidence."""
+def score(question: Question, layout: Layout, matches: Matches, hint: Floats | float = 0.0) -> tuple[Floats, Shortlist]:
+    """Log-odds, up to a constant, that each sentence holds evidence. `hint` is added between the networks."""
     first, second = networks(WEIGHTS, "fast" if matches.meaning else "lexical")
     columns = first_features(question, layout, matches)
-    scores = first(columns)
+    scores = first(columns) + hint
     shortlist = Shortlist(layout, matches, scores)
-    return shortlist.rescored(second(shortlist.features(columns))), shortlist
+    share = shares(shortlist.rescored(second(shortlist.features(columns))))
+    # On a likely page, a date or amount may answer "when" or "how much" without one word of the question.
+    kind = np.square(columns["asked-for kind"])
+    per_page = np.bincount(layout.source, share) / (np.bincount(layout.source, kind) + 0.5)
+    return np.log(share + _BY_KIND * kind * per_page[layout.source] + 1e-12).astype(np.float32), shortlist

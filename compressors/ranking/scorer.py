@@ -16,14 +16,16 @@ from .corpus import Corpus, analyse
 from .features import Layout
 from .matching import ASKED, QUERIES, Matches
 from .shortlist import shares
-from .terms import IDENTIFIER, Ints
+from .terms import HAN, IDENTIFIER, Ints
 from .vectors import Floats, WordVectors
 
 RANKERS = ("fast", "accurate", "embedding", "lexical")
 
 _SIGNAL_RANGE = 4.0  # at weight 1, a score of 1 makes a source e² times as valuable as a score of 0.5
 _EXACT_BONUS = 2.5
-_NO_MATCH, _SURE_MATCH = 0.2, 0.4
+_OWN_WEIGHT, _OPINION_WEIGHT = 0.75, 0.5
+_NO_MATCH, _SURE_MATCH = 0.2, 0.45
+_IRRELEVANT = 0.3
 
 
 @runtime_checkable
@@ -56,14 +58,18 @@ class Ranking:
     quality: list[float]
 
     def text(self, sentence: int) -> str:
-        source = self.source[sentence]
-        start, end, _ = self.spans[source][self.position[sentence]]
+        source = int(self.source[sentence])
+        start, end, _ = self.spans[source][int(self.position[sentence])]
         return self.sources[source].text[start:end]
 
     @property
     def confidence(self) -> float:
         """From 0, when nothing looks relevant, to 1."""
         return min(1.0, max(0.0, (float(self.match.max(initial=0)) - _NO_MATCH) / (_SURE_MATCH - _NO_MATCH)))
+
+    @property
+    def looks_irrelevant(self) -> bool:
+        return bool(self.sources) and float(self.match.max()) < _IRRELEVANT
 
     def only(self, sentences: NDArray[np.bool_]) -> "Ranking":
         return replace(
@@ -119,7 +125,9 @@ class Scorer:
                 self._step_down("lexical", error)
             return None, reranker
 
-    def rank(self, question: Question, sources: Sequence[Source], dialogue: bool = False, quick: bool = False) -> Ranking:
+    def rank(
+        self, question: Question, sources: Sequence[Source], dialogue: bool = False, quick: bool = False
+    ) -> Ranking:
         """`quick` spares the transformer, where little hangs on the order."""
         spans = [analyse(source).spans for source in sources]
         fresh = signals.freshness(sources)
@@ -143,7 +151,9 @@ class Scorer:
             sources, spans, layout.source, corpus.position[layout.rows], value, match, relevance, fresh, quality
         )
 
-    def _relevance(self, question: Question, layout: Layout, matches: Matches, reranker: transformers.Reranker | None) -> Floats:
+    def _relevance(
+        self, question: Question, layout: Layout, matches: Matches, reranker: transformers.Reranker | None
+    ) -> Floats:
         simpler = "fast" if matches.meaning else "lexical"
         if not isinstance(self.ranker, str):
             try:
@@ -153,20 +163,24 @@ class Scorer:
         scores, shortlist = network.score(question, layout, matches)
         if reranker:
             try:
-                scores = self._rescored(reranker, question, layout, scores)
+                # The second network hears the opinion too, and follows it to the next hop.
+                opinion = self._consult(reranker, question, layout, scores)
+                if np.ptp(opinion) > 0:
+                    scores, shortlist = network.score(question, layout, matches, opinion)
+                    scores = _OWN_WEIGHT * scores + _OPINION_WEIGHT * opinion
             except Exception as error:
                 self._step_down(simpler, error)
         return shortlist.without_repeats(scores + _EXACT_BONUS * _exact_identifiers(layout, matches))
 
-    def _rescored(self, reranker: transformers.Reranker, question: Question, layout: Layout, scores: Floats) -> Floats:
+    def _consult(self, reranker: transformers.Reranker, question: Question, layout: Layout, scores: Floats) -> Floats:
         start = time.monotonic()
         deadline = start + self.time_limit_s - self._model_seconds
-        scores, complete = transformers.rescore(reranker, question, layout, scores, deadline)
+        opinion, complete = transformers.consult(reranker, question, layout, scores, deadline)
         self._model_seconds += time.monotonic() - start
         warning = f"the {self.name} ranker reached its time limit; the fast ranker's order stands for the rest"
         if not complete and warning not in self.warnings:
             self.warnings.append(warning)
-        return scores
+        return opinion
 
     def _step_down(self, ranker: str, error: Exception) -> None:
         self.warnings.append(f"the {self.name} ranker failed, so the {ranker} ranker ran: {error}")
@@ -198,10 +212,20 @@ def _exact_identifiers(layout: Layout, matches: Matches) -> Floats:
 
 
 def _match(layout: Layout, matches: Matches) -> Floats:
-    words = matches.words
-    covers = layout.page_max(words.strength) @ words.weights
+    """For each source, how much of the question or of a query its best few sentences in a row cover."""
+
+    layout = Layout(layout.corpus, dialogue=False)
+
+    def cover(strength: Floats, weights: Floats) -> Floats:
+        covers = np.maximum(layout.around(strength[layout.rows], (1, 2), 1), strength[layout.titles]) @ weights
+        return layout.page_max(layout.on_all_rows(np.maximum(covers[:, ASKED], covers[:, QUERIES:].max(axis=1))))
+
+    best = cover(matches.words.strength, matches.words.weights)
     if meaning := matches.meaning:
-        close = np.clip((layout.page_max(meaning.best_cosine) - 0.25) / 0.4, 0, 1)
-        covers = np.maximum(covers, close @ meaning.plain_weights)
-    best: Floats = np.maximum(covers[:, ASKED], covers[:, QUERIES:].max(axis=1))
+        # A word is less close to its translation than to its synonym.
+        corpus, asked = layout.corpus, matches.asked
+        han = np.bincount(corpus.source_of[corpus.terms.rows], 2.0 * (corpus.terms.flags & HAN > 0) - 0.6) > 0
+        foreign = (han != (np.mean(asked.flags[asked.rows == ASKED] & HAN > 0) > 0.3))[corpus.source_of, None]
+        floor, span = np.where(foreign, 0.1, 0.25).astype(np.float32), np.where(foreign, 0.25, 0.4).astype(np.float32)
+        best = np.maximum(best, cover(np.clip((meaning.best_cosine - floor) / span, 0, 1), meaning.plain_weights))
     return best

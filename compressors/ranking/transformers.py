@@ -18,7 +18,7 @@ CROSS_ENCODER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 
 _MAX_TOKENS = 256
 _CONTEXT_BYTES = 100  # of the title, and of the sentence before; about 25 tokens in either language
-_FIRST_WEIGHT, _SECOND_WEIGHT = 0.75, 0.8  # of the fast ranker's log-odds, and of the model's standard score
+_UNSEEN = -0.5
 _LEAST_SCORED = 4
 
 
@@ -71,7 +71,9 @@ class BiEncoder:
         known = {text: row for text, key in keys.items() if (row := self._embeddings.find(key)) is not None}
         if missing := [text for text in keys if text not in known]:
             with self._lock:
-                rows = getattr(self._model, method)(missing, 	batch_size=4, normalize_embeddings=True, show_progress_bar=False)
+                rows = getattr(self._model, method)(
+                    missing, batch_size=4, normalize_embeddings=True, show_progress_bar=False
+                )
             for text, row in zip(missing, rows, strict=True):
                 known[text] = self._embeddings.put(keys[text], row.copy(), row.nbytes)
         return np.array([known[text] for text in texts])
@@ -102,7 +104,7 @@ def _quantise(model: Any) -> None:
         try:
             from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
 
-            quantize_dynamic(model, {torch.nn.Linear: per_channel_dynamic_qconfig}, inplace=True)  # type: ignore[no-untyped-call]
+            quantize_dynamic(model, {torch.nn.Linear: per_channel_dynamic_qconfig}, inplace=True)
         except (ImportError, RuntimeError):
             models.log.warning("this torch has no int8 kernels; the cross-encoder runs in float32")
 
@@ -116,18 +118,19 @@ def passage(layout: Layout, sentence: int) -> str:
     return " ".join(filter(None, (title and f"{title}:", before, corpus.text(row).encode(errors="ignore").decode())))
 
 
-def rescore(model: Reranker, question: Question, layout: Layout, scores: Floats, deadline: float) -> tuple[Floats, bool]:
-    """New scores, and whether there was time for all. The best sentences go first, so any prefix is of use."""
+def consult(
+    model: Reranker, question: Question, layout: Layout, scores: Floats, deadline: float
+) -> tuple[Floats, bool]:
+    """The model's standard score for each sentence, and whether there was time for all that it was to see.
+
+    The best sentences go first, so any number is of use. Standard scores, since every model has a scale of its own.
+    """
     best = np.argsort(-scores, kind="stable")[: model.depth]
     asked = question.gist[-400:].encode(errors="ignore").decode()
     opinions: list[float] = []
     while len(opinions) < len(best) and time.monotonic() < deadline:
         opinions += model.score(asked, [passage(layout, i) for i in best[len(opinions) :][: model.step]])
-    complete = len(opinions) == len(best)
-    if len(opinions) < min(_LEAST_SCORED, len(best)):
-        return scores, complete
-    # Standard scores, since every model has a scale of its own.
-    standard = (np.array(opinions) - np.mean(opinions)) / (np.std(opinions) + 1e-6)
-    result: Floats = _FIRST_WEIGHT * scores - 0.5 * _SECOND_WEIGHT
-    result[best[: len(opinions)]] += _SECOND_WEIGHT * (standard + 0.5)
-    return result, complete
+    standard = np.full(len(scores), _UNSEEN, np.float32)
+    if len(opinions) >= min(_LEAST_SCORED, len(best)):
+        standard[best[: len(opinions)]] = (np.array(opinions) - np.mean(opinions)) / (np.std(opinions) + 1e-6)
+    return standard, len(opinions) == len(best)

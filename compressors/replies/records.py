@@ -18,7 +18,8 @@ _ROLES = {
     "encrypted": "encrypted.*",
     "answer": "answers?|answerbox(?:list)?|directanswer|instantanswer|featuredsnippets?|knowledge(?:graph|panel)"
     "|infobox(?:es)?|aioverview|abstracttext|答案",
-    "noise": "(?:.*(?:top|bottom|inline|text|shopping|local|search))?ads?(?:results)?|advert.*|sponsored.*|promot.*|广告"
+    "noise": "(?:.*(?:top|bottom|inline|text|shopping|local|search))?ads?(?:results)?"
+    r"|advert.*|sponsored.*|promot.*|广告"
     "|.*(?:images?|thumbnails?|icons?|logo)(?:urls?|results|src)?|img.*|related(?:searches|queries)|suggestions"
     "|.*pagination|paging|(?:next|prev|previous)(?:page|link|cursor).*|search(?:parameters|metadata|information)"
     "|query.*|queries|followupquestions|sitelinks|pagemap|metaurl|profile|rankingresponse|mixed|html(?:title|snippet)"
@@ -30,7 +31,8 @@ _ROLES = {
     "date": "(?:date)?publish(?:ed)?(?:date|time|at)?|pub(?:date|time)|date|pageage|age|(?:last)?updated(?:at)?"
     "|日期|时间|发布时间",
     "number": "position|rank|序号",
-    "fact": "authors?|.*price|currency|rating|reviews|address|phone(?:number)?|hours|(?:in)?stock|version|year|doi|作者|价格",
+    "fact": "authors?|.*price|currency|rating|reviews|address|phone(?:number)?|hours"
+    r"|(?:in)?stock|version|year|doi|作者|价格",
 }
 _PATTERNS = {role: [re.compile(name) for name in re.split(r"\|(?![^(]*\))", names)] for role, names in _ROLES.items()}
 _AD_LABELS = {"ad", "ads", "advertisement", "sponsored", "promoted", "广告", "推广"}

@@ -114,7 +114,9 @@ def _padded(inputs: list[Columns], groups: list[np.ndarray]) -> tuple[torch.Tens
     return tuple(map(torch.as_tensor, (tables, offsets, evidence)))
 
 
-def train(inputs: list[Columns], groups: list[np.ndarray], weights: list[float], units: int, dropout: float) -> network.Network:
+def train(
+    inputs: list[Columns], groups: list[np.ndarray], weights: list[float], units: int, dropout: float
+) -> network.Network:
     """A softmax over each case's sentences, rewarded for its mass on any sentence of each group."""
     torch.manual_seed(0)
     tables, offsets, evidence = _padded(inputs, groups)

@@ -1,0 +1,26 @@
+# Each target installs what it needs into .venv, and the servers that tests start into .tools.
+PYTHON ?= python3
+BIN := .venv/bin
+# A strict editable install maps the four source folders into one package. It must be repeated when a file is added.
+INSTALL := $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
+
+.PHONY: demo test lint dev
+
+demo: $(BIN)/pip
+	$(INSTALL) .
+	$(BIN)/ctxbudget demo
+
+test: dev
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p ctxbudget
+
+dev: $(BIN)/pip
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(INSTALL) '.[dev]'
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,117 @@
+"""The rankers, with their real models."""
+
+import json
+
+import pytest
+from builders import EVIDENCE, PAGES, QUESTION, fit, search, sent
+
+from ctxbudget.benchmarks import cases, evidence, methods
+from ctxbudget.compressors import cache
+from ctxbudget.compressors.ranking import models, transformers, vectors
+
+
+def page(url, text, **fields):
+    return {"title": "Notice", "url": f"https://{url}/", "content": text, **fields}
+
+
+def scores(results, question, **settings):
+    report = fit(search([*results, *PAGES], question), **settings).report
+    return [source.scores for source in report.sources[: len(results)]]
+
+
+@pytest.mark.parametrize(("method", "least"), [("fast", 0.93), ("lexical", 0.8), ("window", 0.97)])
+def test_the_regression_set_keeps_its_evidence(method, least):
+    outcomes = evidence.measure(method, methods.load(method), cases.regression_set(), [1], None)
+    assert evidence.summarise(outcomes)[1].kept >= least
+
+
+@pytest.mark.parametrize("ranker", ["accurate", "embedding"])
+def test_a_transformer_ranks_and_its_work_is_cached(ranker, monkeypatch):
+    request = search(question="Can I withdraw banknotes anywhere there?")
+    first = fit(request, ranker=ranker, max_input_tokens=250)
+    assert first.report.ranker == ranker and not first.report.warnings
+    assert "no cash machine" in first.request["messages"][-1]["content"]
+    with monkeypatch.context() as patch:
+        patch.setattr(transformers.load(ranker, None, False), "_model", None)
+        again = fit(request, ranker=ranker, max_input_tokens=250)
+    assert again.request == first.request and not again.report.warnings
+    cache.forget()
+    assert fit(request, ranker=ranker, max_input_tokens=250).request == first.request
+
+
+def test_past_its_time_limit_the_accurate_ranker_uses_what_it_has():
+    fitted = fit(search(), ranker="accurate", max_input_tokens=250, ranking={"time_limit_s": 1e-9})
+    assert "time limit" in fitted.report.warnings[0] and fitted.request == fit(search(), max_input_tokens=250).request
+
+
+def test_a_missing_transformer_gives_way_to_the_fast_ranker(tmp_path):
+    report = fit(search(), ranker="embedding", ranking={"model": str(tmp_path / "none")}).report
+    assert report.ranker == "fast" and "embedding ranker failed" in report.warnings[0]
+
+
+def test_a_users_own_ranker_decides():
+    class Puffins:
+        def score(self, question, passages):
+            return [float("sand eels" in passage) for passage in passages]
+
+    text = sent(search(), ranker=Puffins(), max_input_tokens=110)
+    assert "sand eels" in text and EVIDENCE not in text
+
+
+def test_the_compact_word_vectors_are_small_and_rank_alike(tmp_path):
+    models.word_vectors(vectors.MODEL, download=True).write_compact(tmp_path)
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 100e6
+    fitted = fit(search(question="岛上有多少居民？"), max_input_tokens=250, ranking={"vectors": str(tmp_path)})
+    assert fitted.report.ranker == "fast" and "900 residents" in json.dumps(fitted.request)
+
+
+def test_dates_count_only_when_the_question_is_about_the_present():
+    results = [
+        page("a.example", "The harbour master is Ada Quill.", date="2015-01-01"),
+        page("b.example", "The harbour master is Ben Roper.", date="2026-04-01"),
+    ]
+    old, new = scores(results, "Who is the current harbour master?")
+    assert old["freshness"] < 0.2 < 0.9 < new["freshness"]
+    now, ever = (
+        search([*results, *PAGES], question)
+        for question in ("Who is the current harbour master?", "Who is the harbour master?")
+    )
+    assert "Ben Roper" in sent(now, max_results=1)
+    assert "Ada Quill" in sent(ever, max_results=1) and "Ada Quill" in sent(
+        now, max_results=1, ranking={"freshness": 0}
+    )
+
+
+def test_domains_can_be_preferred_and_blocked():
+    request = search(
+        [
+            page("a.example", "The harbour master is Ada Quill."),
+            page("news.b.example", "The harbour master is Ben Roper."),
+            *PAGES,
+        ],
+        "Who is the harbour master?",
+    )
+    assert "Ben Roper" in sent(request, max_results=1, ranking={"prefer_domains": ["b.example"]})
+    assert "Ada Quill" not in sent(request, ranking={"block_domains": ["a.example"]})
+
+
+@pytest.mark.parametrize(
+    ("wanted", "other"),
+    [("2.4.11", "2.4.1"), ("ERR_4012", "ERR_4021"), ("CVE-2026-1234", "CVE-2026-1243"), ("RTX 4090", "RTX 4080")],
+)
+def test_identifiers_match_exactly(wanted, other):
+    results = [
+        page("a.example", f"The fix for {other} shipped in spring."),
+        page("b.example", f"The fix for {wanted} shipped in autumn."),
+    ]
+    assert "autumn" in sent(search([*results, *PAGES], f"When did the fix for {wanted} ship?"), max_results=1)
+
+
+def test_a_question_in_the_other_language_is_not_called_irrelevant():
+    assert "none looks relevant" not in sent(search(question="岛上有多少居民？"))
+
+
+def test_an_easy_question_stops_short_of_the_window():
+    filler = [page(f"f{i}.example", " ".join(f"Gauge {i}-{j} read {j} metres." for j in range(80))) for i in range(7)]
+    report = fit(search([PAGES[2], *filler], QUESTION)).report
+    assert report.tokens_after < report.window / 2
