@@ -3,12 +3,15 @@
 from ctxbudget.compressors.ranking import Ranker
 
 from .clients import wrap
-from .errors import BudgetError, CannotFit, InvalidRequest
+from .errors import BudgetError, CannotFit, InvalidRequest, SpendLimitReached
+from .expanding import expand, expand_tool
 from .fitting import Fitted, count, fit
 from .report import Report
 from .settings import Budget
+from .spend import Alert
 
 __all__ = [
+    "Alert",
     "Budget",
     "BudgetError",
     "CannotFit",
@@ -16,7 +19,10 @@ __all__ = [
     "InvalidRequest",
     "Ranker",
     "Report",
+    "SpendLimitReached",
     "count",
+    "expand",
+    "expand_tool",
     "fit",
     "wrap",
 ]

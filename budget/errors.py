@@ -3,6 +3,7 @@
 BudgetError          a bad setting or file, or any of the below
   InvalidRequest     the request is malformed
   CannotFit          the pinned parts alone pass the ceiling
+  SpendLimitReached  a daily or monthly limit leaves no room for the call
 """
 
 
@@ -24,3 +25,18 @@ class CannotFit(BudgetError):
     def __str__(self) -> str:
         parts = ", ".join(f"{name} {tokens}" for name, tokens in self.parts.items() if tokens)
         return f"the parts that cannot be cut need {self.needed} tokens ({parts}), and the ceiling is {self.ceiling}"
+
+
+class SpendLimitReached(BudgetError):
+    """`limit` names the setting. `in_flight` says that only other calls' reservations are in the way."""
+
+    def __init__(self, message: str, limit: str, in_flight: bool, retry_after_s: float) -> None:
+        super().__init__(message, limit, in_flight, retry_after_s)
+        self.limit, self.in_flight, self.retry_after_s = limit, in_flight, retry_after_s
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class StoreUnavailable(BudgetError):
+    """The spend store cannot be reached or read."""

@@ -1,128 +1,175 @@
 """`fit` and `count`: read the request, plan, write it back, and count again."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from ctxbudget.compressors.ranking import Scorer, Weights
 from ctxbudget.history.edits import Edits
 
-from .counting import limits
+from .accounting import report_of
+from .counting import limits, prices
+from .counting.limits import Learned
 from .counting.meter import Meter
 from .errors import BudgetError, CannotFit, InvalidRequest
+from .helper import Helper
+from .helper.asking import Asker
+from .planning.eviction import evict
+from .planning.kit import EXPAND, Kit, scorer_for
 from .planning.planner import Plan, Planner
 from .planning.reading import annotate
-from .report import Part, Report
+from .planning.replay import Replay
+from .report import Report
 from .settings import Budget
-from .wire import CONTROL_KEY, Conversation, plain, wire_for
+from .wire import CONTROL_KEY, checked_copy, wire_for
 
-_DEFAULT = Budget()
+Request = dict[str, Any]
+Outcome = tuple[Request, Plan, int]
+
+log = logging.getLogger("ctxbudget")
 
 
 @dataclass(frozen=True)
 class Fitted:
-    request: dict[str, Any]
+    request: Request
     report: Report
 
 
 def count(request: Mapping[str, Any], budget: Budget | None = None, *, api: str | None = None) -> int:
     """The input tokens that the provider would bill for `request`."""
-    return Job(request, budget or _DEFAULT, api).conversation.tokens
+    return Job(request, budget or Budget(), api).conversation.tokens
 
 
 def fit(request: Mapping[str, Any], budget: Budget | None = None, *, api: str | None = None) -> Fitted:
     """The smallest request that still answers the question in `request`, which is itself never changed."""
-    return Job(request, budget or _DEFAULT, api).run()
-
-
-def scorer_for(budget: Budget, download: bool = True) -> Scorer:
-    ranking = budget.ranking
-    weights = Weights(ranking.relevance, ranking.freshness, ranking.quality)
-    return Scorer(
-        budget.ranker, ranking.vectors, weights, ranking.prefer_domains, download, ranking.model, ranking.time_limit_s
-    )
+    return Job(request, budget or Budget(), api).run()
 
 
 class Job:
-    """One request on its way through."""
+    """One request on its way through. `learned` is given by `wrap` and the proxy, which never download or crash."""
 
-    def __init__(self, request: Mapping[str, Any], budget: Budget, api: str | None, download: bool = True) -> None:
-        if not isinstance(request, Mapping):
-            raise InvalidRequest(
-                f"the request must be an object with a model and messages, not {type(request).__name__}"
-            )
+    def __init__(
+        self,
+        request: Mapping[str, Any],
+        budget: Budget,
+        api: str | None,
+        learned: Callable[[str], Learned] | None = None,
+    ) -> None:
         if not isinstance(budget, Budget):
             raise BudgetError(f"budget must be a ctxbudget.Budget, not {type(budget).__name__}")
-        self.request: dict[str, Any] = plain(request)
+        self._given, self._learned = (request, budget), learned
+        self.request = checked_copy(request)
         control = self.request.pop(CONTROL_KEY, None)
         if not isinstance(control, dict | bool | None):
             raise InvalidRequest(f"{CONTROL_KEY} must be false, or an object of Budget settings")
-        self.bypassed = control is False
-        self.budget = budget.replace(**control) if isinstance(control, dict) else budget
         self.model = self.request.get("model") or ""
         if not isinstance(self.model, str):
             raise InvalidRequest("model must be a string")
+        self.bypassed = control is False
+        self.budget = budget.for_model(self.model)
+        if isinstance(control, dict):
+            self.budget = self.budget.overridden(control, CONTROL_KEY)
+        self.learned = learned(self.model) if learned else Learned()
         self.wire = wire_for(self.request, api)
-        self.meter = Meter(self.model, self.budget.model.tokenizer)
+        self.meter = Meter(self.model, self.wire.name, self.budget.model.tokenizer, self.learned.correction)
         self.conversation = self.wire.read(self.request, self.meter)
-        for item in self.request[self.wire.key]:
+        for item in self.request.get(self.wire.key) or ():
             if isinstance(item, dict):
                 item.pop(CONTROL_KEY, None)
-        self._scorer = scorer_for(self.budget, download)
+
+    @cached_property
+    def kit(self) -> Kit:
+        helper = Helper(Asker(self.budget.helper), self.meter.text) if self.budget.helper else None
+        scorer = scorer_for(self.budget, download=self._learned is None)
+        return Kit(self.budget, scorer, self.meter.text, helper, EXPAND in self.conversation.tool_names)
+
+    @cached_property
+    def ceiling(self) -> limits.Ceiling:
+        return limits.ceiling(
+            self.model, self.conversation.output_tokens, self.budget, self.meter.family.margin, self.learned
+        )
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self.conversation.messages, self.kit)
 
     def run(self) -> Fitted:
-        conversation, budget = self.conversation, self.budget
-        ceiling = limits.ceiling(self.model, conversation.output_tokens, budget, self.meter.family.margin)
-        warnings = [ceiling.warning] if ceiling.warning else []
-        annotate(conversation.messages, budget.results, self.meter.text)
-        planner = Planner(conversation.messages, budget, self._scorer, self.meter.text)
+        warnings = [self.ceiling.warning] if self.ceiling.warning else []
         try:
-            if self.bypassed:
-                request, plan, tokens = self._untouched(planner, ceiling.tokens, "bypassed for this call")
-            else:
-                request, plan, tokens = self._fit(planner, ceiling.tokens)
+            request, plan, tokens = (
+                self._untouched("bypassed for this call") if self.bypassed else self._safely(warnings)
+            )
         except CannotFit as error:
-            if not budget.shadow:
+            if fitted := self._on_larger_model(error):
+                return fitted
+            if not self.budget.shadow:
                 raise
             warnings.append(f"outside shadow mode this would raise CannotFit: {error}")
-            request, plan, tokens = self._untouched(planner, ceiling.tokens, "cannot be fitted")
+            request, plan, tokens = self._untouched("cannot be fitted")
         if self.meter.estimated:
             warnings.append(f"tokens are estimated for: {', '.join(sorted(self.meter.estimated))}")
-        report = Report(
-            self.model,
-            conversation.tokens,
-            tokens,
-            ceiling.tokens,
-            ceiling.output_reserve,
-            plan.window + conversation.base_tokens + conversation.tool_tokens,
-            plan.complexity.level,
-            plan.complexity.reasons,
-            self._scorer.name,
-            _parts(conversation, planner, plan.edits, tokens),
-            sorted(plan.edits.decisions, key=lambda decision: decision.first),
-            plan.sources,
-            warnings + self._scorer.warnings,
-            budget.shadow,
-        )
-        return Fitted(self.request if budget.shadow else request, report)
+        report = report_of(self.model, self.conversation, self.ceiling, self.planner, plan, tokens, warnings)
+        return Fitted(self.request if self.budget.shadow else request, report)
 
-    def _fit(self, planner: Planner, ceiling: int) -> tuple[dict[str, Any], Plan, int]:
-        conversation = self.conversation
-        fixed = conversation.base_tokens + conversation.tool_tokens
+    def _on_larger_model(self, error: CannotFit) -> Fitted | None:
+        request, budget = self._given
+        others = self.budget.larger_models
+        # The window and prices that were given for one model say nothing of another.
+        general = (
+            budget.replace(larger_models=(), model={"context_window": None, "tokenizer": None}, prices={})
+            if others
+            else budget
+        )
+        for model in () if self.budget.shadow else others:
+            job = Job({**request, "model": model}, general, self.wire.name, self._learned)
+            job.budget = job.budget.replace(larger_models=())
+            if job.ceiling.tokens > error.ceiling:
+                try:
+                    fitted = job.run()
+                except CannotFit:
+                    continue
+                fitted.report.warnings.append(f"moved from {self.model} to {model}: {error}")
+                return fitted
+        return None
+
+    def _safely(self, warnings: list[str]) -> Outcome:
+        try:
+            return self._fit()
+        except Exception as error:
+            if isinstance(error, BudgetError) or self._learned is None or self.budget.on_error == "raise":
+                raise
+            warnings.append(internal_error(error))
+        if self.conversation.tokens <= self.ceiling.tokens:
+            return self._untouched("an internal error")
+        edits = evict(self.conversation.messages, self.ceiling.tokens - self._preamble_tokens - 10, self.meter.text)
+        request, plan, tokens = self._written(
+            Plan(edits, self.ceiling.tokens, self.planner.current.question.complexity)
+        )
+        if tokens > self.ceiling.tokens:
+            raise CannotFit(tokens, self.ceiling.tokens, {"the current turn, after an internal error": tokens})
+        return request, plan, tokens
+
+    @property
+    def _preamble_tokens(self) -> int:
+        return self.conversation.base_tokens + self.conversation.tool_tokens
+
+    def _fit(self) -> Outcome:
+        conversation, ceiling, fixed = self.conversation, self.ceiling.tokens, self._preamble_tokens
+        annotate(conversation.messages, self.kit)
+        planner = self.planner
         parts = {"tools": conversation.tool_tokens, **planner.pinned_parts, "framing": conversation.base_tokens}
         pinned = sum(parts.values())
         could_stay = conversation.tokens <= ceiling and not conversation.orphans and not planner.history.too_many_turns
-        # Joined text can count a little more than its parts did, so a plan may need a second try with less.
+        if could_stay and planner.is_fitted(ceiling - fixed):
+            return self._untouched("already fitted")
+        must_edit = self.budget.ranking.block_domains or self.budget.results.mask_numbers
+        # Joined text can count a little more than its parts did, so a plan may need another try with less.
         allowed, tokens = ceiling, pinned
         while allowed >= pinned:
-            plan = planner.plan(allowed - fixed)
-            plan.edits.explain(conversation.orphans, "dropped", "a tool result without its call, which is refused")
-            self._keep_needed_word(planner, plan.edits)
-            request = self.wire.write(self.request, conversation, plan.edits)
-            if request == self.request and conversation.tokens <= ceiling:
-                return self.request, plan, conversation.tokens
-            tokens = self.wire.read(request, self.meter).tokens
-            if could_stay and tokens >= conversation.tokens and not self.budget.ranking.block_domains:
+            replayed = self._replay().plan(ceiling - fixed) if allowed == ceiling else None
+            request, plan, tokens = self._written(replayed or planner.plan(allowed - fixed))
+            if could_stay and tokens >= conversation.tokens and request is not self.request and not must_edit:
                 break
             if tokens <= ceiling:
                 return request, plan, tokens
@@ -130,43 +177,45 @@ class Job:
                 break
             allowed = max(pinned, allowed - (tokens - ceiling) - (ceiling - allowed))
         if could_stay:
-            return self._untouched(planner, ceiling, "compressing would not make the request smaller")
+            return self._untouched("compressing would not make the request smaller")
         raise CannotFit(max(tokens, pinned), ceiling, parts)
 
-    def _keep_needed_word(self, planner: Planner, edits: Edits) -> None:
+    def _replay(self) -> Replay:
+        caching = prices.caching(self.model, self.budget.prices, self.wire.asks_for_caching(self.request))
+        key = (self.model, self.wire.name, self.learned.correction, self.kit.expandable, repr(self.budget))
+        return Replay(self.conversation.messages, self.kit, caching, self._preamble_tokens, key)
+
+    def _written(self, plan: Plan) -> Outcome:
+        plan.edits.explain(self.conversation.orphans, "dropped", "a tool result without its call, which is refused")
+        self._keep_needed_word(plan.edits)
+        request = self.wire.write(self.request, self.conversation, plan.edits)
+        if request == self.request:
+            return self.request, plan, self.conversation.tokens
+        return request, plan, self.wire.read(request, self.meter).tokens
+
+    def _keep_needed_word(self, edits: Edits) -> None:
         """JSON mode is refused unless the word is in the messages, and it may have been in a turn that went."""
-        word, asker = self.conversation.needs_word, planner.history.asker
+        word, asker = self.conversation.needs_word, self.planner.history.asker
         if word and asker:
-            had = any(word in text.text.lower() for message in self.conversation.messages for text in message.texts)
-            has = any(word in text.lower() for texts in [*edits.texts.values(), edits.notes.values()] for text in texts)
-            if had and not has:
+            listed = [message for message in self.conversation.messages if message.index >= 0]
+            had = any(word in text.text.lower() for message in listed for text in message.texts)
+            sent = [text for message in listed for text in edits.texts.get(message.index, ())]
+            if had and not any(word in text.lower() for text in [*sent, *edits.notes.values()]):
                 edits.notes[asker.index] = edits.notes.get(asker.index, "") + f"(Reply in {word.upper()}.)\n"
 
-    def _untouched(self, planner: Planner, ceiling: int, reason: str) -> tuple[dict[str, Any], Plan, int]:
+    def _untouched(self, reason: str) -> Outcome:
         conversation = self.conversation
         edits = Edits(self.meter.text)
         edits.keep(conversation.messages + conversation.orphans, with_notes=True)
         edits.explain(conversation.messages, "kept", reason)
-        window = ceiling - conversation.base_tokens - conversation.tool_tokens
-        return self.request, Plan(edits, window, planner.current.question.complexity), conversation.tokens
+        plan = Plan(edits, self.ceiling.tokens - self._preamble_tokens, self.planner.current.question.complexity)
+        return self.request, plan, conversation.tokens
 
 
-def _parts(conversation: Conversation, planner: Planner, edits: Edits, tokens_after: int) -> dict[str, Part]:
-    """Each column sums to the request's total: results embedded in a message count as results, and notes as history."""
-    current = planner.current
-    bare = replace(edits, notes={})
-    system, question = (current.tokens_without_replies(messages) for messages in (current.system, current.turn.opening))
-    calls = [message for message in current.turn if message.role == "assistant"]
-    history = edits.tokens(planner.history.messages + current.messages) - bare.tokens(current.messages)
-    parts = {
-        "system": Part(system, system),
-        "tools": Part(conversation.tool_tokens, conversation.tool_tokens),
-        "history": Part(planner.history.tokens, history),
-        "question": Part(question + conversation.base_tokens, question + conversation.base_tokens),
-        "calls": Part(sum(message.tokens for message in calls), bare.tokens(calls)),
-    }
-    before = conversation.tokens - sum(part.tokens_before for part in parts.values())
-    after = tokens_after - sum(part.tokens_after for part in parts.values())
-    if not before:  # a note and the text after it may count a token more or less together than apart
-        parts["history"], after = Part(planner.history.tokens, history + after), 0
-    return {**parts, "results": Part(before, after)}
+def internal_error(error: Exception) -> str:
+    """Log a failure of ours with where it happened, but not its message, which may quote the conversation."""
+    import traceback
+
+    warning = f"ctxbudget failed with {type(error).__name__} and did not compress this request; please report it"
+    log.error("%s\n%s", warning, "".join(traceback.format_tb(error.__traceback__)))
+    return warning

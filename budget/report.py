@@ -6,6 +6,8 @@ from typing import Any
 
 from ctxbudget.history.edits import Decision
 
+from .counting.prices import Usage
+
 
 @dataclass(frozen=True)
 class Part:
@@ -41,9 +43,22 @@ class Report:
     sources: list[SourceReport]
     warnings: list[str]
     shadow: bool = False  # if so, the original request was sent, and the figures say what would have been
+    usd_before: float | None = None  # the input at its uncached price; None for a model without one
+    usd_after: float | None = None
+    helper_tokens: int = 0
+    helper_usd: float = 0.0
+    billed: Usage | None = None  # what the provider reported, once the call is over
+    billed_usd: float | None = None
+
+    @property
+    def usd_saved(self) -> float | None:
+        """At uncached prices, less the helper's cost."""
+        if self.usd_before is None or self.usd_after is None:
+            return None
+        return self.usd_before - self.usd_after - self.helper_usd
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {**asdict(self), "usd_saved": self.usd_saved}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), ensure_ascii=False)
@@ -56,6 +71,7 @@ class Report:
             + (" (shadow mode: the original is sent)" if self.shadow else ""),
             f"question: {self.complexity}{why}; window {self.window:,}; ceiling {self.ceiling:,}; ranker {self.ranker}",
         ]
+        lines += self._money()
         lines += [_row(name, part) for name, part in self.parts.items() if part.tokens_before or part.tokens_after]
         for decision in self.decisions:
             span = f"{decision.first}" + (f"-{decision.last}" if decision.last != decision.first else "")
@@ -66,6 +82,21 @@ class Report:
                 if decision.first <= source.message <= decision.last and decision.tokens_before
             ]
         return "\n".join(lines + [f"warning: {_printable(warning, 500)}" for warning in self.warnings])
+
+    def _money(self) -> list[str]:
+        lines = []
+        if self.usd_saved is not None:
+            helper = f"; the helper took {self.helper_tokens:,} tokens, ${self.helper_usd:.4f}" * bool(
+                self.helper_tokens
+            )
+            lines.append(f"input, uncached: ${self.usd_before:.4f} -> ${self.usd_after:.4f}{helper}")
+        if billed := self.billed:
+            price = "" if self.billed_usd is None else f", ${self.billed_usd:.4f}"
+            lines.append(
+                f"billed: {billed.input_tokens:,} in ({billed.cache_read_tokens:,} cached), "
+                f"{billed.output_tokens:,} out{price}"
+            )
+        return lines
 
 
 def _row(name: str, figures: Part | Decision | SourceReport) -> str:

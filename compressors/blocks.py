@@ -16,7 +16,7 @@ _OUR_TAG = re.compile(
 )
 _OUR_MARKER = re.compile(r"\[(?=搜索结果(?:开始|结束)\])")
 _HEADER_LIKE = re.compile(
-    r"(?:^|(?<=[\r\x85\u2028\u2029]))(?=[^\S\n]{0,8}(?:\[(?:\d+|answer)\]|(?:user|assistant|tool):))", re.M
+    r"(?:^|(?<=[\r\x85\u2028\u2029]))(?=[^\S\n]{0,8}(?:\[(?:\d+|answer)\]|(?:user|assistant|tool|summary):))", re.M
 )
 _HEADER = re.compile(r"^\[(\d{1,9}|answer)\](?: (.*))?$", re.M)
 RESULTS = re.compile(
@@ -49,9 +49,9 @@ def block(tag: str, attributes: str, entries: Sequence[str]) -> str:
     return "\n".join((f"<{tag} {attributes}>", *entries, f"</{tag}>"))
 
 
-def results_block(entries: Sequence[str], total: int, remark: str = "") -> str:
+def results_block(entries: Sequence[str], total: int, remark: str = "", hint: str = "") -> str:
     note = f"{remark}; {REFERENCE}" if remark else REFERENCE
-    return block("results", f'shown="{len(entries)} of {total}" note="{note}"', entries)
+    return block("results", f'shown="{len(entries)} of {total}" note="{note}{hint}"', entries)
 
 
 def read_entries(body: str) -> list[Source] | None:

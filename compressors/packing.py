@@ -18,7 +18,7 @@ class Limits:
     tokens: int
     price: float = 0.0  # the value that a token must bring to be spent
     groups: Sequence[int] = ()  # of each source, the tool call that it came from; -1 is never capped
-    max_sources: int | None = None  # in each group
+    max_sources: Sequence[int] = ()  # of each group
     max_source_tokens: int | None = None
     at_least_one: bool = True  # whatever the price
 
@@ -56,7 +56,7 @@ def pack(
     headers = {source: header_tokens(source) for source in offers}
     selection = _greedy(ranking, limits, count, offers, headers)
     capped: set[int] = set()
-    while limits.max_sources is not None and (surplus := _surplus(selection, limits, capped, offers)):
+    while limits.max_sources and (surplus := _surplus(selection, limits, capped, offers)):
         capped |= surplus
         selection = _greedy(ranking, limits, count, {s: own for s, own in offers.items() if s not in capped}, headers)
     selection.capped = capped
@@ -68,7 +68,7 @@ def _surplus(selection: Selection, limits: Limits, capped: set[int], offers: dic
     by_group: dict[int, list[int]] = {}
     for source in sorted(selection.values, key=lambda source: -selection.values[source]):
         by_group.setdefault(limits.groups[source], []).append(source)
-    best = {g: own[: limits.max_sources] for g, own in by_group.items() if g >= 0 and own[limits.max_sources :]}
+    best = {g: own[: limits.max_sources[g]] for g, own in by_group.items() if g >= 0 and own[limits.max_sources[g] :]}
     return {s for s in offers if s not in capped and limits.groups[s] in best and s not in best[limits.groups[s]]}
 
 

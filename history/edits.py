@@ -37,6 +37,12 @@ class Edits:
             if with_notes and message.note:
                 self.notes[message.index] = message.note
 
+    def copy(self) -> "Edits":
+        return Edits(self.count, dict(self.texts), dict(self.notes), list(self.decisions))
+
+    def only(self, messages: Iterable[Message]) -> "Edits":
+        return Edits(self.count, {m.index: self.texts[m.index] for m in messages if m.index in self.texts})
+
     def update(self, other: "Edits") -> None:
         self.texts |= other.texts
         self.notes |= other.notes

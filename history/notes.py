@@ -10,7 +10,7 @@ from ctxbudget.compressors.sources import Source
 SEPARATOR = "\n\n"
 
 _NOTE = re.compile(r'<(earlier_turns|recalled) note="[^"\n]{1,200}">\n((?:[^<]|<(?!/\1>))*+)</\1>(?:\n\n|\Z)')
-_LINE = re.compile(r"^(?:\[(\d{1,9})\] )?(user|assistant|tool): ", re.M)
+_LINE = re.compile(r"^(?:\[(\d{1,9})\] )?(user|assistant|tool|summary): ", re.M)
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Passage:
     """Something said or found in an earlier turn."""
 
     turn: int
-    speaker: str  # "user", "assistant" or "tool"
+    speaker: str  # "user", "assistant", "tool", or "summary" for what a helper wrote
     source: Source
     message: int = -1  # the index of its message, if that is still in the request
     is_result: bool = False
@@ -36,8 +36,8 @@ def _lines(excerpts: Iterable[tuple[Passage, str]]) -> list[str]:
     return lines
 
 
-def summary(excerpts: Iterable[tuple[Passage, str]]) -> str:
-    return blocks.block("earlier_turns", 'note="summary, by turn number"', _lines(excerpts))
+def summary(excerpts: Iterable[tuple[Passage, str]], hint: str) -> str:
+    return blocks.block("earlier_turns", f'note="summary, by turn number{hint}"', _lines(excerpts))
 
 
 def recalled(excerpts: Iterable[tuple[Passage, str]]) -> str:

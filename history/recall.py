@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from ctxbudget.compressors.masking import masked
 from ctxbudget.compressors.packing import spread_evenly
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Ranking, Scorer
@@ -15,6 +18,9 @@ from .turns import Message, Turn
 
 _MAX_RESULTS = 10
 _MAX_MESSAGES = 1500
+_MAX_CHECKED = 200
+_MESSAGE_MATCH = 0.2, 0.45
+_RESULT_MATCH = 0.4, 0.65  # among many pages, one always matches a little
 
 
 def said(turns: Sequence[Turn], asker: Message | None) -> list[Passage]:
@@ -24,14 +30,15 @@ def said(turns: Sequence[Turn], asker: Message | None) -> list[Passage]:
     for turn in turns:
         for message in turn:
             texts = [t for t in message.texts if message.role != "tool" or not (t.replies or t.locked)]
+            passages += [Passage(turn.number, "user", Source(t.text), message.index) for t in message.texts if t.spoken]
             if words := "\n".join(text.around_replies() for text in texts).strip():
                 passages.append(Passage(turn.number, message.role, Source(words), message.index))
     return passages
 
 
-def found(turns: Sequence[Turn], blocked_domains: Sequence[str]) -> list[Passage]:
+def found(turns: Sequence[Turn], blocked_domains: Sequence[str], mask: bool) -> list[Passage]:
     return [
-        Passage(turn.number, "tool", source, message.index, is_result=True)
+        Passage(turn.number, "tool", masked(source) if mask else source, message.index, is_result=True)
         for turn in turns
         for message in turn
         for text in message.texts
@@ -60,9 +67,19 @@ def rank(
     if whole_text:
         for ranking in rankings:
             spread_evenly(ranking, count)
-    weights = [1.0 if whole_text else ranking.confidence for ranking in rankings]
+    weights = (
+        [1.0, 1.0] if whole_text else [rankings[0].confidence(*_MESSAGE_MATCH), rankings[1].confidence(*_RESULT_MATCH)]
+    )
     return messages + results, Ranking.joined(rankings, [weight / max(1.0, sum(weights)) for weight in weights])
 
 
 def _narrow(passages: list[Passage], question: Question, most: int) -> list[Passage]:
     return [passages[i] for i in likeliest(question, [passage.source for passage in passages], most)]
+
+
+def unseen(ranking: Ranking, sent: str) -> Ranking:
+    """Without the good sentences that are in `sent` already."""
+    keep = np.ones(len(ranking.value), bool)
+    for sentence in np.argsort(-ranking.value, kind="stable")[:_MAX_CHECKED].tolist():
+        keep[sentence] = len(text := ranking.text(sentence)) < 20 or text not in sent
+    return ranking.only(keep)

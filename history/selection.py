@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from ctxbudget.compressors.packing import Limits, pack
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Ranking, Scorer
+from ctxbudget.compressors.sources import Source
 
 from . import notes, recall
 from .edits import Count, Decision, Edits
@@ -23,6 +25,7 @@ _RELEVANT_MATCH = 0.4
 _RELEVANT_SHARE = 0.12
 _MATCH_BESIDE_RESULTS = 0.6  # with fresh results at hand, only a close match is recalled
 _LEAST_ANSWER_TOKENS = 50
+_SPAN = 3  # turns
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,16 @@ class Rules:
     summary_tokens: int
     recall: bool
     blocked_domains: Sequence[str]
+    mask_numbers: bool
+    hint: str  # how the model can get a turn back, if it can
+
+
+class Helper(Protocol):
+    def relevant(self, question: str, earlier: dict[int, str]) -> set[int] | None:
+        """The numbers of the earlier questions that bear on this one."""
+
+    def state(self, spans: Sequence[str], tokens: int) -> tuple[str, int]:
+        """A running summary, and how many of the spans it covers."""
 
 
 @dataclass
@@ -43,6 +56,7 @@ class History:
     scorer: Scorer
     count: Count
     has_results: bool  # in the current turn, where the answer then most likely is
+    helper: Helper | None = None
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -103,13 +117,15 @@ class History:
 
     @cached_property
     def _ranked(self) -> tuple[list[Passage], Ranking]:
-        results = recall.found(self.turns, self.rules.blocked_domains) if self.rules.recall else []
+        results = (
+            recall.found(self.turns, self.rules.blocked_domains, self.rules.mask_numbers) if self.rules.recall else []
+        )
         question = replace(self.question, context="")  # or the last exchange would always seem the most relevant
         return recall.rank(self._said, results, question, self.scorer, self.count, self.has_results)
 
     @cached_property
     def _frame(self) -> int:
-        return self.count(notes.summary([]) + notes.SEPARATOR)
+        return self.count(notes.summary([], self.rules.hint) + notes.SEPARATOR)
 
     def select(self, tokens: int, price: float) -> Edits:
         """The history in `tokens` beyond what is pinned. An excerpt is recalled if it is worth `price` a token."""
@@ -127,10 +143,32 @@ class History:
         left -= self.count(recalled) + (0 if framed else self._frame)
         # A summary must be clearly shorter than what it stands for.
         most = min(self.rules.summary_tokens, sum(self.count(passage.source.text) for passage in gone[-80:]) // 2)
-        summary.add_facts(min(most, summary.tokens + left), lambda passage, position: (passage, position) in shown)
+        most = min(most, summary.tokens + left)
+        covered = self._add_state(summary, most) if gone else 0
+        summary.add_facts(most, lambda passage, position: passage.turn <= covered or (passage, position) in shown)
         self._place_notes(edits, summary, recalled, framed and (bool(gone) or self.tokens > SMALL), limit)
         self._explain(edits, reasons, summary, recalled)
         return edits
+
+    def add_recalled(self, edits: Edits, tokens: int, price: float) -> None:
+        """Put before the question what it needs and `edits` do not already show."""
+        note, _ = self._recall(edits, tokens, price)
+        if note and self.asker and not self.asker.note:
+            edits.notes[self.asker.index] = note
+            self._explain_recalled(edits, note)
+
+    def _add_state(self, summary: Summary, limit: int) -> int:
+        """Add the helper's running summary, and return the last turn that it covers."""
+        tokens = self.rules.summary_tokens * 3 // 5
+        if not self.helper or limit < _LEAST_ANSWER_TOKENS:
+            return 0
+        spans = [""] * ((len(self.turns) - 1) // _SPAN)  # fixed, so that each is summarised once
+        for passage in self._said:
+            if 0 <= (span := (passage.turn - 1) // _SPAN) < len(spans):
+                spans[span] += f"{passage.speaker}: {passage.source.text}\n"
+        state, covered = self.helper.state(spans, tokens)
+        added = covered and summary.add_state(Passage(covered * _SPAN, "summary", Source(state)), limit)
+        return covered * _SPAN if added else 0
 
     def _instructions(self, tokens: int) -> Summary:
         summary = Summary([passage for passage in self._said if passage.turn != self.turns[-1].number], self.count)
@@ -147,7 +185,12 @@ class History:
         recent = self.turns[len(self.turns) - min(self.rules.max_turns, len(self.turns)) :]
         share, match = self._relevance_by_turn()
 
+        earlier = {turn.number: turn.question for turn in recent[:-1]}
+        picked = self.helper.relevant(self.question.gist, earlier) if self.helper and self.rules.relevant_only else None
+
         def is_relevant(turn: Turn) -> bool:
+            if picked is not None:
+                return turn.number in picked
             return match.get(turn.number, 0) >= _RELEVANT_MATCH and share.get(turn.number, 0) >= _RELEVANT_SHARE
 
         def room(turn: Turn) -> int:
@@ -192,6 +235,9 @@ class History:
         sent = np.array([not passage.is_result and passage.message in edits.texts for passage in passages], bool)
         wanted = ~sent & (ranking.match >= _MATCH_BESIDE_RESULTS * self.has_results)
         ranking = ranking.only(wanted[ranking.source] & (ranking.value > 0))
+        ranking = recall.unseen(
+            ranking, "\n".join([*edits.notes.values(), *(t for ts in edits.texts.values() for t in ts)])
+        )
         limits = Limits(tokens - self.count(notes.recalled([]) + notes.SEPARATOR), price, at_least_one=False)
         selection = pack(ranking, limits, self.count, lambda i: self.count(passages[i].label()) - 1)
         while selection.picks:
@@ -208,7 +254,9 @@ class History:
         first = next((message for message in kept if not message.pinned), self.asker)
         while True:
             excerpts = summary.excerpts()
-            edits.notes = {first.index: notes.summary(excerpts) + notes.SEPARATOR} if excerpts or framed else {}
+            edits.notes = (
+                {first.index: notes.summary(excerpts, self.rules.hint) + notes.SEPARATOR} if excerpts or framed else {}
+            )
             if recalled:
                 edits.notes[self.asker.index] = edits.notes.get(self.asker.index, "") + recalled
             if edits.tokens([*self.messages, self.asker]) <= limit or not summary.drop_last():
@@ -233,8 +281,11 @@ class History:
         bare.explain(run, "evicted", f"older than the newest {self.rules.max_turns} turns")
         if summary.excerpts():
             where = min(edits.notes)
-            size = self.count(notes.summary(summary.excerpts()))
+            size = self.count(notes.summary(summary.excerpts(), self.rules.hint))
             edits.decisions.append(Decision(where, where, "summarised", "a summary of the turns that went", 0, size))
+        self._explain_recalled(edits, recalled)
+
+    def _explain_recalled(self, edits: Edits, recalled: str) -> None:
         if recalled and self.asker:
             where, size = self.asker.index, self.count(recalled)
             edits.decisions.append(Decision(where, where, "recalled", "earlier text that the question needs", 0, size))

@@ -53,6 +53,16 @@ class Summary:
                         seen.add(sentence)
                         self._add(index, position, sentence, limit)
 
+    def add_state(self, state: Passage, limit: int) -> bool:
+        """A helper's summary, whole or not at all."""
+        tokens = self._count(state.label() + state.source.text) + 2
+        if self.tokens + tokens > limit:
+            return False
+        self._passages = [*self._passages, state]
+        self._chosen[len(self._passages) - 1] = set(range(len(analyse(state.source).spans)))
+        self.tokens += tokens
+        return True
+
     def add_facts(self, limit: int, skip: Callable[[Passage, int], bool]) -> None:
         """The newest turns get the most room, so the oldest leave the summary first, as they left the history."""
         offers = sorted(self._offers(), key=lambda offer: -offer[0])

@@ -27,6 +27,7 @@ class Text:
     absorbs: int = 0  # text blocks just before `path` whose text is part of this one
     replies: tuple[Reply, ...] = ()
     locked: str = ""  # why it must not be rewritten after all
+    spoken: bool = False  # the user's words, in a message of tool results
 
     def around_replies(self) -> str:
         return self.with_replies([""] * len(self.replies))
@@ -46,7 +47,11 @@ class Message:
     texts: list[Text] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     fixed_tokens: int = 0  # all but its texts: framing, calls, images, reasoning
-    pinned: bool = False
+    thinking_tokens: int = 0  # of those
+    pinned: bool = False  # by the user: it stays as it is
+    required: bool = False  # by the provider: it stays, but may be shortened
+    sealed: bool = False  # holds thinking, which must stay until its turn ends
+    continues: bool = False  # cannot be parted from the round before it
     note: str = ""  # what an earlier fit put before its text
     note_tokens: int = 0
 
@@ -76,7 +81,7 @@ class Round:
 
     @property
     def pinned(self) -> bool:
-        return any(message.pinned for message in self.messages)
+        return any(message.pinned or message.required for message in self.messages)
 
     @property
     def is_search(self) -> bool:
@@ -99,7 +104,8 @@ class Turn:
 
     @property
     def question(self) -> str:
-        return "\n".join(message.words for message in self.opening).strip()
+        later = [text.text for message in self for text in message.texts if text.spoken]
+        return "\n".join([*(message.words for message in self.opening), *later]).strip()
 
     @property
     def answer(self) -> Round | None:
@@ -107,7 +113,7 @@ class Turn:
 
     @property
     def pinned(self) -> bool:
-        return any(message.pinned for message in self)
+        return any(message.pinned or message.required for message in self)
 
 
 def group(messages: Sequence[Message]) -> list[Turn]:
@@ -115,13 +121,15 @@ def group(messages: Sequence[Message]) -> list[Turn]:
     turns = [Turn(1)]
     for message in messages:
         turn = turns[-1]
-        if message.role == "user":
+        if message.role == "user" and message.continues:
+            turn.opening.append(message)
+        elif message.role == "user":
             # Results that are sent as a message of their own belong to the question beside them.
             beside = turn.opening and (message.has_replies or turn.opening[-1].has_replies)
             if turn.rounds or (turn.opening and not beside):
                 turns.append(turn := Turn(len(turns) + 1))
             turn.opening.append(message)
-        elif message.role == "tool" and turn.rounds:
+        elif turn.rounds and (message.role == "tool" or (message.role == "assistant" and message.continues)):
             turn.rounds[-1].messages.append(message)
         elif message.role != "system":
             turn.rounds.append(Round([message]))

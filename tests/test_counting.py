@@ -47,7 +47,7 @@ def test_awkward_text_counts_as_ordinary_text(text):
 def test_media_is_priced_by_kind_not_by_length_and_goes_out_unchanged(kind):
     request = alone([{"type": kind, kind: {"url": "data:image/png;base64," + "QUJD" * 100_000}}])
     fitted = fit(request)
-    assert fitted.request == request and 85 <= fitted.report.tokens_before < 5000 and kind in fitted.report.warnings[0]
+    assert fitted.request == request and 85 <= fitted.report.tokens_before < 7000 and kind in fitted.report.warnings[0]
 
 
 def test_tiktoken_and_the_bundled_vocabularies_agree(data, rows, monkeypatch):

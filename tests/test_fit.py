@@ -67,10 +67,10 @@ def test_json_is_cut_between_items_and_stays_json():
 
 
 def test_tools_can_be_included_and_excluded():
-    assert fit(search(), results={"never_touch": ["web_*"]}).request == search()
-    assert "<results" in sent(search(LONG_PAGE, name="read_file"), results={"always_compress": ["read_file"]})
+    assert fit(search(), tools={"web_*": {"compress": "never"}}).request == search()
+    assert "<results" in sent(search(LONG_PAGE, name="read_file"), tools={"read_file": {"compress": "always"}})
     with pytest.raises(ctxbudget.CannotFit):
-        fit(search(), max_input_tokens=300, results={"never_touch": ["web_search"]})
+        fit(search(), max_input_tokens=300, tools={"web_search": {"compress": "never"}})
 
 
 def test_every_parallel_call_keeps_a_result():

@@ -5,21 +5,27 @@ That is above the SDK's retries, signing and HTTP client, so all of those work a
 
 import copy
 import inspect
-import logging
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import BaseModel
+
+from ..calls import Call, Gate, api_of
+from ..calls.recording import Recorder
 from ..errors import BudgetError
-from ..fitting import Job, scorer_for
+from ..planning.kit import scorer_for
 from ..report import Report
 from ..settings import Budget
+from ..spend import Alert
+from .tapping import Tap, off_loop, response_of
 
 Client = TypeVar("Client")
 
-log = logging.getLogger("ctxbudget")
-
-_ROUTES = {"/chat/completions": "chat"}
+_PATIENCE_S = 2.0
 
 
 def wrap(
@@ -27,22 +33,41 @@ def wrap(
     budget: Budget | Callable[[], Budget] | None = None,
     *,
     on_report: Callable[[Report], object] | None = None,
+    on_alert: Callable[[Alert], object] | None = None,
+    record: str | Path | None = None,
 ) -> Client:
-    """A copy of `client` that fits each request before it is sent. The original client is left as it was.
+    """A copy of an OpenAI or Anthropic `client` that fits each request before it is sent.
 
     `budget` may be a function, which is asked before each call. Models are loaded now, and never during a call.
+    `on_report` is called when a call is over, `on_alert` at 80% of a limit. `record` names a file for the requests.
     """
-    if not all(callable(getattr(client, name, None)) for name in ("request", "copy", "post")):
-        raise BudgetError(f"wrap takes an OpenAI client, not {type(client).__name__}; for others, use ctxbudget.fit")
-    hook = _Hook(budget or Budget(), on_report)
-    scorer_for(hook.current_budget()).load()
+    if not all(callable(getattr(type(client), name, None)) for name in ("request", "copy", "post")):
+        raise BudgetError(
+            f"wrap takes an OpenAI or Anthropic client, not {type(client).__name__}; for others, use ctxbudget.fit"
+        )
+    gate = Gate(on_report, on_alert, Recorder(record) if record else None, patience_s=_PATIENCE_S)
+    hook = _Hook(Budget() if budget is None else budget, gate)
+    for own in hook.current_budget().variants():
+        scorer_for(own).load()
     return hook.install(type(client).copy(client))  # type: ignore[attr-defined,no-any-return]
+
+
+@dataclass(frozen=True)
+class _Blocking:
+    """Work that the async client must do off its event loop."""
+
+    work: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class _Send:
+    options: Any
 
 
 @dataclass(frozen=True)
 class _Hook:
     budget: Budget | Callable[[], Budget]
-    on_report: Callable[[Report], object] | None
+    gate: Gate
 
     def current_budget(self) -> Budget:
         budget = self.budget() if callable(self.budget) else self.budget
@@ -51,32 +76,90 @@ class _Hook:
         return budget
 
     def install(self, client: Any) -> Any:
-        send, clone = client.request, client.copy
+        send, clone, server = client.request, client.copy, str(client.base_url)
 
         def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
-            return send(cast_to, self.prepare(options), **kwargs)
+            steps = self._steps(options, server)
+            try:
+                step = next(steps)
+                while True:
+                    try:
+                        if isinstance(step, _Send):
+                            result = send(cast_to, step.options, **kwargs)
+                        else:
+                            result = step.peek() if isinstance(step, Tap) else step.work()
+                    except BaseException as error:
+                        step = steps.throw(error)
+                    else:
+                        step = steps.send(result)
+            except StopIteration as end:
+                return end.value
 
         async def request_async(cast_to: Any, options: Any, **kwargs: Any) -> Any:
-            from anyio import to_thread
-
-            return await send(cast_to, await to_thread.run_sync(self.prepare, options), **kwargs)
+            steps = self._steps(options, server)
+            try:
+                step = next(steps)
+                while True:
+                    try:
+                        if isinstance(step, _Send):
+                            result = await send(cast_to, step.options, **kwargs)
+                        else:
+                            result = await (step.peek_async() if isinstance(step, Tap) else off_loop(step.work))
+                    except BaseException as error:
+                        step = steps.throw(error)
+                    else:
+                        step = steps.send(result)
+            except StopIteration as end:
+                return end.value
 
         client.request = request_async if inspect.iscoroutinefunction(send) else request
         client.copy = client.with_options = lambda **options: self.install(clone(**options))
         return client
 
-    def prepare(self, options: Any) -> Any:
-        api = _ROUTES.get(options.url)
-        if api is None or options.method != "post" or not isinstance(options.json_data, dict):
-            return options
-        fitted = Job(
-            {**options.json_data, **(options.extra_json or {})}, self.current_budget(), api, download=False
-        ).run()
-        if self.on_report:
+    def _steps(self, options: Any, server: str) -> Generator[_Send | _Blocking | Tap, Any, Any]:
+        """The call, written once for the sync and the async client. Each carries out the steps in its own way."""
+        api = api_of(options.method, options.url)
+        if api is None or not isinstance(options.json_data, dict):
+            return (yield _Send(options))
+        body, budget = {**options.json_data, **(options.extra_json or {})}, self.current_budget()
+        call: Call = yield _Blocking(lambda: Call(self.gate, body, api, budget, server))
+        try:
+            return (yield from self._attempts(call, options, body))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            # A reply that could not be parsed, or was not waited for, has been paid for all the same.
+            refused = isinstance(error, BudgetError) or hasattr(error, "request")
+            yield _Blocking(call.fail if refused else lambda: call.finish(call.watcher(streamed=False)))
+            raise
+
+    def _attempts(self, call: Call, options: Any, body: dict[str, Any]) -> Generator[_Send | _Blocking | Tap, Any, Any]:
+        while True:
+            attempt = copy.copy(options)
+            attempt.json_data, attempt.extra_json = dict(call.request), None
             try:
-                self.on_report(fitted.report)
-            except Exception:
-                log.exception("on_report failed; the call goes on")
-        options = copy.copy(options)
-        options.json_data, options.extra_json = fitted.request, None
-        return options
+                result = yield _Send(attempt)
+            except Exception as error:
+                said = f"{error} {getattr(error, 'body', '')}"
+                if hasattr(error, "status_code") and (yield _Blocking(partial(call.retry, said))):
+                    continue
+                raise
+            response = response_of(result)
+            watcher = call.watcher(streamed=bool(body.get("stream")))
+            if response is None or (response.is_closed and not body.get("stream")):
+                watcher.feed(_usage_of(result) if response is None else response.content)
+                watcher.flush()
+                yield _Blocking(partial(call.finish, watcher))
+                return result
+            tap = Tap(response, watcher, partial(call.finish, watcher))
+            if body.get("stream") and not body.get("background"):
+                yield tap
+                if watcher.error and (yield _Blocking(partial(call.retry, watcher.error))):
+                    continue
+            tap.install()
+            return result
+
+
+def _usage_of(parsed: Any) -> bytes:
+    usage = getattr(parsed, "usage", None)
+    return json.dumps({"usage": usage.model_dump(warnings=False) if isinstance(usage, BaseModel) else usage}).encode()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ..settings import Budget
+from .catalogue import bare_name, listings
 
 log = logging.getLogger("ctxbudget")
 
@@ -50,25 +51,19 @@ class Ceiling:
     warning: str = ""
 
 
+@dataclass(frozen=True)
+class Learned:
+    """What a server has shown of a model, in its own tokens."""
+
+    correction: float = 1.0  # billed tokens for each one that we count
+    window: int | None = None
+    input_limit: int | None = None
+
+
 @lru_cache(1024)
 def window_of(model: str) -> int | None:
-    name = model.lower().removeprefix("ft:").rpartition("/")[2]
-    for candidate in dict.fromkeys((model, name, name.partition(":")[0])):
-        if window := _listed_window(candidate):
-            return window
-    window = next((window for pattern, window in _WINDOWS if re.search(pattern, name)), None)
-    return window
-
-
-def _listed_window(model: str) -> int | None:
-    from genai_prices.data_snapshot import get_snapshot  # slow to import
-
-    for provider, name in ((None, model), ("openrouter", f"qwen/{model}")):
-        try:
-            return get_snapshot().find_provider_model(name, None, provider, None)[1].context_window
-        except LookupError:
-            continue
-    return None
+    listed = next((info.context_window for info in listings(model) if info.context_window), None)
+    return listed or next((window for pattern, window in _WINDOWS if re.search(pattern, bare_name(model))), None)
 
 
 @lru_cache(1024)
@@ -76,12 +71,16 @@ def _warn_once(message: str) -> None:
     log.warning(message)
 
 
-def ceiling(model: str, requested_output: int | None, budget: Budget, margin: float) -> Ceiling:
+def ceiling(model: str, requested_output: int | None, budget: Budget, margin: float, learned: Learned) -> Ceiling:
     """`margin` is the share of the model's limit that is left free because the count is an estimate."""
     window, warning = budget.model.context_window or window_of(model), ""
+    if learned.window:
+        window = min(window or learned.window, learned.window)
+    learned_caps = [learned.input_limit] if learned.input_limit else []
     if window is None:
         if budget.max_input_tokens:
-            return Ceiling(budget.max_input_tokens, requested_output or 0)
+            tokens = min([budget.max_input_tokens, *(int(cap * (1 - margin)) for cap in learned_caps)])
+            return Ceiling(tokens, requested_output or 0)
         window = UNKNOWN_WINDOW
         warning = f"unknown model {model!r}: assuming a window of {window} tokens; set model.context_window"
         _warn_once(warning)
@@ -91,5 +90,5 @@ def ceiling(model: str, requested_output: int | None, budget: Budget, margin: fl
     if reserve is None:
         reserve = min(window // 4, _MAX_DEFAULT_RESERVE)
     caps = [cap for name, size, cap in _INPUT_LIMITS if size == window and re.search(name, model.lower())]
-    limit = int(min([window - reserve, *caps]) * (1 - margin))
+    limit = int(min([window - reserve, *caps, *learned_caps]) * (1 - margin))
     return Ceiling(max(0, min(limit, budget.max_input_tokens or limit)), reserve, warning)

@@ -1,16 +1,17 @@
 """The current turn under a ceiling: which rounds stay, and how the room is shared between results and exact output."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from ctxbudget.compressors import exact
 from ctxbudget.compressors.question import Question
-from ctxbudget.compressors.ranking import Scorer
-from ctxbudget.history.edits import Count, Edits
+from ctxbudget.compressors.sources import Source
+from ctxbudget.history.edits import Edits
 from ctxbudget.history.turns import Message, Round, Text, Turn
 
 from ..report import SourceReport
-from ..settings import Budget
+from .kit import Kit
 from .results import Results, Slot, reasons_to_leave, slots_in, untouched_sources
 from .window import Window
 
@@ -35,9 +36,11 @@ class Current:
     system: list[Message]
     turn: Turn
     question: Question
-    budget: Budget
-    scorer: Scorer
-    count: Count
+    kit: Kit
+    shown: Sequence[Source] = ()  # earlier in this turn
+
+    def count(self, text: str) -> int:
+        return self.kit.count(text)
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -55,7 +58,9 @@ class Current:
         """All but the newest calls, whatever follows them, and pinned rounds."""
         rounds = self.turn.rounds
         newest = max((i for i, round_ in enumerate(rounds) if round_.results), default=len(rounds) - 1)
-        return [round_ for round_ in rounds[:newest] if not round_.pinned]
+        return [
+            round_ for round_ in rounds[:newest] if not round_.pinned and not any(m.sealed for m in round_.messages)
+        ]
 
     @cached_property
     def pinned_messages(self) -> list[Message]:
@@ -63,7 +68,7 @@ class Current:
         return [message for message in self.messages if message.index not in optional]
 
     def smallest(self, messages: list[Message]) -> Edits:
-        edits = Edits(self.count)
+        edits = Edits(self.kit.count)
         for message in messages:
             edits.texts[message.index] = [self._smallest_text(message, text) for text in message.texts]
         return edits
@@ -84,12 +89,15 @@ class Current:
         return sum(message.tokens - message.note_tokens for message in messages) - replies
 
     def to_leave(self, window: Window) -> dict[Slot, str]:
-        return reasons_to_leave(self.slots, self.question, window.largest, self.budget)
+        return reasons_to_leave(self.slots, self.question, window, self.kit.budget, self.shown)
+
+    def is_settled(self, window: Window) -> bool:
+        return len(self.to_leave(window)) == len(self.slots)
 
     def results(self, slots: list[Slot]) -> Results:
         key = tuple(slots)
         if key not in self._results:
-            self._results[key] = Results(slots, self.question, self.budget, self.scorer, self.count)
+            self._results[key] = Results(slots, self.question, self.kit, self.shown)
         return self._results[key]
 
     @cached_property
@@ -123,7 +131,7 @@ class Current:
         room = min(tokens - spent - kept_tokens, max(window.tokens, 60 * len(sent)), gain)
         compressed, sources = results.compress(sent, room, window.price) if results.slots else ({}, [])
 
-        fit = Fit(Edits(self.count), sources, kept_tokens + sum(map(self.count, compressed.values())))
+        fit = Fit(Edits(self.kit.count), sources, kept_tokens + sum(map(self.count, compressed.values())))
         for message in messages:
             fit.edits.texts[message.index] = [
                 cut.get(id(text))

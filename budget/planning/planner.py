@@ -1,20 +1,20 @@
-"""Share the ceiling between the current turn and the history."""
+"""Plan one request afresh: share the ceiling between the current turn and the history."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ctxbudget.compressors.question import Complexity
-from ctxbudget.compressors.ranking import Scorer
-from ctxbudget.history.edits import Count, Edits
+from ctxbudget.history.edits import Edits
 from ctxbudget.history.selection import History, Rules
 from ctxbudget.history.turns import Message, group
 
 from ..report import SourceReport
-from ..settings import Budget
 from . import window
 from .current import Current
+from .kit import Kit
 from .reading import question_of
 
 _LAST_EXCHANGE_TOKENS = 400  # what results leave for it, when the ceiling is far off
+_LOW_MARK = 0.45  # of the room, so that the searches after a compaction can be appended
 
 
 @dataclass
@@ -23,26 +23,34 @@ class Plan:
     window: int
     complexity: Complexity
     sources: list[SourceReport] = field(default_factory=list)
+    ranker: str = ""
+    warnings: tuple[str, ...] = ()
+
+    def copy(self) -> "Plan":
+        return replace(self, edits=self.edits.copy(), sources=list(self.sources))
 
 
 class Planner:
-    def __init__(self, messages: list[Message], budget: Budget, scorer: Scorer, count: Count) -> None:
+    def __init__(self, messages: list[Message], kit: Kit, max_turns: int | None = None) -> None:
         *past, turn = group(messages)
         question = question_of(turn, past[-1] if past else None)
-        settings = budget.history
+        budget, settings = kit.budget, kit.budget.history
+        max_turns = budget.max_turns if max_turns is None else max_turns
         rules = Rules(
-            budget.max_turns,
+            max_turns,
             settings.relevant_only,
             settings.summary_tokens,
             settings.recall,
             budget.ranking.block_domains,
+            budget.results.mask_numbers,
+            kit.hint,
         )
-        system = [message for message in messages if message.role == "system"]
-        self.current = Current(system, turn, question, budget, scorer, count)
+        self.messages, self.kit = messages, kit
+        self.current = Current([message for message in messages if message.role == "system"], turn, question, kit)
+        asker = turn.opening[0] if turn.opening else None
         self.history = History(
-            past, turn.opening[0] if turn.opening else None, question, rules, scorer, count, bool(self.current.slots)
+            past, asker, question, rules, kit.scorer, kit.count, bool(self.current.slots), kit.helper
         )
-        self._budget = budget
 
     @property
     def pinned_parts(self) -> dict[str, int]:
@@ -55,20 +63,50 @@ class Planner:
             "pinned history": self.history.pinned_tokens,
         }
 
-    def plan(self, tokens: int) -> Plan:
-        """The messages in `tokens`, which must hold the pinned parts."""
+    def room(self, tokens: int) -> int:
+        return tokens - self.current.least_tokens([*self.current.system, *self.current.turn.opening])
+
+    def window_tokens(self, target: window.Window, tokens: int) -> int:
+        fixed = self.current.tokens_without_replies(self.current.messages)
+        return min(tokens, fixed + self.history.pinned_tokens + target.tokens)
+
+    def recall_price(self, target: window.Window) -> float:
+        """With fresh results at hand, the past is less likely to hold the answer."""
+        return target.price * (10 if self.current.slots else 1)
+
+    def signed(self, plan: Plan) -> Plan:
+        """The plan with the ranker that made it and whatever went wrong, which a cached plan must still tell."""
+        scorer, helper = self.kit.scorer, self.kit.helper
+        return replace(
+            plan, ranker=scorer.name, warnings=(*scorer.warnings, *(helper.asker.warnings if helper else ()))
+        )
+
+    def is_fitted(self, tokens: int) -> bool:
+        """Whether this is our own output: it has our marks, and no turn holds more results than we would send."""
+        marked = any(m.note or any(r.form == "fitted" for t in m.texts for r in t.replies) for m in self.messages)
+        if not marked or self.history.too_many_turns or sum(message.tokens for message in self.messages) > tokens:
+            return False
+        past = (Current([], turn, question_of(turn, None), self.kit) for turn in self.history.turns)
+        return all(
+            own.is_settled(window.size(own.question.complexity, 0, tokens, self.kit.budget.window))
+            for own in (self.current, *past)
+        )
+
+    def plan(self, tokens: int, compacting: bool = False) -> Plan:
+        """The messages in `tokens`, which must hold the pinned parts. `compacting` leaves room for more searches."""
         current, history = self.current, self.history
         complexity = current.question.complexity
         volume = sum(slot.tokens for slot in current.slots) + history.tokens
-        target = window.size(complexity, volume, tokens, self._budget.window)
+        target = window.size(complexity, volume, tokens, self.kit.budget.window)
+        if compacting and not complexity.whole_text and len({slot.age for slot in current.slots}) > 1:
+            target = replace(target, tokens=min(target.tokens, int(_LOW_MARK * self.room(tokens))))
         fixed = current.tokens_without_replies(current.messages)
         spare = tokens - history.pinned_tokens
 
         # What the user has just sent, in a message of its own before the question, is not yet history.
         unanswered = sum(m.tokens for turn in history.turns[-1:] if not turn.rounds for m in turn)
         reason = history.reason_to_leave(target.largest + unanswered)
-        settled = len(current.to_leave(target)) == len(current.slots)
-        if reason and settled and fixed + volume <= tokens:
+        if reason and current.is_settled(target) and fixed + volume <= tokens:
             fit = current.fit(tokens - history.tokens, target)
         else:
             fit = current.fit(spare - self._history_reserve(spare, fixed, target, bool(reason)), target)
@@ -78,10 +116,8 @@ class Planner:
         elif history.turns:
             share = max(_LAST_EXCHANGE_TOKENS, target.tokens - int(fit.result_tokens * target.result_weight))
             share = min(share, target.largest) + unanswered
-            # With fresh results at hand, the past is less likely to hold the answer.
-            price = target.price * (10 if current.slots else 1)
-            fit.edits.update(history.select(max(0, min(left, share)), price))
-        return Plan(fit.edits, min(tokens, fixed + history.pinned_tokens + target.tokens), complexity, fit.sources)
+            fit.edits.update(history.select(max(0, min(left, share)), self.recall_price(target)))
+        return self.signed(Plan(fit.edits, self.window_tokens(target, tokens), complexity, fit.sources))
 
     def _history_reserve(self, spare: int, fixed: int, target: window.Window, could_stay: bool) -> int:
         """What the current turn must leave for the history."""

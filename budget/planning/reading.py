@@ -2,7 +2,6 @@
 
 import json
 import re
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
@@ -10,10 +9,9 @@ from ctxbudget.compressors.pages import URL
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.replies import Origin, find_replies
 from ctxbudget.history import notes
-from ctxbudget.history.edits import Count
 from ctxbudget.history.turns import Call, Message, Text, Turn
 
-from ..settings import ResultSettings
+from .kit import EXPAND, Kit
 
 _SEARCH_TOOL = re.compile(
     r"search|fetch|brows|visit|crawl|scrape|retriev|web|page|url|wiki|news|google|bing|serp|tavily|knowledge|lookup|搜索"
@@ -31,35 +29,35 @@ _ENCRYPTED = re.compile(r"""encrypted_\w{1,20}\\?["']: ?\\?["']\S{40}""")
 _MIN_CHARS = 60
 
 
-def annotate(messages: list[Message], settings: ResultSettings, count: Count) -> None:
+def annotate(messages: list[Message], kit: Kit) -> None:
     previous = None
     for message in messages:
         if message.role == "user" and message.texts and (end := notes.length(message.texts[0].text)):
             first = message.texts[0]
             message.note, first.text = first.text[:end], first.text[end:]
-            message.note_tokens = first.tokens - count(first.text)
+            message.note_tokens = first.tokens - kit.count(first.text)
             first.tokens -= message.note_tokens
         if message.role != "assistant":
             for text in message.texts:
-                _annotate_text(text, message, settings)
+                _annotate_text(text, message, kit)
         if message.role == "user" and previous in ("assistant", "tool") and _is_observation(message):
             message.role = "tool"
         previous = message.role
 
 
-def _annotate_text(text: Text, message: Message, settings: ResultSettings) -> None:
+def _annotate_text(text: Text, message: Message, kit: Kit) -> None:
     name = text.call.name if text.call else ""
-    if message.pinned:
-        text.locked = "pinned"
-    elif text.call and any(fnmatchcase(name, pattern) for pattern in settings.never_touch):
-        text.locked = f"{name} is listed in never_touch"
+    rule = kit.budget.for_tool(name).compress if text.call and kit.budget.tools else "auto"
+    if message.pinned or text.locked:
+        text.locked = text.locked or "pinned"
+    elif rule == "never":
+        text.locked = f"the settings of {name} forbid compressing it"
     elif text.call and "encrypted_" in text.text and _ENCRYPTED.search(text.text):
         text.locked = "holds encrypted content"
-    if text.locked or len(text.text) < _MIN_CHARS:
+    if text.locked or len(text.text) < _MIN_CHARS or (name == EXPAND and kit.expandable):
         return
     if message.role == "tool":
-        declared = any(fnmatchcase(name, pattern) for pattern in settings.always_compress)
-        origin = _origin(text.call, declared) if text.call else Origin("tool")
+        origin = _origin(text.call, rule == "always") if text.call else Origin("tool")
     else:
         origin = Origin("system" if message.role == "system" else "user")
     text.replies = find_replies(text.text, origin) if origin else ()

@@ -8,21 +8,27 @@ import numpy as np
 
 from ctxbudget.compressors import blocks
 from ctxbudget.compressors.exact import OMITTED
+from ctxbudget.compressors.masking import masked
 from ctxbudget.compressors.packing import Limits, Selection, pack, spread_evenly
 from ctxbudget.compressors.question import Question
-from ctxbudget.compressors.ranking import Ranking, Scorer
+from ctxbudget.compressors.ranking import Ranking
 from ctxbudget.compressors.replies import Reply
 from ctxbudget.compressors.sources import ANSWER, Source, drop_duplicates, in_domains
 from ctxbudget.history.edits import Count
 from ctxbudget.history.turns import Message, Text
 
+from ..helper.tasks import INPUT_TOKENS
 from ..report import SourceReport
 from ..settings import Budget
+from .kit import Kit
+from .window import Window, high_mark
 
 SMALL = 250  # tokens; compressing a clean reply of this size would save next to nothing
 
 _NOTHING_RELEVANT = "none looks relevant to the question"
 _TOKENS_WHEN_IRRELEVANT = 200
+_SUMMARY_MARK = "(summary) "
+_MAX_SUMMARY_TOKENS = 200
 _LEVELLING = 0.5
 _FADE = 0.85  # for each round that has passed since
 
@@ -52,36 +58,48 @@ def slots_in(messages: Sequence[Message], age: int, count: Count) -> list[Slot]:
     ]
 
 
-def reasons_to_leave(slots: Sequence[Slot], question: Question, largest_window: int, budget: Budget) -> dict[Slot, str]:
-    """The replies that need no work. Each is judged alone, so that a second fit judges it the same."""
-    reasons = {}
+def _max_results(slot: Slot, budget: Budget) -> int:
+    call = slot.text.call
+    return (budget.for_tool(call.name).max_results if call and budget.tools else None) or budget.max_results
+
+
+def reasons_to_leave(
+    slots: Sequence[Slot], question: Question, window: Window, budget: Budget, shown: Sequence[Source]
+) -> dict[Slot, str]:
+    """The replies that need no work."""
+    reasons, results = {}, budget.results
+    # Anyone can write our format, so it earns no more room than we would give.
+    believable = sum(slot.tokens for slot in slots if slot.reply.form == "fitted") <= high_mark(window)
+    uncapped = not (results.max_page_tokens or budget.window.tokens)
+    seen = [shown]
     for slot in slots:
-        reply, results = slot.reply, budget.results
+        reply = slot.reply
         if any(in_domains(source.url, budget.ranking.block_domains) for source in reply.sources):
             continue
-        if reply.form == "fitted" and slot.tokens <= largest_window:
-            reasons[slot] = "already fitted"
-        elif (
-            reply.form == "page"
-            and question.complexity.whole_text
-            and not (results.max_page_tokens or budget.window.tokens)
-        ):
+        if results.mask_numbers and any(masked(source) != source for source in reply.sources):
+            continue
+        if reply.form == "fitted":
+            if believable and slot.tokens <= window.largest:
+                reasons[slot] = "already fitted"
+        elif not question.text and not question.queries:
+            reasons[slot] = "the request holds no question to rank it against"
+        elif reply.form == "page" and question.complexity.whole_text and uncapped:
             reasons[slot] = "the question needs the whole text"
-        elif slot.tokens <= SMALL and reply.form != "html" and _is_clean(reply, budget):
-            reasons[slot] = "too short to be worth compressing"
+        elif slot.tokens <= SMALL and reply.form != "html" and len(reply.sources) <= _max_results(slot, budget):
+            if not results.drop_duplicates or all(drop_duplicates([*seen[-20:], reply.sources])[-1]):
+                reasons[slot] = "too short to be worth compressing"
+            seen.append(reply.sources)
     return reasons
 
 
-def _is_clean(reply: Reply, budget: Budget) -> bool:
-    distinct = all(drop_duplicates([reply.sources])[0]) or not budget.results.drop_duplicates
-    return distinct and len(reply.sources) <= budget.max_results
-
-
 class Results:
-    def __init__(self, slots: Sequence[Slot], question: Question, budget: Budget, scorer: Scorer, count: Count) -> None:
-        self.slots, self._question, self._budget, self._scorer, self._count = slots, question, budget, scorer, count
-        replies = [slot.reply.sources for slot in slots]
-        distinct = drop_duplicates(replies) if budget.results.drop_duplicates else replies
+    def __init__(self, slots: Sequence[Slot], question: Question, kit: Kit, shown: Sequence[Source] = ()) -> None:
+        self.slots, self._question, self._kit = slots, question, kit
+        budget, self._count = kit.budget, kit.count
+        replies = [
+            tuple(map(masked, s.reply.sources)) if budget.results.mask_numbers else s.reply.sources for s in slots
+        ]
+        distinct = drop_duplicates([shown, *replies])[1:] if budget.results.drop_duplicates else replies
         self._sources: list[Source] = []
         self._origins: list[tuple[int, int]] = []  # of each source that is ranked: its slot, and its place there
         self._refused: dict[tuple[int, int], str] = {}
@@ -98,7 +116,7 @@ class Results:
 
     @cached_property
     def ranking(self) -> Ranking:
-        ranking = self._scorer.rank(self._question, self._sources)
+        ranking = self._kit.scorer.rank(self._question, self._sources)
         if self._question.complexity.whole_text:
             spread_evenly(ranking, self._count)
         if len(ranking.value):
@@ -122,7 +140,7 @@ class Results:
         ranking = self.ranking.only(is_sent[self._slot_of[self.ranking.source]])
         irrelevant = ranking.looks_irrelevant and not self._question.complexity.whole_text
         remark = _NOTHING_RELEVANT if irrelevant else ""
-        frame = self._count(blocks.results_block([], 10, remark))
+        frame = self._count(blocks.results_block([], 10, remark, self._kit.hint))
         framed = frame * len(sent) <= tokens * (0.4 if len(sent) > 1 else 1)
         room = tokens - (frame if framed else self._count(OMITTED)) * len(sent)
         limits = Limits(
@@ -132,8 +150,8 @@ class Results:
                 -1 if source.number == ANSWER else slot
                 for source, (slot, _) in zip(self._sources, self._origins, strict=True)
             ],
-            self._budget.max_results,
-            self._budget.results.max_page_tokens,
+            [_max_results(slot, self._kit.budget) for slot in self.slots],
+            self._kit.budget.results.max_page_tokens,
         )
         extra = 2 if framed else 2 + frame
         selection = pack(ranking, limits, self._count, lambda i: self._count(blocks.header(self._sources[i])) + extra)
@@ -142,17 +160,35 @@ class Results:
             texts = {slot: self._block(slot, entries, remark, framed) for slot in sent}
             excess = sum(map(self._count, texts.values())) - tokens
             if excess <= 0 or not selection.picks:
-                return texts, self._report(selection, entries)
+                break
             del selection.picks[-1 - excess // 60 :]
+        if summaries := self._summaries(entries):
+            texts = {slot: self._block(slot, entries | summaries, remark, framed) for slot in sent}
+        return texts, self._report(selection, entries | summaries, set(summaries))
+
+    def _summaries(self, entries: dict[int, str]) -> dict[int, str]:
+        """The helper's summaries of the long pages, each in place of its excerpts and no larger than they were."""
+        helper, ranking = self._kit.helper, self.ranking
+        if not helper or not helper.does("pages") or self._question.complexity.whole_text:
+            return {}
+        pages = {}
+        for i, entry in entries.items():
+            # In steps, so that a page is not summarised again for a slightly different room.
+            room = (self._count(entry) - self._count(blocks.entry(self._sources[i], _SUMMARY_MARK)) - 4) // 40 * 40
+            if room > 0 and self._count(self._sources[i].text) > 2 * room:
+                best = pack(ranking.only(ranking.source == i), Limits(INPUT_TOKENS), self._count, lambda _: 0)
+                pages[i] = (best.excerpts()[i], min(room, _MAX_SUMMARY_TOKENS))
+        summaries = zip(pages, helper.pages(self._question.gist, list(pages.values())), strict=True)
+        return {i: blocks.entry(self._sources[i], _SUMMARY_MARK + text) for i, text in summaries if text}
 
     def _block(self, slot: Slot, entries: dict[int, str], remark: str, framed: bool) -> str:
         index = self.slots.index(slot)
         own = [entry for i, entry in entries.items() if self._origins[i][0] == index]
         if not own and all(self._refused.get((index, j)) == "a duplicate" for j in range(len(slot.reply.sources))):
             remark = "all repeat earlier results"
-        return blocks.results_block(own, slot.reply.total, remark) if own or framed else OMITTED
+        return blocks.results_block(own, slot.reply.total, remark, self._kit.hint) if own or framed else OMITTED
 
-    def _report(self, selection: Selection, entries: dict[int, str]) -> list[SourceReport]:
+    def _report(self, selection: Selection, entries: dict[int, str], summarised: set[int]) -> list[SourceReport]:
         ranking = selection.ranking
         ranked = {origin: i for i, origin in enumerate(self._origins)}
         reports = []
@@ -162,11 +198,13 @@ class Results:
                 if i is None:
                     reports.append(replace(report, tokens_after=0, reason=self._refused[index, place]))
                     continue
-                if i in entries:
+                if i in summarised:
+                    reason = "summarised by the helper"
+                elif i in entries:
                     shown = sum(len(positions) for source, positions in selection.picks if source == i)
                     reason = f"{shown} of {len(ranking.spans[i])} sentences"
                 elif i in selection.capped:
-                    reason = f"not in the top {self._budget.max_results}"
+                    reason = f"not in the top {_max_results(slot, self._kit.budget)}"
                 else:
                     reason = "worth less than the room it needs"
                 scores = (

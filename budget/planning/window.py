@@ -8,6 +8,7 @@ from ..settings import WindowSettings
 
 _SIMPLE_WINDOW = 1800
 GROWTH = 0.25  # for each point of complexity
+_HIGH_MARK = 4  # windows
 _FULL_VOLUME = 16_000
 PRICE = 8e-6  # the share of the expected evidence that a token must bring
 
@@ -30,3 +31,8 @@ def size(complexity: Complexity, volume: int, ceiling: int, settings: WindowSett
     largest = _SIMPLE_WINDOW * demand
     share = 0.7 + 0.3 * min(1.0, volume / _FULL_VOLUME) ** 0.5
     return Window(int(largest * share), int(largest), PRICE / demand**2, 1 + 2 * GROWTH * complexity.score)
+
+
+def high_mark(window: Window) -> int:
+    """The most that the results of one turn may come to, as search after search is appended."""
+    return _HIGH_MARK * window.largest

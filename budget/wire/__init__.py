@@ -3,15 +3,22 @@
 from typing import Any
 
 from ..errors import InvalidRequest
-from .base import CONTROL_KEY, Conversation, Wire, plain
+from .anthropic import Anthropic, looks_anthropic
+from .base import CONTROL_KEY, Conversation, Wire, checked_copy
 from .chat import Chat
+from .responses import Responses
 
-__all__ = ["CONTROL_KEY", "Conversation", "Wire", "plain", "wire_for"]
+__all__ = ["CONTROL_KEY", "Conversation", "Wire", "checked_copy", "wire_for"]
 
-_WIRES: dict[str, Wire] = {"chat": Chat()}
+_WIRES: dict[str, Wire] = {wire.name: wire for wire in (Chat(), Responses(), Anthropic())}
 
 
 def wire_for(request: dict[str, Any], api: str | None) -> Wire:
-    if api is not None and api not in _WIRES:
+    if api is None:
+        if "messages" not in request and request.keys() & {"input", "previous_response_id", "conversation"}:
+            api = "responses"
+        else:
+            api = "anthropic" if looks_anthropic(request) else "chat"
+    if api not in _WIRES:
         raise InvalidRequest(f"api must be one of {', '.join(map(repr, _WIRES))}, not {api!r}")
-    return _WIRES[api or "chat"]
+    return _WIRES[api]

@@ -19,23 +19,42 @@ Json = dict[str, Any]
 
 CONTROL_KEY = "ctxbudget"  # in a request or a message: meant for us, and never sent on
 MAX_DEPTH = 100
+MAX_MESSAGES = 50_000
+MAX_CHARS = 64_000_000
+PREAMBLE = -1  # the index of a system prompt that stands outside the list of messages
+
+_CHARS_A_VALUE = 8
+_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
 _KINDS = {str: "a string", list: "a list", dict: "an object", int: "a whole number"}
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def checked_copy(request: object) -> Json:
     """A deep copy made of dicts and lists, whatever SDK objects the original held."""
+    if not isinstance(request, Mapping):
+        raise InvalidRequest(f"the request must be an object with a model and messages, not {type(request).__name__}")
+    for key in ("messages", "input"):
+        if isinstance(items := request.get(key), list | tuple) and len(items) > MAX_MESSAGES:
+            raise InvalidRequest(f"{key} has {len(items):,} items, and the limit is {MAX_MESSAGES:,}")
+    result: Json = _plain(request, 0, [MAX_CHARS])
+    return result
+
+
+def _plain(value: Any, depth: int, room: list[int]) -> Any:
+    room[0] -= len(value) if isinstance(value, str) else _CHARS_A_VALUE
+    if room[0] < 0:
+        raise InvalidRequest(f"the request is larger than the limit of {MAX_CHARS:,} characters")
     if value is None or isinstance(value, str | int | float):
         return value
     if depth > MAX_DEPTH:
         raise InvalidRequest(f"the request is nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, Mapping):
-        return {key: plain(item, depth + 1) for key, item in value.items()}
+        return {key: _plain(item, depth + 1, room) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item, depth + 1) for item in value]
+        return [_plain(item, depth + 1, room) for item in value]
     if isinstance(value, BaseModel):
         local = getattr(value, "__api_exclude__", None)  # what an SDK adds on parsing, and would not send
-        return value.model_dump(mode="json", exclude_unset=True, by_alias=True, exclude=local)
+        return _plain(value.model_dump(mode="json", exclude_unset=True, by_alias=True, exclude=local), depth, room)
     return value
 
 
@@ -64,10 +83,17 @@ class Conversation:
     output_tokens: int | None = None  # what the request asks for
     orphans: list[Message] = field(default_factory=list)  # results whose call is missing, which providers refuse
     needs_word: str = ""  # one that the provider demands somewhere in the messages
+    tool_names: set[str] = field(default_factory=set)
+    bills_old_thinking: bool = True
+    continued: bool = False  # the server holds the history, so all that is here is new
 
     @property
     def tokens(self) -> int:
-        return self.base_tokens + self.tool_tokens + sum(message.tokens for message in self.messages + self.orphans)
+        asked = max((message.index for message in self.messages if message.role == "user"), default=0)
+        free = sum(m.thinking_tokens for m in self.messages if m.index < asked and not self.bills_old_thinking)
+        return (
+            self.base_tokens + self.tool_tokens + sum(message.tokens for message in self.messages + self.orphans) - free
+        )
 
 
 class Wire(ABC):
@@ -77,6 +103,13 @@ class Wire(ABC):
 
     @abstractmethod
     def read(self, request: Json, meter: Meter) -> Conversation: ...
+
+    def asks_for_caching(self, request: Json) -> bool:
+        items = request.get(self.key)
+        holders = [{"content": request.get(key)} for key in ("system", "tools")] + (
+            items if isinstance(items, list) else []
+        )
+        return bool(request.get("cache_control") or _cache_marks(holders))
 
     def read_content(
         self, message: Message, content: object, path: Path, meter: Meter, call: Call | None = None
@@ -94,6 +127,8 @@ class Wire(ABC):
                     continue
                 words = expect(block.get("text"), str, (*at, "text"))
                 text = Text(words, (*at, "text"), call, meter.text(words))
+                if block.get("citations") or block.get("annotations"):
+                    text.locked = "its citations point into it"
                 if joinable:  # a tool that sends a block for each result has still sent one reply
                     before = message.texts.pop()
                     text = Text(
@@ -107,7 +142,7 @@ class Wire(ABC):
         message.fixed_tokens += meter.block(block)
 
     def write(self, request: Json, conversation: Conversation, edits: Edits) -> Json:
-        result: Json = plain(request)
+        result: Json = _plain(request, 0, [2 * MAX_CHARS])
         messages = sorted(conversation.messages + conversation.orphans, key=lambda message: message.index)
         for message in messages:
             if message.index in edits.texts:
@@ -115,9 +150,24 @@ class Wire(ABC):
         if isinstance(items := result.get(self.key), list):
             listed = [message for message in messages if message.index >= 0]
             ends = [message.index for message in listed[1:]] + [len(items)]
-            kept = [items[m.index : end] for m, end in zip(listed, ends, strict=True) if m.index in edits.texts]
-            result[self.key] = [item for group in kept for item in group]
+            kept: list[Json] = []
+            for message, end in zip(listed, ends[: len(listed)], strict=True):
+                if message.index in edits.texts:
+                    kept += items[message.index : end]
+                elif marks := _cache_marks(items[message.index : end]):
+                    self._mark(result, kept, marks)
+            result[self.key] = kept
         return result
+
+    def _mark(self, request: Json, kept: list[Json], marks: Json) -> None:
+        """The cache mark of a message that goes moves back to the last text before it, with its time to live."""
+        for holder, key in [*((item, "content") for item in reversed(kept)), (request, "system")]:
+            content = holder.get(key)
+            if content and isinstance(content, str) and holder.get("role") != "assistant":
+                content = holder[key] = [{"type": self.text_types[0], "text": content}]
+            if content and isinstance(content, list) and content[-1].get("type") in (self.text_types[0], "tool_result"):
+                content[-1] = marks | content[-1]
+                return
 
     def _rewrite(self, request: Json, message: Message, edits: Edits) -> None:
         note = edits.notes.get(message.index, "")
@@ -135,11 +185,21 @@ class Wire(ABC):
             item["content"] = [{"type": self.text_types[0], "text": note}, *(item.get("content") or [])]
 
 
+def _cache_marks(items: list[Json]) -> Json:
+    blocks = [block for item in items if isinstance(item.get("content"), list) for block in item["content"]]
+    return {key: block[key] for block in blocks for key in _CACHE_MARKS if isinstance(block, dict) and block.get(key)}
+
+
 def _holder(request: Json, path: Path) -> Any:
     node: Any = request
     for step in path[:-1]:
         node = node[step]
     return node
+
+
+def tool_names(request: Json) -> set[str]:
+    tools = (tool for _, tool in objects(request.get("tools"), ("tools",)))
+    return {str((tool["function"] if isinstance(tool.get("function"), dict) else tool).get("name")) for tool in tools}
 
 
 def is_pinned(item: Json, path: Path) -> bool:

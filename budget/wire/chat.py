@@ -4,7 +4,7 @@ from ctxbudget.history.turns import Call, Message, Role
 
 from ..counting.meter import Meter
 from ..errors import InvalidRequest
-from .base import Conversation, Json, Path, Wire, expect, is_pinned, objects, output_limit, place
+from .base import Conversation, Json, Path, Wire, expect, is_pinned, objects, output_limit, place, tool_names
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -25,6 +25,7 @@ class Chat(Wire):
             raise InvalidRequest("messages is empty")
         conversation = Conversation(
             base_tokens=meter.family.request,
+            tool_names=tool_names(request),
             tool_tokens=self._schemas(request, meter),
             output_tokens=output_limit(request, "max_completion_tokens", "max_tokens"),
         )
@@ -42,7 +43,7 @@ class Chat(Wire):
                 call = calls.get(expect(item.get(id_key), str, (*path, id_key)))
             elif message.role != "system":
                 message.calls = self._calls(item, path)
-                message.fixed_tokens += sum(meter.call(made.name, made.arguments) for made in message.calls)
+                message.fixed_tokens += sum(meter.call(c.name, c.arguments, i) for i, c in enumerate(message.calls, 1))
                 calls = {made.id: made for made in message.calls}
             if role in ("user", "system") and item.get("content") is None:
                 raise InvalidRequest(f"{place((*path, 'content'))} is missing")
@@ -51,6 +52,13 @@ class Chat(Wire):
                 if isinstance(item.get(key), str):
                     message.fixed_tokens += meter.text(item[key]) + (key == "name")
             (conversation.orphans if role == "tool" and call is None else conversation.messages).append(message)
+        if (
+            meter.family.typescript
+            and request.get("tools", request.get("functions"))
+            and conversation.messages[:1]
+            and conversation.messages[0].role == "system"
+        ):
+            conversation.tool_tokens -= meter.family.message  # the tools are shown inside the system message
         return conversation
 
     def _calls(self, item: Json, path: Path) -> list[Call]:
@@ -74,6 +82,4 @@ class Chat(Wire):
         tools = [tool for key in ("tools", "functions") for _, tool in objects(request.get(key), (key,))]
         tokens = meter.tools([tool["function"] if isinstance(tool.get("function"), dict) else tool for tool in tools])
         shape = request.get("response_format")
-        if isinstance(shape, dict) and shape.get("json_schema"):
-            tokens += meter.data(shape["json_schema"])
-        return tokens
+        return tokens + meter.response_format(shape.get("json_schema") if isinstance(shape, dict) else None)

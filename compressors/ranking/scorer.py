@@ -24,7 +24,6 @@ RANKERS = ("fast", "accurate", "embedding", "lexical")
 _SIGNAL_RANGE = 4.0  # at weight 1, a score of 1 makes a source e² times as valuable as a score of 0.5
 _EXACT_BONUS = 2.5
 _OWN_WEIGHT, _OPINION_WEIGHT = 0.75, 0.5
-_NO_MATCH, _SURE_MATCH = 0.2, 0.45
 _IRRELEVANT = 0.3
 
 
@@ -62,10 +61,9 @@ class Ranking:
         start, end, _ = self.spans[source][int(self.position[sentence])]
         return self.sources[source].text[start:end]
 
-    @property
-    def confidence(self) -> float:
-        """From 0, when nothing looks relevant, to 1."""
-        return min(1.0, max(0.0, (float(self.match.max(initial=0)) - _NO_MATCH) / (_SURE_MATCH - _NO_MATCH)))
+    def confidence(self, none: float, sure: float) -> float:
+        """From 0 to 1, as the best match goes from `none` to `sure`."""
+        return float(np.interp(self.match.max(initial=0), (none, sure), (0, 1)))
 
     @property
     def looks_irrelevant(self) -> bool:
@@ -109,6 +107,10 @@ class Scorer:
     @property
     def name(self) -> str:
         return self.ranker if isinstance(self.ranker, str) else type(self.ranker).__name__
+
+    def restart_clock(self) -> None:
+        """The time limit is for one call, and a request may be planned as several."""
+        self._model_seconds = 0.0
 
     def load(self) -> tuple[WordVectors | None, transformers.Reranker | None]:
         """Have the ranker's models ready, stepping down to a simpler ranker for each that cannot be had."""

@@ -23,9 +23,8 @@ from ctxbudget.compressors.ranking.features import Columns, Layout, first_featur
 from ctxbudget.compressors.ranking.matching import Matches
 from ctxbudget.compressors.ranking.shortlist import Shortlist
 from ctxbudget.compressors.sources import drop_duplicates
-from ctxbudget.fitting import Job, scorer_for
+from ctxbudget.fitting import Job
 from ctxbudget.history import recall
-from ctxbudget.planning.planner import Planner
 from ctxbudget.planning.reading import annotate
 
 FITTED_ON = (
@@ -63,8 +62,8 @@ def folds(cases: list[Case]) -> dict[str, int]:
 
 def example(case: Case, ranker: str) -> Example:
     job = Job(case.request, Budget(), None)
-    annotate(job.conversation.messages, job.budget.results, job.meter.text)
-    planner = Planner(job.conversation.messages, job.budget, scorer_for(job.budget), job.meter.text)
+    annotate(job.conversation.messages, job.kit)
+    planner = job.planner
     question, slots = planner.current.question, planner.current.slots
     if slots:
         sources = [s for reply in drop_duplicates([slot.reply.sources for slot in slots]) for s in reply if s]

@@ -1,0 +1,51 @@
+"""What servers have shown of their models: the true limits, and how far our count is from theirs."""
+
+import math
+from dataclasses import dataclass, replace
+
+from cachetools import LRUCache, TTLCache
+
+from ctxbudget.compressors.cache import Lock
+
+from ..counting.limits import Learned
+
+_STEP = 0.05  # coarse, since each change of the correction changes what is sent
+_PLAUSIBLE = (0.6, 3.0)  # outside this, the server cut the prompt or added to it
+_LEAST_TOKENS = 200  # in a shorter request, hidden framing swamps the ratio
+_MEMORY = 0.9
+_LIMIT_LIFETIME_S = 3600  # a server may be restarted with a larger window
+
+
+@dataclass
+class _Counts:
+    ours: float = 0.0
+    theirs: float = 0.0
+    correction: float = 1.0
+
+
+class Lessons:
+    """Keyed by server and model."""
+
+    def __init__(self) -> None:
+        self._limits: TTLCache[tuple[str, str], Learned] = TTLCache(1024, _LIMIT_LIFETIME_S)
+        self._counts: LRUCache[tuple[str, str], _Counts] = LRUCache(1024)
+        self._lock = Lock()
+
+    def recall(self, key: tuple[str, str]) -> Learned:
+        with self._lock:
+            return replace(self._limits.get(key, Learned()), correction=self._counts.get(key, _Counts()).correction)
+
+    def set_limits(self, key: tuple[str, str], window: int | None, input_limit: int | None) -> None:
+        with self._lock:
+            self._limits[key] = Learned(1.0, window, input_limit)
+
+    def compare(self, key: tuple[str, str], ours: float, theirs: int) -> None:
+        """`ours` is our count before any correction."""
+        if ours < _LEAST_TOKENS or not _PLAUSIBLE[0] <= theirs / ours <= _PLAUSIBLE[1]:
+            return
+        with self._lock:
+            counts = self._counts.setdefault(key, _Counts())
+            counts.ours, counts.theirs = _MEMORY * counts.ours + ours, _MEMORY * counts.theirs + theirs
+            ratio = counts.theirs / counts.ours
+            if not -2 * _STEP < ratio - counts.correction < _STEP / 2:
+                counts.correction = round(math.ceil(ratio / _STEP) * _STEP, 2)

@@ -1,0 +1,85 @@
+"""A tool with which the model can get back what was cut. It is answered from the agent's own uncut messages."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ctxbudget.compressors import blocks
+from ctxbudget.compressors.packing import Limits, pack
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.sources import Source, normal_url
+from ctxbudget.history import recall
+from ctxbudget.history.turns import group
+
+from .errors import InvalidRequest
+from .fitting import Job
+from .planning.kit import EXPAND
+from .planning.reading import annotate
+from .settings import Budget
+
+_TOKENS = 2000
+_DESCRIPTION = "Show more of a search result or an earlier turn that was shortened. Give one of url, result and turn."
+_PARAMETERS = {
+    "url": ("string", "The URL of the result."),
+    "result": ("integer", "Its number, if it has no URL."),
+    "turn": ("integer", "The number of the earlier turn."),
+    "about": ("string", "What to look for, if the text is long."),
+}
+
+
+def expand_tool(api: str = "chat") -> dict[str, Any]:
+    """The tool's schema, for the request's `tools`."""
+    properties = {name: {"type": kind, "description": about} for name, (kind, about) in _PARAMETERS.items()}
+    schema, named = {"type": "object", "properties": properties}, {"name": EXPAND, "description": _DESCRIPTION}
+    return tool_schema(named, schema, api)
+
+
+def tool_schema(named: dict[str, str], parameters: dict[str, Any], api: str) -> dict[str, Any]:
+    forms: dict[str, dict[str, Any]] = {
+        "chat": {"type": "function", "function": {**named, "parameters": parameters}},
+        "responses": {"type": "function", **named, "parameters": parameters, "strict": False},
+        "anthropic": {**named, "input_schema": parameters},
+    }
+    if api not in forms:
+        raise InvalidRequest(f"api must be one of {', '.join(map(repr, forms))}, not {api!r}")
+    return forms[api]
+
+
+def expand(
+    request: Mapping[str, Any] | Sequence[Any], arguments: str | Mapping[str, Any], budget: Budget | None = None
+) -> str:
+    """The result of a call to the tool. `request` is the uncut request, or just its messages.
+
+    The model wrote `arguments`, so a mistake in them is answered with text that it can act on.
+    """
+    if not isinstance(request, Mapping):
+        kinds = (item.get("type") if isinstance(item, Mapping) else getattr(item, "type", None) for item in request)
+        request = {"input" if any(kinds) else "messages": request}
+    job = Job(request, budget or Budget(), None)
+    annotate(job.conversation.messages, job.kit)
+    try:
+        wanted = json.loads(arguments) if isinstance(arguments, str) else arguments
+        url, result, turn, about = (str(wanted.get(name) or "") for name in _PARAMETERS)
+    except (ValueError, AttributeError, RecursionError):
+        return "The arguments must be a JSON object with url, result or turn."
+    turns = group(job.conversation.messages)
+    if url or result:
+        found = recall.found(turns, job.budget.ranking.block_domains, job.budget.results.mask_numbers)
+        found = [
+            p for p in found if (normal_url(p.source.url) == normal_url(url) if url else p.source.number == result)
+        ]
+        passages = [max(found, key=lambda p: len(p.source.text)) if url else found[-1]] if found else []
+    else:
+        passages = [passage for passage in recall.said(turns, None) if str(passage.turn) == turn]
+    if not passages:
+        return f"Nothing has that url, result or turn. The turns run from 1 to {len(turns)}."
+    texts = _excerpts(job, [passage.source for passage in passages], about or job.planner.current.question.text)
+    lines = [passages[i].label() + blocks.escape(text) for i, text in texts.items()]
+    return blocks.block("recalled", f'note="{blocks.REFERENCE}"', lines)
+
+
+def _excerpts(job: Job, sources: list[Source], about: str) -> dict[int, str]:
+    if sum(job.meter.text(source.text) for source in sources) <= _TOKENS:
+        return {i: source.text for i, source in enumerate(sources)}
+    ranking = job.kit.scorer.rank(Question(about), sources)
+    return pack(ranking, Limits(_TOKENS), job.meter.text, lambda _: 0).excerpts()

@@ -1,0 +1,154 @@
+"""Put prompts to the helper within its time, concurrency and token allowance. Each is asked once."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ctxbudget.compressors.cache import Cache, Lock, fingerprint
+
+from ..counting.meter import Meter
+from ..counting.prices import Usage
+from ..settings import HelperSettings
+
+Answer = TypeVar("Answer", bound=BaseModel)
+
+_SPARE_OUTPUT_TOKENS = 60
+# A refused answer is remembered as its reason, so that it is not paid for again. An error is not: it may pass.
+_answers: Cache[tuple[BaseModel | str, object]] = Cache(megabytes=16)
+
+
+@dataclass(frozen=True)
+class Prompt(Generic[Answer]):
+    name: str
+    version: int
+    instructions: str
+    answer: type[Answer]
+
+
+@dataclass(frozen=True)
+class Ask(Generic[Answer]):
+    prompt: Prompt[Answer]
+    data: dict[str, Any]  # sent as JSON, so that no text in it can pass for our own words
+    output_tokens: int
+    fault: Callable[[Answer], str]  # why an answer cannot be used, if it cannot
+
+    @property
+    def text(self) -> str:
+        return json.dumps(self.data, ensure_ascii=False).encode(errors="ignore").decode()
+
+
+@lru_cache(16)
+def _client(base_url: str, api_key: str, process: int) -> Any:
+    from openai import OpenAI
+
+    return OpenAI(base_url=base_url, api_key=api_key, max_retries=0)
+
+
+@dataclass
+class Asker:
+    """The helper's work for one request."""
+
+    settings: HelperSettings
+    usage: Usage = field(default_factory=Usage)
+    warnings: list[str] = field(default_factory=list)
+    _allowed: int = 0
+    _is_down: bool = False
+    _lock: Lock = field(default_factory=Lock)
+
+    def ask(self, asks: Sequence[Ask[Answer]], timeout_s: float | None = None) -> list[Answer | None]:
+        timeout_s = min(self.settings.timeout_s, timeout_s or self.settings.timeout_s)
+        known = [entry[0] if (entry := _answers.find(self._key(ask))) else None for ask in asks]
+        pool = ThreadPoolExecutor(self.settings.concurrency, "ctxbudget-helper")
+        futures = {
+            i: pool.submit(self._call, ask, timeout_s)
+            for i, ask in enumerate(asks)
+            if known[i] is None and self._allow(ask)
+        }
+        wait(futures.values(), timeout_s)
+        pool.shutdown(wait=False, cancel_futures=True)
+        for i, future in futures.items():
+            late = not future.done() or future.cancelled()
+            error = None if late else future.exception()
+            self._is_down |= late or bool(error)
+            known[i] = "it was late" if late else f"it raised {type(error).__name__}" if error else future.result()
+        answers: list[Answer | None] = []
+        for ask, answer in zip(asks, known, strict=True):
+            answers.append(answer if isinstance(answer, ask.prompt.answer) else None)
+            reason = answer or ("it failed earlier" if self._is_down else "its token allowance is spent")
+            warning = f"the helper was not used for {ask.prompt.name}, so the rule ran: {reason}"
+            if answers[-1] is None and warning not in self.warnings:
+                self.warnings.append(warning)
+        return answers
+
+    def _key(self, ask: Ask[Answer]) -> tuple[object, ...]:
+        server = self.settings.base_url or id(self.settings.client)
+        return (
+            server,
+            self.settings.model,
+            ask.prompt.name,
+            ask.prompt.version,
+            ask.output_tokens,
+            fingerprint(ask.text),
+        )
+
+    def _input_tokens(self, ask: Ask[Answer]) -> int:
+        return Meter(self.settings.model).text(ask.prompt.instructions + ask.text) + 10
+
+    def _allow(self, ask: Ask[Answer]) -> bool:
+        tokens = self._input_tokens(ask) + ask.output_tokens + _SPARE_OUTPUT_TOKENS
+        if self._is_down or self._allowed + tokens > self.settings.max_tokens:
+            return False
+        self._allowed += tokens
+        return True
+
+    def _call(self, ask: Ask[Answer], timeout_s: float) -> Answer | str:
+        estimate = self._input_tokens(ask)
+        self._charge(estimate, 0)  # now, since a call that is late is billed all the same
+        completion = self._complete(ask, timeout_s)
+        if usage := getattr(completion, "usage", None):
+            self._charge(usage.prompt_tokens - estimate, usage.completion_tokens)
+        choice = completion.choices[0]
+        text = re.sub(r"(?s)^\s*(?:<think>.*?</think>)?\s*(?:```\w*)?|```\s*$", "", choice.message.content or "")
+        try:
+            answer = ask.prompt.answer.model_validate_json(text)
+            result: Answer | str = ask.fault(answer) or answer
+        except ValidationError:
+            result = (
+                "its answer was too long" if choice.finish_reason == "length" else "its answer did not match the schema"
+            )
+        _answers.put(self._key(ask), (result, self.settings.client), len(text))  # the client's id stays taken
+        return result
+
+    def _complete(self, ask: Ask[Answer], timeout_s: float) -> Any:
+        settings = self.settings
+        key = os.environ.get(settings.api_key_env or "") or "none"
+        client = settings.client or _client(settings.base_url, key, os.getpid())
+        schema = {**ask.prompt.answer.model_json_schema(), "additionalProperties": False}
+        request = {
+            "model": settings.model,
+            "messages": [{"role": "system", "content": ask.prompt.instructions}, {"role": "user", "content": ask.text}],
+            "timeout": timeout_s,
+        }
+        limit = ask.output_tokens + _SPARE_OUTPUT_TOKENS
+        if re.match(r"gpt-[5-9]|o\d", settings.model):  # these refuse the older name, and think within the limit
+            request |= {"max_completion_tokens": limit + 1000, "reasoning_effort": "low"}
+        else:
+            request |= {"max_tokens": limit, "temperature": 0}
+        shape = {"type": "json_schema", "json_schema": {"name": ask.prompt.name, "schema": schema, "strict": True}}
+        try:
+            return client.chat.completions.create(**request, response_format=shape)
+        except Exception as error:
+            if getattr(error, "status_code", None) not in (400, 422):
+                raise
+            return client.chat.completions.create(**request)  # the instructions give the shape too
+
+    def _charge(self, input_tokens: int, output_tokens: int) -> None:
+        with self._lock:
+            self.usage = Usage(self.usage.input_tokens + input_tokens, self.usage.output_tokens + output_tokens)

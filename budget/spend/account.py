@@ -1,0 +1,234 @@
+"""One call's dealings with the store: look, reserve, settle."""
+
+import json
+import logging
+import math
+import os
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from ..errors import BudgetError, SpendLimitReached, StoreUnavailable
+from ..settings import Budget
+from .store import Claim, Counter, Store
+
+log = logging.getLogger("ctxbudget")
+
+Amounts = dict[str, float | None]  # by metric; None for dollars where there is no price
+
+ALERT_AT, TIGHTEN_AT = 0.8, 0.95
+_TIGHT_WINDOW = 0.4
+_SOON_S = 1.0
+
+# What could not be settled while its store was down. A forked child leaves that to its parent.
+_owed: deque[tuple[Store, str, dict[Counter, int]]] = deque(maxlen=100_000)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_owed.clear)
+
+
+@dataclass(frozen=True)
+class Alert:
+    """Spend has just passed 80% of a limit."""
+
+    deployment: str
+    user: str | None
+    limit: str  # the setting, such as "usd_per_day"
+    spent: float
+    allowed: float
+
+
+@dataclass(frozen=True)
+class Limit:
+    user: str | None
+    metric: str
+    span: str  # "day" or "month"
+    allowed: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.metric}_per_{self.span}"
+
+
+def scale(metric: str) -> int:
+    """Dollars are stored in billionths."""
+    return 10**9 if metric.startswith("usd") else 1
+
+
+def tightened(budget: Budget) -> Budget:
+    window = budget.window
+    tokens = window.tokens and math.ceil(window.tokens * _TIGHT_WINDOW)
+    return budget.replace(window={"scale": window.scale * _TIGHT_WINDOW, "tokens": tokens}, helper=None)
+
+
+def store_of(budget: Budget) -> Store:
+    home = os.environ.get("CTXBUDGET_HOME") or "~/.ctxbudget"
+    return _open(budget.spend.store or os.path.join(home, "spend.sqlite3"))
+
+
+@cache
+def _open(place: str) -> Store:
+    if place.startswith(("redis:", "rediss:", "valkey:", "valkeys:", "unix:")):
+        from .redis_store import RedisStore
+
+        return RedisStore(place)
+    if "://" in place and not place.startswith("sqlite:///"):
+        raise BudgetError("spend.store must be a file's path, or a URL that begins with redis:// or rediss://")
+    from .sqlite_store import SqliteStore
+
+    return SqliteStore(Path(os.path.expanduser(place.removeprefix("sqlite:///"))).absolute())
+
+
+class Account:
+    """A call counts towards the day and month in which it began."""
+
+    def __init__(
+        self,
+        budget: Budget,
+        user: str | None,
+        on_alert: Callable[[Alert], object] | None = None,
+        always_stored: bool = False,
+    ) -> None:
+        self._budget, self._on_alert, self._hold = budget, on_alert, uuid.uuid4().hex
+        zone = budget.spend.time_zone
+        self._now = datetime.now(UTC if zone == "UTC" else ZoneInfo(zone))
+        self.periods = {"day": f"{self._now:%Y-%m-%d}", "month": f"{self._now:%Y-%m}"}
+        # Calls that name no user share one allowance, so that leaving the name out gains nothing.
+        self._users = (
+            [None, (user or "")[:200]] if any(allowed is not None for _, allowed in budget.per_user) else [None]
+        )
+        self.limits = list(self._limits())
+        self.is_stored = bool(always_stored or self.limits or budget.spend.store)
+
+    def _limits(self) -> Iterator[Limit]:
+        for user in self._users:
+            for name, _ in self._budget.per_user:
+                if (allowed := getattr(self._budget if user is None else self._budget.per_user, name)) is not None:
+                    metric, _, span = name.partition("_per_")
+                    yield Limit(user, metric, span, allowed)
+
+    def counter(self, user: str | None, metric: str, span: str) -> Counter:
+        return Counter(self.periods[span], json.dumps([self._budget.deployment, user, metric]))
+
+    def is_nearly_spent(self, *metrics: str) -> bool:
+        """Raises SpendLimitReached if nothing at all is left."""
+        limits = [limit for limit in self.limits if limit.metric in metrics]
+        try:
+            totals = store_of(self._budget).spent([self._counter(limit) for limit in limits]) if limits else []
+        except StoreUnavailable as error:
+            self._store_is_down(error)
+            return False
+        for limit, total in zip(limits, totals, strict=True):
+            if total >= limit.allowed * scale(limit.metric):
+                raise self._reached(limit, total, None, in_flight=False)
+        return any(
+            total >= TIGHTEN_AT * limit.allowed * scale(limit.metric)
+            for limit, total in zip(limits, totals, strict=True)
+        )
+
+    def reserve(self, amounts: Amounts, model: str = "") -> None:
+        limits = [limit for limit in self.limits if limit.metric in amounts]
+        claims = []
+        for limit in limits:
+            if (amount := amounts[limit.metric]) is None:
+                raise BudgetError(
+                    f"{limit.name} is set, but {model!r} has no known price; set prices.input_usd_per_million_tokens and prices.output_usd_per_million_tokens"
+                )
+            unit = scale(limit.metric)
+            claims.append(
+                Claim(self._counter(limit), min(round(amount * unit), 2**50), min(round(limit.allowed * unit), 2**62))
+            )
+        try:
+            refused = (
+                store_of(self._budget).reserve(self._hold, claims, self._budget.spend.reservation_s) if claims else None
+            )
+        except StoreUnavailable as error:
+            return self._store_is_down(error)
+        if refused:
+            raise self._reached(
+                limits[refused.claim], refused.spent, amounts[limits[refused.claim].metric], refused.in_flight
+            )
+
+    def settle(self, amounts: Amounts) -> None:
+        """Release the reservation and add what was spent. This never raises: the caller has paid for its reply."""
+        if not self.is_stored:
+            return
+        additions = {
+            self.counter(user, metric, span): round(amount * scale(metric))
+            for metric, amount in amounts.items()
+            for user in self._users
+            for span in self.periods
+            if amount
+        }
+        store = store_of(self._budget)
+        try:
+            totals = dict(zip(additions, store.settle(self._hold, additions), strict=True))
+        except StoreUnavailable as error:
+            _owed.append((store, self._hold, additions))
+            log.error("%s. The spend is kept in memory until it is back", error)
+            return
+        _settle_owed(store)
+        for limit in self.limits:
+            counter, unit = self._counter(limit), scale(limit.metric)
+            if (
+                counter in totals
+                and totals[counter] - additions[counter] < ALERT_AT * limit.allowed * unit <= totals[counter]
+            ):
+                self._alert(
+                    Alert(self._budget.deployment, limit.user, limit.name, totals[counter] / unit, limit.allowed)
+                )
+
+    def _counter(self, limit: Limit) -> Counter:
+        return self.counter(limit.user, limit.metric, limit.span)
+
+    def _store_is_down(self, error: StoreUnavailable) -> None:
+        if self._budget.spend.when_store_is_down == "refuse":
+            raise error
+        log.error("%s. The call goes on unchecked", error)
+
+    def _alert(self, alert: Alert) -> None:
+        whose = "" if alert.user is None else f", user {alert.user!r}"
+        log.warning(
+            "deployment %r%s has used %.10g of its %s of %.10g",
+            alert.deployment,
+            whose,
+            alert.spent,
+            alert.limit,
+            alert.allowed,
+        )
+        try:
+            if self._on_alert:
+                self._on_alert(alert)
+        except Exception:
+            log.exception("on_alert failed; the call goes on")
+
+    def _reached(self, limit: Limit, spent: int, wanted: float | None, in_flight: bool) -> SpendLimitReached:
+        start = self._now.replace(hour=0, minute=0, second=0, microsecond=0)
+        reset = start + timedelta(1) if limit.span == "day" else (start.replace(day=1) + timedelta(32)).replace(day=1)
+        name = limit.name if limit.user is None else f"per_user.{limit.name}"
+        message = f"deployment {self._budget.deployment!r} has used {spent / scale(limit.metric):.10g} of its {name} of {limit.allowed:.10g}"
+        message += "" if wanted is None else f", and this call may take {wanted:.6g}"
+        message += "; calls in flight hold the rest" if in_flight else f"; it resets at {reset:%Y-%m-%d %H:%M %Z}"
+        return SpendLimitReached(
+            message, name, in_flight, _SOON_S if in_flight else reset.timestamp() - self._now.timestamp()
+        )
+
+
+def _settle_owed(store: Store) -> None:
+    for _ in range(len(_owed)):
+        try:
+            debt = _owed.popleft()
+        except IndexError:  # another thread took it
+            return
+        try:
+            if debt[0] is store:
+                store.settle(*debt[1:])
+                continue
+        except StoreUnavailable:
+            _owed.append(debt)
+            return
+        _owed.append(debt)

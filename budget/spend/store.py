@@ -1,0 +1,47 @@
+"""What a store must do. Amounts are whole numbers, so that sums are exact."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+VERSION = 1  # of what is stored
+
+
+class Counter(NamedTuple):
+    period: str  # "2026-12-25" or "2026-12"
+    name: str
+
+
+class Claim(NamedTuple):
+    counter: Counter
+    amount: int
+    limit: int
+
+
+class Refusal(NamedTuple):
+    claim: int  # its place in the list
+    spent: int
+    in_flight: bool  # it would fit but for other reservations
+
+
+class Store(Protocol):
+    """Each method is atomic, and raises StoreUnavailable when it fails."""
+
+    def reserve(self, hold: str, claims: Sequence[Claim], lifetime_s: float) -> Refusal | None:
+        """Hold all the claims, in place of whatever `hold` held, or none of them."""
+
+    def settle(self, hold: str, amounts: Mapping[Counter, int]) -> list[int]:
+        """Release `hold`, add the amounts, and return their counters' new totals."""
+
+    def spent(self, counters: Sequence[Counter]) -> list[int]: ...
+
+    def period(self, period: str) -> dict[str, int]:
+        """Every counter of the period, by name."""
+
+    def reset(self, counters: Sequence[Counter]) -> None: ...
+
+
+def refusal(claims: Sequence[Claim], spent: Sequence[int], held: Sequence[int]) -> Refusal | None:
+    """A limit that is truly reached comes before one that is only crowded."""
+    over = [i for i, claim in enumerate(claims) if spent[i] + held[i] + claim.amount > claim.limit]
+    refusals = (Refusal(i, spent[i], spent[i] + claims[i].amount <= claims[i].limit) for i in over)
+    return min(refusals, key=lambda refused: refused.in_flight, default=None)

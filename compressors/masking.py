@@ -1,0 +1,78 @@
+"""Hide phone, identity and card numbers as people type them. Dates, prices, versions and URLs stay."""
+
+import re
+import unicodedata
+from dataclasses import replace
+from functools import lru_cache
+
+from .pages import URL
+from .sources import Source
+
+# Digits with the separators that people use. Whether a run is private is decided on the whole of it.
+_RUN = re.compile(
+    rf"{URL.pattern}|(?<![A-Za-z\d_/$€£¥￥#=])(?<!\d[.,])"
+    r"[+＋]?[(（]?\d(?:[)）]?[ \-.‐–－\u00a0\u3000]?[(（]?\d){6,60}[Xx]?(?![A-Za-z\d_])"
+)
+_AMOUNT = re.compile(r"[.,]\d|\s?(?:[元万亿%％人吨米次个]|美元|dollars|USD|EUR|RMB|bytes|tokens|km\b)")
+_SAYS_PHONE = re.compile(
+    r"(?:tel|phone|call|mobile|cell|fax|whatsapp|电话|手机|热线|联系|致电|拨打|传真)\D{0,12}$", re.I
+)
+_SAYS_CARD = re.compile(r"(?:card|卡号|银行卡|账号)\D{0,12}$", re.I)
+_DATE_OR_VERSION = re.compile(
+    r"(?:19|20)\d\d[-.]\d\d?[-.]\d\d?(?: .*)?|\d{1,3}(?:\.\d{1,3}){3}|(?:(?:19|20)\d\d[- ]?){2,}|\d+\.\d+"
+)
+_CHINESE_ID = re.compile(r"[1-9]\d{5}(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d{4}[\dX]")
+_PHONE = re.compile(
+    r"""(?:(?:00)?86[ -]?)?1[3-9]\d[ .-]?\d{4}[ .-]?\d{4}   # Chinese mobile
+    | \(?0\d{2,3}[) -]{1,2}\d{3,4}[ -]?\d{4}                # with an area code
+    | (?:1[ .-])?(?:\(\d{3}\)[ ]?|\d{3}[ .-])\d{3}[ .-]\d{4}  # North American
+    | 0\d{4}[ ]\d{3}[ ]?\d{3}""",
+    re.X,
+)
+
+
+def mask(text: str) -> str:
+    return _RUN.sub(
+        lambda run: _masked(run[0], text[max(0, run.start() - 24) : run.start()], text[run.end() : run.end() + 9]), text
+    )
+
+
+@lru_cache(256)
+def masked(source: Source) -> Source:
+    return replace(source, text=mask(source.text), title=mask(source.title))
+
+
+def _masked(run: str, before: str, after: str) -> str:
+    if run.startswith("http") or _AMOUNT.match(after):
+        return run
+    if kind := _kind(run, before):
+        return ("" if re.search("[)）]", run) else run[: run[0] in "(（"]) + f"[{kind}]"
+    # Two numbers may stand side by side: take the longest private start, and go on with the rest.
+    spaces = [space.start() for space in re.finditer(r"\s", run)]
+    for at in reversed(spaces):
+        if kind := _kind(run[:at], before):
+            return f"[{kind}]{run[at]}{_masked(run[at + 1 :], '', after)}"
+    return run[: spaces[0] + 1] + _masked(run[spaces[0] + 1 :], "", after) if spaces else run
+
+
+def _kind(run: str, before: str) -> str:
+    typed = re.sub("[‐–]", "-", unicodedata.normalize("NFKC", run)).upper()
+    typed = typed if ")" in typed else typed.lstrip("(")
+    digits = re.sub(r"[^0-9X]", "", typed)
+    if _DATE_OR_VERSION.fullmatch(typed):
+        return ""
+    if _CHINESE_ID.fullmatch(digits) or re.fullmatch(r"\d{3}-\d\d-\d{4}", typed):
+        return "id"
+    if not digits.isdigit():
+        return ""
+    if _PHONE.fullmatch(typed) or (7 <= len(digits) <= 15 and (typed[0] == "+" or _SAYS_PHONE.search(before))):
+        return "phone"
+    grouped = re.fullmatch(r"\d{4}(?:[ -]\d{4}){3}(?:[ -]?\d{1,3})?", typed)
+    shaped = grouped or re.fullmatch(r"\d{15,19}|\d{4}[ -]\d{6}[ -]\d{5}", typed)
+    return (
+        "card" if shaped and (_SAYS_CARD.search(before) or (digits[0] in "3456" and (grouped or _luhn(digits)))) else ""
+    )
+
+
+def _luhn(digits: str) -> bool:
+    return sum(sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(reversed(digits))) % 10 == 0
