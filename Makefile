@@ -11,7 +11,8 @@ demo: $(BIN)/pip
 	$(BIN)/ctxbudget demo
 
 test: dev
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest
+	tests/install-tools.sh
+	$(BIN)/pytest
 
 lint: dev
 	$(BIN)/ruff check .

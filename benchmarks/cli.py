@@ -1,5 +1,6 @@
 """The `ctxbudget-bench` command."""
 
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
@@ -13,12 +14,16 @@ from rich.table import Table
 import ctxbudget
 
 from . import cases as case_files
+from . import cost as cost_bench
 from . import evidence as evidence_bench
 from . import methods
 from . import reader as readers
+from . import savings as savings_bench
 from . import speed as speed_bench
+from . import traces as trace_files
 from . import window as window_bench
 from .cases import Case, Request
+from .cost_page import Page
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 console = Console(markup=False, width=None if sys.stdout.isatty() else 200)
@@ -126,6 +131,80 @@ def speed(
         console.print(f"one more turn of a {turns}-turn chat: {1000 * seconds:.0f} ms")
 
 
+@app.command()
+def cost(
+    traces: Annotated[
+        Path | None,
+        typer.Argument(help="JSON Lines: a recording, an OpenAI batch, or message lists. Default: a sample."),
+    ] = None,
+    config: Annotated[Path | None, typer.Option(help="A TOML file of deployments.")] = None,
+    deployment: Annotated[list[str] | None, typer.Option(help="Repeatable. Default: all in that file.")] = None,
+    max_input_tokens: Annotated[list[int] | None, typer.Option(help="Repeatable: a ceiling to try.")] = None,
+    model: Annotated[list[str] | None, typer.Option(help="Repeatable: a model in place of the trace's.")] = None,
+    line: Annotated[list[int] | None, typer.Option(help="Repeatable: show only this line side by side.")] = None,
+    out: Annotated[Path, typer.Option(help="For cost.json and cost.html.")] = Path("bench-out"),
+) -> None:
+    """What your own traffic would cost, against the original with and without a prompt cache."""
+    named = {
+        name: ctxbudget.Budget.from_file(config, name) for name in deployment or ()
+    } or ctxbudget.Budget.all_from_file(config)
+    scenarios = cost_bench.scenarios(named, max_input_tokens or [], model or [])
+    page, skipped = Page(), []
+
+    def skip(number: int, reason: str) -> None:
+        skipped.append({"line": number, "reason": reason})
+        print(f"{traces}, line {number}: skipped: {reason}", file=sys.stderr)
+
+    for traced in trace_files.read(traces, skip) if traces else trace_files.sample():
+        try:
+            fitted = [scenario.add(traced) for scenario in scenarios]
+        except ctxbudget.BudgetError as error:
+            skip(traced.line, str(error))
+            continue
+        if not line or traced.line in line:
+            page.add(traced.line, traced.request, fitted)
+    if not scenarios[-1].totals:
+        raise ctxbudget.BudgetError(f"{traces}: no request could be replayed")
+    results = [scenario.result() for scenario in scenarios]
+    console.print(cost_bench.table(results))
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "cost.json").write_text(json.dumps({"scenarios": results, "skipped": skipped}, indent=1))
+    page.write(out / "cost.html", results)
+    console.print(f"Wrote {out / 'cost.json'} and {out / 'cost.html'}")
+
+
+@app.command()
+def savings(
+    cases: Annotated[Path, typer.Argument(help="Cases that each hold one question and one search.")],
+    limit: Annotated[int, typer.Option(min=12, help="Cases; each chat takes 12.")] = 120,
+) -> None:
+    """The bill for chats and tool loops built from cases, with and without regard for the cache."""
+    loaded = [
+        case
+        for case in _cases(cases, limit)
+        if [m["role"] for m in case.request["messages"][-3:]] == ["user", "assistant", "tool"]
+    ]
+    if len(loaded) < 12:
+        raise ctxbudget.BudgetError(f"{cases}: a chat needs 12 cases that end with a question, a call and its result")
+    for cache_aware in (True, False):
+        console.print(f"cache_aware={cache_aware}: {savings_bench.measure(loaded, cache_aware)}")
+
+
+@app.command()
+def proxy(
+    requests: Annotated[int, typer.Option(min=1, help="For each figure.")] = 300,
+    soak: Annotated[int, typer.Option(min=0, help="Requests over which memory is watched.")] = 10_000,
+    peers: Annotated[bool, typer.Option(help="Also run `headroom` and `litellm`, if they are on the PATH.")] = True,
+) -> None:
+    """Latency and throughput of `ctxbudget serve`, beside other proxies."""
+    try:
+        from .proxy import measure
+    except ImportError:
+        raise ctxbudget.BudgetError("this needs extras: pip install 'ctxbudget[bench,proxy]'") from None
+    for shown in measure(["ctxbudget", *(["headroom", "litellm"] if peers else [])], requests, soak):
+        console.print(shown)
+
+
 def _cases(path: Path | None, limit: int | None) -> list[Case]:
     loaded = case_files.load(path, limit) if path else _first(case_files.regression_set(), limit)
     if not loaded:
@@ -151,5 +230,5 @@ def _methods(names: Sequence[str] | None) -> Iterator[tuple[str, methods.Fit]]:
 def main() -> None:
     try:
         app()
-    except ctxbudget.BudgetError as error:
+    except (ctxbudget.BudgetError, OSError) as error:
         sys.exit(f"ctxbudget-bench: {error}")

@@ -15,11 +15,15 @@ _PREFIX = "CTXBUDGET__"
 _MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 
 
+def wide_encoding(start: bytes) -> str | None:
+    """UTF-16 or UTF-32, if the first bytes of a file show it."""
+    unmarked = ("utf-16-be" if start[0] == 0 else "utf-16-le") if b"\x00" in start[:2] else None
+    return next((encoding for mark, encoding in _MARKS if start.startswith(mark)), unmarked)
+
+
 def decode(data: bytes, name: str) -> str:
-    encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)][:1]
-    if not encodings and b"\x00" in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8-sig", "gb18030"]:
+    wide = wide_encoding(data)
+    for encoding in [wide] if wide else ["utf-8-sig", "gb18030"]:
         try:
             return data.decode(encoding)
         except UnicodeDecodeError:

@@ -223,14 +223,14 @@ class Budget(Limits):
         try:
             return self.model_validate(_merged(dict(self), _with_preset(changes)))
         except ValueError as error:
-            raise BudgetError(f"{place}: {_explain(error)}") from None
+            raise BudgetError(f"{place}: {explain(error, Budget)}") from None
 
     @classmethod
-    def from_file(cls, path: str | Path, deployment: str = "default") -> Self:
+    def from_file(cls, path: str | Path | None, deployment: str = "default") -> Self:
         """The table `[deployments.NAME]` of a TOML file over `[deployments.default]`, and the environment over both."""
         budgets = cls.all_from_file(path)
         if deployment not in budgets:
-            raise BudgetError(f"{path}: no deployment {deployment!r}; it has {', '.join(budgets)}")
+            raise BudgetError(f"{path or 'without a file'}: no deployment {deployment!r}; it has {', '.join(budgets)}")
         return budgets[deployment]
 
     @classmethod
@@ -269,14 +269,14 @@ def _keys(group: type[BaseModel], prefix: str = "") -> Iterator[str]:
                 yield from _keys(inner, f"{name}.")
 
 
-def _explain(error: ValueError) -> str:
+def explain(error: ValueError, group: type[Settings]) -> str:
     if not isinstance(error, ValidationError):
         return str(error)
     problem = next((p for p in error.errors() if p["type"] == "extra_forbidden"), error.errors()[0])
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] != "extra_forbidden":
         return f"{key}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(": ")
-    valid = ["preset", *_keys(Budget)]
+    valid = [*_keys(group), "preset"]
     if problem["loc"][0] == "tools":
         valid = [f"tools.{problem['loc'][1]}.{name}" for name in ToolSettings.model_fields]
     inside = [name for name in valid if name.endswith(f".{key}")]

@@ -20,6 +20,7 @@ _MAX_RESULTS = 10
 _MAX_MESSAGES = 1500
 _MAX_CHECKED = 200
 _MESSAGE_MATCH = 0.2, 0.45
+_RESULT_SENTENCES = 3, 16
 _RESULT_MATCH = 0.4, 0.65  # among many pages, one always matches a little
 
 
@@ -70,6 +71,9 @@ def rank(
     weights = (
         [1.0, 1.0] if whole_text else [rankings[0].confidence(*_MESSAGE_MATCH), rankings[1].confidence(*_RESULT_MATCH)]
     )
+    if not whole_text:  # the agent can search again, so old results get a few sentences and never the whole window
+        places = np.argsort(np.argsort(-rankings[1].value, kind="stable"))
+        rankings[1] = rankings[1].only(places < np.interp(weights[1], (0, 1), _RESULT_SENTENCES))
     return messages + results, Ranking.joined(rankings, [weight / max(1.0, sum(weights)) for weight in weights])
 
 

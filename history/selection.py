@@ -234,10 +234,12 @@ class History:
             return "", set()
         sent = np.array([not passage.is_result and passage.message in edits.texts for passage in passages], bool)
         wanted = ~sent & (ranking.match >= _MATCH_BESIDE_RESULTS * self.has_results)
+        everything = ranking.value.sum()
         ranking = ranking.only(wanted[ranking.source] & (ranking.value > 0))
         ranking = recall.unseen(
             ranking, "\n".join([*edits.notes.values(), *(t for ts in edits.texts.values() for t in ts)])
         )
+        price /= float(ranking.value.sum() / (everything + 1e-9)) ** 3 + 1e-6  # what is in sight may answer already
         limits = Limits(tokens - self.count(notes.recalled([]) + notes.SEPARATOR), price, at_least_one=False)
         selection = pack(ranking, limits, self.count, lambda i: self.count(passages[i].label()) - 1)
         while selection.picks:

@@ -20,40 +20,44 @@ def chunks():
     return [{**base, "choices": [{"index": 0, "delta": delta, "finish_reason": end}]} for delta, end in deltas]
 
 
-def default_reply(path, body):
-    return 200, chunks() if body.get("stream") else completion()
+class _Listener(ThreadingHTTPServer):
+    request_queue_size = 128
 
 
 class Server:
-    """`reply(path, body)` gives a status, and an object or a list of stream events."""
+    """`reply(path, body)` gives a status, and an object or an iterable of stream events."""
 
     def __init__(self):
         self.bodies, self.raw, self.headers, self.paths = [], [], [], []
-        self.reply = default_reply
+        self.reply, self.hung_up = default_reply, threading.Event()
         server = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                raw = self.rfile.read(int(self.headers["content-length"]))
-                body = json.loads(raw)
+                raw = self.rfile.read(int(self.headers.get("content-length", 0)))
+                body = json.loads(raw) if raw.startswith(b"{") else {}
                 server.raw.append(raw)
                 server.bodies.append(body)
                 server.headers.append(self.headers)
                 server.paths.append(self.path)
                 status, reply = server.reply(self.path, body)
-                streamed = isinstance(reply, list)
-                payload = ("".join(map(_event, reply)) if streamed else json.dumps(reply)).encode()
+                streamed = not isinstance(reply, dict)
                 self.send_response(status)
                 self.send_header("content-type", "text/event-stream" if streamed else "application/json")
-                self.send_header("content-length", str(len(payload)))
                 self.send_header("retry-after-ms", "1")
                 self.end_headers()
-                self.wfile.write(payload)
+                try:
+                    for piece in map(_event, reply) if streamed else [json.dumps(reply)]:
+                        self.wfile.write(piece.encode())
+                except OSError:
+                    server.hung_up.set()
+
+            do_GET = do_POST
 
             def log_message(self, *_):
                 pass
 
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._http = _Listener(("127.0.0.1", 0), Handler)
         self.root = f"http://127.0.0.1:{self._http.server_port}"
         self.url = f"{self.root}/v1"
 
@@ -69,3 +73,72 @@ class Server:
 def _event(event):
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n"
+
+
+def response(output=None):
+    text = {
+        "type": "message",
+        "id": "msg_1",
+        "role": "assistant",
+        "status": "completed",
+        "content": [{"type": "output_text", "text": '{"time": "18:45"}', "annotations": []}],
+    }
+    usage = {
+        "input_tokens": 10,
+        "output_tokens": 2,
+        "total_tokens": 12,
+        "input_tokens_details": {"cached_tokens": 4},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
+    return {
+        "id": "r",
+        "object": "response",
+        "created_at": 1,
+        "model": "m",
+        "status": "completed",
+        "output": output or [text],
+        "usage": usage,
+    }
+
+
+def response_events():
+    created = {"type": "response.created", "response": {**response(), "output": [], "usage": None}}
+    added = {"type": "response.output_item.added", "output_index": 0, "item": response()["output"][0]}
+    return [created, added, {"type": "response.completed", "response": response()}]
+
+
+def message():
+    usage = {"input_tokens": 3, "cache_read_input_tokens": 4, "cache_creation_input_tokens": 3, "output_tokens": 2}
+    return {
+        "id": "m",
+        "type": "message",
+        "role": "assistant",
+        "model": "m",
+        "content": [{"type": "text", "text": '{"time": "18:45"}'}],
+        "stop_reason": "end_turn",
+        "usage": usage,
+    }
+
+
+def message_events():
+    opening = {**message(), "content": [], "usage": {**message()["usage"], "output_tokens": 1}}
+    return [
+        {"type": "message_start", "message": opening},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "18:45"}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 2}},
+        {"type": "message_stop"},
+    ]
+
+
+def default_reply(path, body):
+    """Every reply bills 10 tokens in and 2 out."""
+    if "/responses" in path:
+        return 200, response_events() if body.get("stream") else response()
+    if "/messages" in path:
+        return 200, message_events() if body.get("stream") else message()
+    asked = (body.get("stream_options") or {}).get("include_usage")
+    return 200, chunks() + [{**chunks()[0], "choices": [], "usage": USAGE}] * bool(asked) if body.get(
+        "stream"
+    ) else completion()

@@ -1,4 +1,6 @@
+import base64
 import os
+import struct
 import subprocess
 import sys
 
@@ -115,3 +117,70 @@ def test_an_unknown_model_gets_a_cautious_default_and_one_warning(caplog):
     reports = [fit(alone("Hi", "house-model-7")).report for _ in range(3)]
     assert reports[0].ceiling < 16_384 and "house-model-7" in reports[2].warnings[0]
     assert len(caplog.records) == 1
+
+
+@pytest.mark.parametrize(
+    ("host", "tolerance", "share"), [("api.openai.com", 0.05, 0.85), ("api.anthropic.com", 0.15, 0.8)]
+)
+def test_counts_are_close_to_recorded_bills(rows, host, tolerance, share):
+    own = [
+        row
+        for row in rows("recorded_usage.jsonl.xz")
+        if row["host"] == host and not {"image", "file"} & set(row["tags"])
+    ]
+    close = [
+        abs(ctxbudget.count(row["request"], api=row["api"]) / row["prompt_tokens"] - 1) <= tolerance for row in own
+    ]
+    assert sum(close) / len(close) >= share
+
+
+@pytest.mark.parametrize(
+    ("model", "detail", "expected"),
+    [
+        ("gpt-4o", "auto", 1105),
+        ("gpt-4o", "low", 85),
+        ("gpt-5.2", "auto", 2448),
+        ("claude-sonnet-4-5", "auto", 1568),
+        ("claude-opus-4-7", "auto", 2691),
+        ("gemini-3-pro", "auto", 1100),
+    ],
+)
+def test_an_image_is_counted_by_its_dimensions(model, detail, expected):
+    header = b"\x89PNG\r\n\x1a\n" + struct.pack(">I4sII", 13, b"IHDR", 1920, 1080) + bytes(50_000)
+    url = "data:image/png;base64," + base64.b64encode(header).decode()
+    image = alone([{"type": "image_url", "image_url": {"url": url, "detail": detail}}], model)
+    assert ctxbudget.count(image) - ctxbudget.count(alone([], model)) == expected
+
+
+def test_an_unknown_block_is_estimated_and_flagged():
+    report = fit(alone([{"type": "hologram", "caption": LONG_PAGE}])).report
+    assert report.tokens_before > tokens(LONG_PAGE) and "hologram" in report.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "vocabulary"),
+    [
+        ("qwen-plus", "qwen3"),
+        ("deepseek-chat", "deepseek_v3"),
+        ("glm-4.6", "glm4"),
+        ("kimi-k2", "kimi_k2"),
+        ("llama-3.3-70b", "llama3"),
+    ],
+)
+def test_open_models_use_their_own_vocabularies(model, vocabulary):
+    assert ctxbudget.count(alone(LONG_PAGE_ZH, model)) - ctxbudget.count(alone("", model)) == tokens(
+        LONG_PAGE_ZH, vocabulary
+    )
+
+
+def test_a_tokenizer_can_be_named():
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer as Reference
+
+    for name in ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"):
+        expected = len(Reference.from_file(hf_hub_download(name, "tokenizer.json")).encode(LONG_PAGE).ids)
+        assert ctxbudget.count(alone(LONG_PAGE), ctxbudget.Budget(model={"tokenizer": name})) == expected + 7
+    assert (
+        ctxbudget.count(alone(LONG_PAGE_ZH), ctxbudget.Budget(model={"tokenizer": "cl100k_base"}))
+        == tokens(LONG_PAGE_ZH, "cl100k_base") + 7
+    )

@@ -109,7 +109,8 @@ def test_the_promises_hold(conversation, budget):
             m in fitted.request["messages"] for m in current if m["role"] == "tool" and "http" not in m["content"]
         )
     assert ctxbudget.fit(request, budget).request == fitted.request
-    assert ctxbudget.fit(fitted.request, budget).request == fitted.request
+    again = ctxbudget.fit(fitted.request, budget)
+    assert again.request == fitted.request, f"{fitted.report}\n{again.report}"
 
 
 def test_with_nothing_to_gain_the_request_goes_out_as_it_came():

@@ -1,5 +1,9 @@
+import json
+
 import pydantic
 import pytest
+from builders import search
+from test_cli import run
 
 import ctxbudget
 from ctxbudget import Budget, BudgetError
@@ -18,7 +22,9 @@ history.summary_tokens = 50
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
 def test_deployments_inherit_from_default(tmp_path, encoding):
     (tmp_path / "b.toml").write_text(TOML, encoding=encoding, newline="\r\n")
-    expected = Budget(max_results=5, max_input_tokens=2000, history={"recall": False, "summary_tokens": 50})
+    expected = Budget(
+        deployment="free", max_results=5, max_input_tokens=2000, history={"recall": False, "summary_tokens": 50}
+    )
     assert Budget.from_file(tmp_path / "b.toml", "free") == expected
 
 
@@ -29,6 +35,10 @@ def test_deployments_inherit_from_default(tmp_path, encoding):
         (TOML + "max_turn = 3", "free", "deployments.free: unknown key 'max_turn'; did you mean 'max_turns'"),
         (TOML + "recall = true", "free", "did you mean 'history.recall'"),
         (TOML + "max_turns = -1", "free", "max_turns: Input should be greater"),
+        (TOML + "models.o3.max_turn = 1", "free", "models.o3: unknown key 'max_turn'; did you mean 'max_turns'"),
+        (TOML + 'tools.fetch.compres = "never"', "free", "did you mean 'tools.fetch.compress'"),
+        (TOML + 'preset = "brief"', "free", "preset: use 'concise'"),
+        (TOML + 'spend.time_zone = "Mars"', "free", "not a time zone"),
         ("max_turns = 3", "default", r"\[deployments.NAME\]"),
         ("[deployments", "default", "not valid TOML"),
     ],
@@ -56,6 +66,7 @@ def test_a_budget_is_frozen_and_replace_makes_another():
 
 def test_the_public_names():
     assert ctxbudget.__all__ == [
+        "Alert",
         "Budget",
         "BudgetError",
         "CannotFit",
@@ -63,7 +74,51 @@ def test_the_public_names():
         "InvalidRequest",
         "Ranker",
         "Report",
+        "SpendLimitReached",
         "count",
+        "expand",
+        "expand_tool",
         "fit",
         "wrap",
     ]
+
+
+def test_presets_models_tools_and_the_environment_override_in_turn(tmp_path, monkeypatch):
+    (tmp_path / "b.toml").write_text(
+        TOML
+        + 'preset = "detailed"\nmax_turns = 3\nmodels."gpt-4*".max_input_tokens = 300\ntools."web_*".max_results = 1',
+        encoding="utf-8",
+    )
+    monkeypatch.setenv("CTXBUDGET__FREE__WINDOW__SCALE", "1.5")
+    monkeypatch.setenv("CTXBUDGET__DEFAULT__RANKER", "lexical")
+    budget = Budget.from_file(tmp_path / "b.toml", "free")
+    assert (
+        budget.max_results,
+        budget.max_turns,
+        budget.window.scale,
+        budget.ranker,
+        budget.history.summary_tokens,
+    ) == (20, 3, 1.5, "lexical", 50)
+    fitted = ctxbudget.fit(search(), budget)
+    assert fitted.report.ceiling == 300 and 'shown="1 of 10"' in fitted.request["messages"][-1]["content"]
+    shown = run(
+        "config",
+        "--config",
+        tmp_path / "b.toml",
+        "--deployment",
+        "free",
+        "--model",
+        "gpt-4o",
+        CTXBUDGET__FREE__SPEND__STORE="redis://:hush@127.0.0.1/0",
+    ).stdout
+    assert json.loads(shown)["max_input_tokens"] == 300 and "hush" not in shown
+
+
+@pytest.mark.parametrize(
+    ("variable", "message"),
+    [("CTXBUDGET__DEFAULT__MAX_TURN", "did you mean 'max_turns'"), ("CTXBUDGET__MAX_TURNS", "DEPLOYMENT__KEY")],
+)
+def test_a_mistake_in_the_environment_names_the_variable(monkeypatch, variable, message):
+    monkeypatch.setenv(variable, "3")
+    with pytest.raises(BudgetError, match=f"{variable}: .*{message}"):
+        Budget.from_file(None)

@@ -57,7 +57,7 @@ class Call:
     def __init__(self, gate: Gate, body: dict[str, Any], api: str, budget: Budget, server: str) -> None:
         self._gate, self._body, self._api, self._budget, self._server = gate, body, api, budget, server
         self._account = Account(budget, _user(body), gate.on_alert, gate.always_counts)
-        self._retries, self._is_over, self._lock = 0, False, Lock()
+        self._retries, self.is_over, self._lock = 0, False, Lock()
         self._job: Job | None = None
         self.report: Report | None = None
         self.request = body
@@ -191,9 +191,9 @@ class Call:
 
     def _end(self, usage: Usage | None, billed: Usage | None) -> None:
         with self._lock:
-            if self._is_over:
+            if self.is_over:
                 return
-            self._is_over = True
+            self.is_over = True
         amounts: Amounts = {"calls": 1, "tokens": usage.tokens, "usd": self._usd(usage)} if usage else {}
         if (report := self.report) and usage and not report.shadow:
             saved = report.tokens_before - report.tokens_after - report.helper_tokens

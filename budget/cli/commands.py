@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,12 +13,13 @@ from .. import files, fitting
 from ..errors import BudgetError, InvalidRequest
 from ..settings import Budget
 from . import demo as demonstration
+from . import usage as spending
 from . import warm as warming
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 File = Annotated[str, typer.Argument(help="A request as JSON, or - for standard input.")]
-Config = Annotated[Path | None, typer.Option(help="A TOML file of deployments.")]
+Config = Annotated[Path | None, typer.Option(envvar="CTXBUDGET_CONFIG", help="A TOML file of deployments.")]
 Deployment = Annotated[str, typer.Option(help="The deployment in that file.")]
 RankerName = Annotated[str | None, typer.Option("--ranker", help="The ranker, in place of the deployment's.")]
 Model = Annotated[str | None, typer.Option(help="The model, in place of the request's.")]
@@ -78,10 +80,54 @@ def warm(
     warming.fetch(_budget(config, deployment, ranker=ranker), to)
 
 
+@app.command("config")
+def show_config(config: Config = None, deployment: Deployment = "default", model: Model = None) -> None:
+    """Print every setting of a deployment as JSON, after its file, its preset and the environment."""
+    budget = _budget(config, deployment)
+    settings = (budget.for_model(model) if model else budget).model_dump(mode="json")
+    print(
+        re.sub(r"(?<=://)[^/\s\"]*@|(?<=password=)[^&\"]*", "***@", json.dumps(settings, ensure_ascii=False, indent=2))
+    )
+
+
+@app.command()
+def usage(
+    config: Config = None,
+    deployment: Annotated[str | None, typer.Option(help="Only this one. Default: all.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only this end user.")] = None,
+    reset: Annotated[
+        str | None, typer.Option(help="Set a counter of --deployment to zero, such as usd_per_day.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show spend, savings and what is left, today and this month."""
+    budgets = Budget.all_from_file(config)
+    if deployment or reset:
+        name = deployment or "default"
+        budgets = {name: Budget.from_file(config, name) if config else budgets["default"].replace(deployment=name)}
+    if reset:
+        spending.reset(next(iter(budgets.values())), user, reset)
+    spending.show(budgets, user, everything=not (deployment or reset), as_json=as_json)
+
+
+@app.command()
+def serve(
+    config: Config = None,
+    upstream: Annotated[str | None, typer.Option(help="The provider's base URL, in place of proxy.upstream.")] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8787,
+    workers: Annotated[int, typer.Option(min=1, help="Processes; one for each core.")] = 1,
+) -> None:
+    """Run the proxy. Agents then change only their base URL."""
+    try:
+        from ..proxy import server
+    except ImportError:
+        raise BudgetError("the proxy needs an extra: pip install 'ctxbudget[proxy]'") from None
+    server.serve(config, upstream, host, port, workers)
+
+
 def _budget(config: Path | None, deployment: str, **changes: Any) -> Budget:
-    if config is None and deployment != "default":
-        raise BudgetError("--deployment needs --config")
-    budget = Budget.from_file(config, deployment) if config else Budget()
+    budget = Budget.from_file(config, deployment)
     return budget.replace(**{key: value for key, value in changes.items() if value is not None})
 
 

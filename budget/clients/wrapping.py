@@ -3,9 +3,11 @@
 That is above the SDK's retries, signing and HTTP client, so all of those work as before, and a retry is not refitted.
 """
 
+import asyncio
 import copy
 import inspect
 import json
+import threading
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import partial
@@ -77,9 +79,11 @@ class _Hook:
 
     def install(self, client: Any) -> Any:
         send, clone, server = client.request, client.copy, str(client.base_url)
+        # Anthropic's SDK turns its arguments into plain data only inside `request`.
+        prepare = getattr(client, "_copy_and_prepare", lambda options: options)
 
         def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
-            steps = self._steps(options, server)
+            steps = self._steps(prepare(options), server)
             try:
                 step = next(steps)
                 while True:
@@ -96,7 +100,8 @@ class _Hook:
                 return end.value
 
         async def request_async(cast_to: Any, options: Any, **kwargs: Any) -> Any:
-            steps = self._steps(options, server)
+            options = prepare(options)
+            steps = self._steps(await options if inspect.isawaitable(options) else options, server)
             try:
                 step = next(steps)
                 while True:
@@ -121,8 +126,26 @@ class _Hook:
         api = api_of(options.method, options.url)
         if api is None or not isinstance(options.json_data, dict):
             return (yield _Send(options))
-        body, budget = {**options.json_data, **(options.extra_json or {})}, self.current_budget()
-        call: Call = yield _Blocking(lambda: Call(self.gate, body, api, budget, server))
+        merged, budget = {**options.json_data, **(options.extra_json or {})}, self.current_budget()
+        body = {key: value for key, value in merged.items() if type(value).__name__ not in ("Omit", "NotGiven")}
+        opened: list[Call] = []
+        opening = threading.Lock()  # a task may be cancelled while its thread is still reserving
+
+        def open_call() -> None:
+            with opening:
+                opened.append(Call(self.gate, body, api, budget, server))
+
+        def abandon() -> None:
+            with opening:
+                for call in opened:
+                    call.fail()
+
+        try:
+            yield _Blocking(open_call)
+        except asyncio.CancelledError:
+            yield _Blocking(abandon)
+            raise
+        (call,) = opened
         try:
             return (yield from self._attempts(call, options, body))
         except GeneratorExit:

@@ -23,6 +23,7 @@ def append(sent: Plan, new: list[Message], planner: Planner, asks: bool, tokens:
     fresh = {message.index for message in new}
     earlier = [slot for slot in current.slots if slot.message.index not in fresh]
     shown = {(source.message, source.number) for source in sent.sources if source.tokens_after}
+    repeated = {(c.name, c.arguments) for message in new for c in message.calls}  # what was passed over then, is again
     steps = [message for message in new if message.role in ("assistant", "tool")]
     added = Current(
         [message for message in new if message.role == "system"],
@@ -31,7 +32,13 @@ def append(sent: Plan, new: list[Message], planner: Planner, asks: bool, tokens:
         ),
         current.question,
         kit,
-        [s for slot in earlier for s in slot.reply.sources if (slot.message.index, s.number) in shown],
+        [
+            source
+            for slot in earlier
+            for source in slot.reply.sources
+            if (slot.message.index, source.number) in shown
+            or ((call := slot.text.call) and (call.name, call.arguments) in repeated)
+        ],
     )
     volume = sum(slot.tokens for slot in added.slots)
     complexity = current.question.complexity

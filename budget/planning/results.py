@@ -26,6 +26,7 @@ from .window import Window, high_mark
 SMALL = 250  # tokens; compressing a clean reply of this size would save next to nothing
 
 _NOTHING_RELEVANT = "none looks relevant to the question"
+_NOTHING_NEW = "the rest repeat earlier results, and these do not look relevant"
 _TOKENS_WHEN_IRRELEVANT = 200
 _SUMMARY_MARK = "(summary) "
 _MAX_SUMMARY_TOKENS = 200
@@ -95,7 +96,7 @@ def reasons_to_leave(
 class Results:
     def __init__(self, slots: Sequence[Slot], question: Question, kit: Kit, shown: Sequence[Source] = ()) -> None:
         self.slots, self._question, self._kit = slots, question, kit
-        budget, self._count = kit.budget, kit.count
+        budget, self._count, self._follows_others = kit.budget, kit.count, bool(shown)
         replies = [
             tuple(map(masked, s.reply.sources)) if budget.results.mask_numbers else s.reply.sources for s in slots
         ]
@@ -139,7 +140,8 @@ class Results:
         is_sent = np.array([slot in sent for slot in self.slots], bool)
         ranking = self.ranking.only(is_sent[self._slot_of[self.ranking.source]])
         irrelevant = ranking.looks_irrelevant and not self._question.complexity.whole_text
-        remark = _NOTHING_RELEVANT if irrelevant else ""
+        repeats = self._follows_others and bool(self._refused)
+        remark = (_NOTHING_NEW if repeats else _NOTHING_RELEVANT) if irrelevant else ""
         frame = self._count(blocks.results_block([], 10, remark, self._kit.hint))
         framed = frame * len(sent) <= tokens * (0.4 if len(sent) > 1 else 1)
         room = tokens - (frame if framed else self._count(OMITTED)) * len(sent)

@@ -136,7 +136,8 @@ class Account:
         for limit in limits:
             if (amount := amounts[limit.metric]) is None:
                 raise BudgetError(
-                    f"{limit.name} is set, but {model!r} has no known price; set prices.input_usd_per_million_tokens and prices.output_usd_per_million_tokens"
+                    f"{limit.name} is set, but {model!r} has no known price; "
+                    "set prices.input_usd_per_million_tokens and prices.output_usd_per_million_tokens"
                 )
             unit = scale(limit.metric)
             claims.append(
@@ -210,7 +211,8 @@ class Account:
         start = self._now.replace(hour=0, minute=0, second=0, microsecond=0)
         reset = start + timedelta(1) if limit.span == "day" else (start.replace(day=1) + timedelta(32)).replace(day=1)
         name = limit.name if limit.user is None else f"per_user.{limit.name}"
-        message = f"deployment {self._budget.deployment!r} has used {spent / scale(limit.metric):.10g} of its {name} of {limit.allowed:.10g}"
+        message = f"deployment {self._budget.deployment!r} has used {spent / scale(limit.metric):.10g}"
+        message += f" of its {name} of {limit.allowed:.10g}"
         message += "" if wanted is None else f", and this call may take {wanted:.6g}"
         message += "; calls in flight hold the rest" if in_flight else f"; it resets at {reset:%Y-%m-%d %H:%M %Z}"
         return SpendLimitReached(

@@ -38,7 +38,7 @@ class SqliteStore:
             return refused
 
     def settle(self, hold: str, amounts: Mapping[Counter, int]) -> list[int]:
-        add = "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT (period, name) DO UPDATE SET spent = spent + excluded.spent"
+        add = "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET spent = spent + excluded.spent"
         with self._transaction("IMMEDIATE") as db:
             db.execute("DELETE FROM holds WHERE hold = ?", (hold,))
             db.executemany(add, [(*counter, amount) for counter, amount in amounts.items()])

@@ -174,6 +174,8 @@ def _only_announces(preamble: str) -> bool:
 
 
 def _is_page(text: str, vouched: bool) -> bool:
+    if len(text) < 4000 and '<cut shown="' in text:  # what a fit left of a log is too little to be known for one
+        return False
     sample = text[:20_000]
     lines = [line[:300] for line in re.sub(r"(?s)```.*?```", "", sample).splitlines() if line.strip()]
     if sum(bool(_CODE_OR_LOG_LINE.search(line)) for line in lines) > 0.3 * len(lines):

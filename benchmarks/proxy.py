@@ -1,0 +1,161 @@
+"""Latency and throughput that a proxy adds, against an upstream on loopback that answers at once."""
+
+import asyncio
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import aiohttp
+import psutil
+from aiohttp import web
+from rich.progress import track
+from rich.table import Table
+
+from .cases import sample
+from .methods import QUIET
+
+_CONCURRENCY = 8
+_START_S = 180
+_KEY = "sk-benchmark-on-loopback-only-0123456789"
+_REPLY = {
+    "id": "c",
+    "object": "chat.completion",
+    "created": 1,
+    "model": "gpt-4o",
+    "choices": [{"index": 0, "message": {"role": "assistant", "content": "OK"}, "finish_reason": "stop"}],
+    "usage": {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 11},
+}
+_serial = count()
+
+
+def _body(kind: str) -> bytes:
+    """Each is new, pages and all, so that no cache can serve it."""
+    request, number = sample("en"), next(_serial)
+    if kind == "untouched":
+        request["messages"] = [request["messages"][0], {"role": "user", "content": f"What is {number} squared?"}]
+    else:
+        reply = json.loads(request["messages"][-1]["content"])
+        reply["results"] = [{**page, "content": f"{page['content']} Page {number}."} for page in reply["results"]]
+        request["messages"][-1]["content"] = json.dumps(reply)
+    return json.dumps(request).encode()
+
+
+def _command(name: str, upstream: str, port: int, folder: Path) -> list[str] | None:
+    program = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+    model = {
+        "model_name": "gpt-4o",
+        "litellm_params": {"model": "openai/gpt-4o", "api_base": f"{upstream}/v1", "api_key": _KEY},
+    }
+    (folder / "litellm.yaml").write_text(json.dumps({"model_list": [model], "general_settings": {"master_key": _KEY}}))
+    arguments = {
+        "ctxbudget": ["serve", "--upstream", upstream],
+        "litellm": ["--config", str(folder / "litellm.yaml"), "--telemetry", "False"],
+        "headroom": ["proxy", "--openai-api-url", upstream, "--anthropic-api-url", upstream, "--no-rate-limit"],
+    }
+    return [program, *arguments[name], "--host", "127.0.0.1", "--port", str(port)] if program else None
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def _running(command: list[str], port: int, folder: Path) -> Iterator[psutil.Process]:
+    env = os.environ | QUIET | {"CTXBUDGET_HOME": str(folder), "HEADROOM_WORKSPACE_DIR": str(folder)}
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log) as process,
+    ):
+        try:
+            deadline = time.monotonic() + _START_S
+            while True:
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"it did not start: {(folder / 'log').read_text().strip()[-200:]}")
+                time.sleep(0.1)
+            yield psutil.Process(process.pid)
+        finally:
+            process.kill()
+
+
+async def _load(port: int, kind: str, requests: int, concurrency: int) -> tuple[float, float, float]:
+    """Median milliseconds, requests a second, and the share of the bytes that reached the upstream."""
+    bodies, seconds, shares = [_body(kind) for _ in range(requests)], [], []
+    headers = {"content-type": "application/json", "authorization": f"Bearer {_KEY}"}
+
+    async def worker(session: aiohttp.ClientSession) -> None:
+        while bodies:
+            body, start = bodies.pop(), time.perf_counter()
+            async with session.post(
+                f"http://127.0.0.1:{port}/v1/chat/completions", data=body, headers=headers
+            ) as reply:
+                if reply.status != 200:
+                    raise RuntimeError(f"it answered {reply.status}: {(await reply.text())[:200]}")
+                shares.append((await reply.json())["created"] / len(body))
+            seconds.append(time.perf_counter() - start)
+
+    async with aiohttp.ClientSession() as session:
+        start = time.perf_counter()
+        await asyncio.gather(*(worker(session) for _ in range(concurrency)))
+        return 1000 * median(seconds), requests / (time.perf_counter() - start), median(shares)
+
+
+def measure(names: Sequence[str], requests: int, soak: int) -> Iterator[Table | str]:
+    table, notes = Table("proxy", "request", "added ms, median", "requests/s", "bytes forwarded"), []
+    kinds, upstream_port = ("untouched", "compressible"), _free_port()
+    with (
+        tempfile.TemporaryDirectory() as name,
+        _running([sys.executable, "-m", __name__, str(upstream_port)], upstream_port, Path(name)),
+    ):
+        direct = {kind: asyncio.run(_load(upstream_port, kind, requests, 1))[0] for kind in kinds}
+        for proxy in track(names, "proxies", transient=True):
+            port, folder = _free_port(), Path(tempfile.mkdtemp(dir=name))
+            try:
+                if not (command := _command(proxy, f"http://127.0.0.1:{upstream_port}", port, folder)):
+                    raise RuntimeError("it is not on the PATH")
+                with _running(command, port, folder) as process:
+                    for kind in kinds:
+                        asyncio.run(_load(port, kind, 10, 1))
+                        latency, _, share = asyncio.run(_load(port, kind, requests, 1))
+                        rate = asyncio.run(_load(port, kind, requests, _CONCURRENCY))[1]
+                        table.add_row(proxy, kind, f"{latency - direct[kind]:.1f}", f"{rate:.0f}", f"{share:.0%}")
+                    if proxy == "ctxbudget" and soak:
+                        notes.append(_soak(port, process, soak))
+            except (RuntimeError, aiohttp.ClientError) as error:
+                notes.append(f"Skipped {proxy}: {error}")
+    yield table
+    yield from notes
+
+
+def _soak(port: int, process: psutil.Process, requests: int) -> str:
+    sizes = []
+    for _ in range(10):
+        for kind in ("untouched", "compressible"):
+            asyncio.run(_load(port, kind, max(1, requests // 20), _CONCURRENCY))
+        sizes.append(f"{process.memory_info().rss / 2**20:.0f}")
+    return f"Resident MB after each tenth of {requests:,} requests, half of them compressible: {', '.join(sizes)}"
+
+
+async def _answer(request: web.Request) -> Any:
+    return web.json_response({**_REPLY, "created": len(await request.read())})  # a field that every proxy passes on
+
+
+if __name__ == "__main__":
+    upstream = web.Application(client_max_size=2**26)
+    upstream.router.add_post("/{path:.*}", _answer)
+    web.run_app(upstream, host="127.0.0.1", port=int(sys.argv[1]), access_log=None)

@@ -1,0 +1,135 @@
+"""What is sent from call to call, and what that costs with a prompt cache."""
+
+import json
+from itertools import pairwise
+
+import pytest
+from builders import EVIDENCE, LONG_PAGE, PAGES, QUESTION, assistant, fit, small_talk, tool_round, user
+from formats import as_anthropic, as_responses
+
+import ctxbudget
+from ctxbudget.benchmarks import cases, savings
+from ctxbudget.benchmarks.cost import Scenario
+from ctxbudget.benchmarks.traces import Traced, read
+from ctxbudget.compressors import cache
+from ctxbudget.counting.prices import Usage, usd
+from ctxbudget.planning.planner import Planner
+
+SYSTEM = {"role": "system", "content": LONG_PAGE}
+
+
+def calls(messages, model="gpt-5"):
+    """The requests that an agent made on the way to `messages`."""
+    ends = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+    return [{"model": model, "messages": [SYSTEM, *messages[:end]]} for end in [*ends, len(messages)]]
+
+
+def searches(count):
+    def results(n):
+        return [
+            {
+                "title": f"Log {n}.{i}",
+                "url": f"https://logs.example/{n}/{i}",
+                "content": " ".join(f"The boat {n}-{i}-{j} left Skerrow at dawn." for j in range(40)),
+            }
+            for i in range(6)
+        ]
+
+    return [m for n in range(count) for m in tool_round(results(n), arguments={"query": f"boat {n}"}, prefix=f"r{n}")]
+
+
+def extensions(requests, **settings):
+    sent = [fit(request, **settings).request for request in requests]
+    lists = [request.get("messages") or request["input"] for request in sent]
+    return [later[: len(earlier)] == earlier for earlier, later in pairwise(lists)]
+
+
+def bill(requests, **settings):
+    scenario = Scenario("", ctxbudget.Budget(**settings))
+    for request in requests:
+        scenario.add(Traced(0, request))
+    return scenario.totals
+
+
+@pytest.mark.parametrize("convert", [dict, as_responses, as_anthropic])
+@pytest.mark.parametrize("ceiling", [4500, 8000, None])
+def test_a_tool_loop_only_appends_until_one_batched_compaction(convert, ceiling):
+    loop = [convert(request) for request in calls([user(QUESTION), *searches(8)])[1:]]
+    assert 5 <= sum(extensions(loop, max_input_tokens=ceiling)) < 7
+    assert not any(extensions(loop, max_input_tokens=ceiling, cache_aware=False))
+
+
+def test_max_turns_is_a_true_maximum_and_turns_go_in_batches():
+    requests = calls(small_talk(40)[:-1])
+    assert all(sum(m["role"] == "user" for m in fit(request).request["messages"]) <= 11 for request in requests)
+    assert sum(extensions(requests)) >= 30
+    assert bill(requests)["usd_after"] < bill(requests, cache_aware=False)["usd_after"]
+
+
+def test_the_models_cache_price_decides_whether_history_is_chosen_afresh():
+    talk = small_talk(9)[:-1]
+    assert all(extensions(calls(talk)))
+    assert not all(extensions(calls(talk), prices={"cache_read_usd_per_million_tokens": 1.2}))
+    assert not all(extensions([as_anthropic(request) for request in calls(talk)]))
+    assert all(
+        extensions([as_anthropic(request) | {"cache_control": {"type": "ephemeral"}} for request in calls(talk)])
+    )
+
+
+def test_an_evicted_fact_comes_back_at_the_end_and_the_prefix_stays():
+    talk = [
+        user("Any news?"),
+        assistant("Some. I have booked it. It is done. They want the password gannet at the desk."),
+        *small_talk(12),
+        user("Which password do they want at the desk?"),
+    ]
+    *_, before, last = calls(talk)
+    assert extensions([before, last]) == [True] and "password gannet" in fit(last).request["messages"][-1]["content"]
+
+
+def test_cold_and_warm_caches_give_the_same_bytes():
+    talk = [
+        *small_talk(12),
+        user(QUESTION),
+        *searches(3),
+        assistant("At dawn."),
+        user("And the puffins?"),
+        *tool_round(PAGES),
+    ]
+    warm = [fit(request).request for request in calls(talk)]
+    for request, expected in zip(calls(talk), warm, strict=True):
+        cache.forget()
+        assert fit(request).request == expected == fit(expected).request
+
+
+def test_the_next_call_of_a_long_chat_is_planned_from_the_last(monkeypatch):
+    *_, before, last = calls([*small_talk(203), user(QUESTION), *tool_round(PAGES)])
+    fit(before)
+    monkeypatch.setattr(Planner, "plan", None)
+    assert EVIDENCE in fit(last).request["messages"][-1]["content"]
+
+
+def test_conversations_with_little_to_compress_cost_no_more(data):
+    totals = bill(
+        [traced.request for traced in read(data / "agent_runs.jsonl.xz", pytest.fail) if traced.line % 4 == 0],
+        max_turns=100,
+    )
+    assert 0 < totals["usd_after"] <= totals["usd_before"]
+
+
+def test_a_chat_of_news_searches_costs_a_tenth(data):
+    result = savings.measure(cases.load(data / "suites" / "news-en.jsonl.xz", 24), cache_aware=True)
+    assert result.saving >= 0.9 and result.kept >= 0.88 and min(result.appended) >= 5
+
+
+def test_prices_cover_cache_reads_writes_tiers_and_overrides():
+    listed = ctxbudget.Budget().prices
+    assert usd("claude-sonnet-4-5", Usage(100_000, 1000, 60_000, 30_000, 10_000), listed) == pytest.approx(
+        0.03 + 0.018 + 0.075 + 0.06 + 0.015
+    )
+    assert usd("claude-sonnet-4-5", Usage(300_000), listed) == pytest.approx(1.8)
+    assert usd("house-model", Usage(1000), listed) is None
+    report = fit({"model": "house-model", "messages": [user("Hi")]}, prices={"input_usd_per_million_tokens": 2}).report
+    assert json.loads(report.to_json())["usd_after"] == pytest.approx(report.tokens_after * 2e-6)
+    with pytest.raises(ValueError, match="for one token"):
+        ctxbudget.Budget(prices={"input_usd_per_million_tokens": 2e-6})
