@@ -19,6 +19,7 @@ from . import evidence as evidence_bench
 from . import methods
 from . import reader as readers
 from . import savings as savings_bench
+from . import search as search_bench
 from . import speed as speed_bench
 from . import traces as trace_files
 from . import window as window_bench
@@ -203,6 +204,21 @@ def proxy(
         raise ctxbudget.BudgetError("this needs extras: pip install 'ctxbudget[bench,proxy]'") from None
     for shown in measure(["ctxbudget", *(["headroom", "litellm"] if peers else [])], requests, soak):
         console.print(shown)
+
+
+@app.command()
+def search(
+    cases: Cases = None,
+    followups: Annotated[
+        Path | None, typer.Option(help="JSON Lines (.xz) with earlier, answer, question and rewrite.")
+    ] = None,
+) -> None:
+    """How well the Searcher's rules gate questions and complete follow-ups."""
+    questions = [
+        case for case in _cases(cases, None) if [m["role"] for m in case.request["messages"]].count("user") == 1
+    ]
+    for line in [*search_bench.gate(questions), *(search_bench.completion(followups) if followups else ())]:
+        console.print(line)
 
 
 def _cases(path: Path | None, limit: int | None) -> list[Case]:

@@ -2,6 +2,7 @@
 
 from ctxbudget.compressors.ranking import Ranker
 
+from . import search
 from .clients import wrap
 from .errors import BudgetError, CannotFit, InvalidRequest, SpendLimitReached
 from .expanding import expand, expand_tool
@@ -24,5 +25,6 @@ __all__ = [
     "expand",
     "expand_tool",
     "fit",
+    "search",
     "wrap",
 ]

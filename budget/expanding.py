@@ -11,11 +11,11 @@ from ctxbudget.compressors.sources import Source, normal_url
 from ctxbudget.history import recall
 from ctxbudget.history.turns import group
 
-from .errors import InvalidRequest
 from .fitting import Job
 from .planning.kit import EXPAND
 from .planning.reading import annotate
 from .settings import Budget
+from .wire import tool_schema
 
 _TOKENS = 2000
 _DESCRIPTION = "Show more of a search result or an earlier turn that was shortened. Give one of url, result and turn."
@@ -32,17 +32,6 @@ def expand_tool(api: str = "chat") -> dict[str, Any]:
     properties = {name: {"type": kind, "description": about} for name, (kind, about) in _PARAMETERS.items()}
     schema, named = {"type": "object", "properties": properties}, {"name": EXPAND, "description": _DESCRIPTION}
     return tool_schema(named, schema, api)
-
-
-def tool_schema(named: dict[str, str], parameters: dict[str, Any], api: str) -> dict[str, Any]:
-    forms: dict[str, dict[str, Any]] = {
-        "chat": {"type": "function", "function": {**named, "parameters": parameters}},
-        "responses": {"type": "function", **named, "parameters": parameters, "strict": False},
-        "anthropic": {**named, "input_schema": parameters},
-    }
-    if api not in forms:
-        raise InvalidRequest(f"api must be one of {', '.join(map(repr, forms))}, not {api!r}")
-    return forms[api]
 
 
 def expand(

@@ -146,6 +146,7 @@ class SearchSettings(Settings):
     max_age_days: PositiveInt | None = None
     fetch_pages: PositiveInt = 3
     both_languages: bool = False
+    mask_results: bool = True
     mask_queries: bool = False
     blocked_words: tuple[str, ...] = ()
 

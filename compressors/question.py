@@ -18,13 +18,16 @@ _WHOLE_TEXT = _rule(
     r" (?:of|from|in) (?:th(?:is|at|ese|ose)|it\b|the (?:\w+ )?(?:page|article|doc|text|post|paper|report|above)|http)"
     r"|\btl;?dr\b|\b(?:list|enumerate|extract|name|show me|give me) (?:\w+ )?(?:all|every|each)\b"
     r"|\b(?:full|whole|entire|complete) (?:text|page|article|document|list|transcript)\b"
-    r"|全文|整篇|通篇|逐[句段条字]|(?:列出|列举|罗列|提取).{0,12}(?:所有|全部|每一?[个条项])|(?:所有|全部).{0,16}(?:列出|列举)"
-    r"|(?:^|[请我并再，。：\s])(?:总结|概括|归纳|翻译|校对|改写|润色)(?![家员官器])|(?:总结|概括|归纳|翻译)(?:一下|下|这|成|为)|译成"
+    r"|全文|整篇|通篇|逐[句段条字]|(?:列出|列举|罗列|提取).{0,12}(?:所有|全部|每一?[个条项])|(?:所有"
+    r"|全部).{0,16}(?:列出|列举)"
+    r"|(?:^|[请我并再，。：\s])(?:总结|概括|归纳|翻译|校对|改写|润色)(?![家员官器])|(?:总结|概括|归纳"
+    r"|翻译)(?:一下|下|这|成|为)|译成"
 )
 _COMPARISON = _rule(
     r"\b(?:compar\w+|versus|vs|differ\w*|contrast|pros and cons|both|in common|the same)\b"
     r"|\b(?:\w+er|more \w+|less \w+) than\b|\b(?:which|who)\b.{0,80}\b(?:\w+er|first|more|less)\b.{0,80}\bor\b"
-    r"|比较|对比|相比|区别|差别|差异|异同|优缺点|优劣|[和与跟同].{1,30}(?:哪[个一家种款位]|谁更|谁先)|还是|哪[个一家种款位座].{0,8}[更较]|谁更"
+    r"|比较|对比|相比|区别|差别|差异|异同|优缺点|优劣|[和与跟同].{1,30}(?:哪[个一家种款位]|谁更|谁先)|还是"
+    r"|哪[个一家种款位座].{0,8}[更较]|谁更"
 )
 _ASKS = _rule(
     r"\b(?:what|which|who|whom|when|where|why|how)\b|什么|哪|谁|多少|几[个岁点月号年]|为何|如何|怎[么样]|何时"

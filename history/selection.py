@@ -78,6 +78,8 @@ class History:
         """Why the history needs no work, if that is so."""
         if self.too_many_turns or self.tokens > window + self.pinned_tokens:
             return ""
+        if recall.found(self.turns, self.rules.blocked_domains, self.rules.mask_numbers) != recall.found(self.turns, (), False):
+            return ""  # a result in it is blocked, or must be masked
         if self.tokens <= SMALL:
             return "too short to be worth summarising"
         if any(reply.form != "fitted" for m in self.messages for text in m.texts for reply in text.replies):

@@ -19,7 +19,8 @@ _STANDING = re.compile(
     r"|\b(?:from now on|going forward|from here on|for the rest of (?:this|our)|in (?:all"
     r"|every) (?:\w+ )?(?:answer|repl|respons)"
     r"|my name is|I(?:'m| am) (?:allergic|a? ?vegetarian|a? ?vegan))"
-    r"|从现在[起开]|(?:以后|今后|接下来|之后|后面|每次)[^。？]{0,12}(?:都|请|一律|不要|别)|(?:请|要|必须)(?:始终|一直|总是"
+    r"|从现在[起开]|(?:以后|今后|接下来|之后|后面|每次)[^。？]{0,12}(?:都|请|一律|不要|别)|(?:请|要|必须)(?:始终"
+    r"|一直|总是"
     r"|永远)"
     r"|^(?:始终|永远|一律|务必|不要|请勿|请不要|别再)|记住|用.{1,6}(?:回答|回复|作答)|叫我|我叫|我对.{1,8}过敏",
     re.I,

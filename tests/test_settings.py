@@ -79,8 +79,10 @@ def test_the_public_names():
         "expand",
         "expand_tool",
         "fit",
+        "search",
         "wrap",
     ]
+    assert ctxbudget.search.__all__ == ["Cited", "Plan", "SearchResult", "Searcher", "cite"]
 
 
 def test_presets_models_tools_and_the_environment_override_in_turn(tmp_path, monkeypatch):

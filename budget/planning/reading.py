@@ -14,7 +14,8 @@ from ctxbudget.history.turns import Call, Message, Text, Turn
 from .kit import EXPAND, Kit
 
 _SEARCH_TOOL = re.compile(
-    r"search|fetch|brows|visit|crawl|scrape|retriev|web|page|url|wiki|news|google|bing|serp|tavily|knowledge|lookup|搜索"
+    r"search|fetch|brows|visit|crawl|scrape|retriev|web|page|url|wiki|news|google|bing|serp|tavily|knowledge"
+    r"|lookup|搜索"
 )
 _FILE_TOOL = re.compile(
     r"(?:^|_)(?:files?|shell|bash|terminal|exec\w*|python|code|grep|cat|git|diff|sql|edit\w*|logs?)(?:_|$)"

@@ -1,5 +1,6 @@
 """Compress the search results and pages of the current turn, all together."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from ctxbudget.compressors.packing import Limits, Selection, pack, spread_evenly
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Ranking
 from ctxbudget.compressors.replies import Reply
+from ctxbudget.compressors.sentences import GAP
 from ctxbudget.compressors.sources import ANSWER, Source, drop_duplicates, in_domains
 from ctxbudget.history.edits import Count
 from ctxbudget.history.turns import Message, Text
@@ -186,6 +188,8 @@ class Results:
     def _block(self, slot: Slot, entries: dict[int, str], remark: str, framed: bool) -> str:
         index = self.slots.index(slot)
         own = [entry for i, entry in entries.items() if self._origins[i][0] == index]
+        if slot.reply.form == "fitted":  # its old gaps may now meet new ones
+            own = [re.sub(rf"{GAP}(?:\s{GAP})+", GAP, entry) for entry in own]
         if not own and all(self._refused.get((index, j)) == "a duplicate" for j in range(len(slot.reply.sources))):
             remark = "all repeat earlier results"
         return blocks.results_block(own, slot.reply.total, remark, self._kit.hint) if own or framed else OMITTED

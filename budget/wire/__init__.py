@@ -8,7 +8,7 @@ from .base import CONTROL_KEY, Conversation, Wire, checked_copy
 from .chat import Chat
 from .responses import Responses
 
-__all__ = ["CONTROL_KEY", "Conversation", "Wire", "checked_copy", "wire_for"]
+__all__ = ["CONTROL_KEY", "Conversation", "Wire", "checked_copy", "tool_schema", "wire_for"]
 
 _WIRES: dict[str, Wire] = {wire.name: wire for wire in (Chat(), Responses(), Anthropic())}
 
@@ -22,3 +22,14 @@ def wire_for(request: dict[str, Any], api: str | None) -> Wire:
     if api not in _WIRES:
         raise InvalidRequest(f"api must be one of {', '.join(map(repr, _WIRES))}, not {api!r}")
     return _WIRES[api]
+
+
+def tool_schema(named: dict[str, str], parameters: dict[str, Any], api: str) -> dict[str, Any]:
+    forms: dict[str, dict[str, Any]] = {
+        "chat": {"type": "function", "function": {**named, "parameters": parameters}},
+        "responses": {"type": "function", **named, "parameters": parameters, "strict": False},
+        "anthropic": {**named, "input_schema": parameters},
+    }
+    if api not in forms:
+        raise InvalidRequest(f"api must be one of {', '.join(map(repr, forms))}, not {api!r}")
+    return forms[api]

@@ -28,14 +28,18 @@ def _day(text: str) -> int | None:
     return None
 
 
+def age_in_days(source: Source, today: int) -> int | None:
+    """`today` is an ordinal."""
+    if day := _day(source.date):
+        return today - day
+    ago = _AGO.search(source.date.lower())
+    return int(ago[1]) * _DAYS.get(ago[2], 0) if ago else None
+
+
 def freshness(sources: Sequence[Source]) -> list[float]:
     """Age is measured from the newest source, not from the clock, so the same request always scores the same."""
-    days = [_day(source.date) for source in sources]
-    newest = max(filter(None, days), default=0)
-    ages: list[int | None] = []
-    for source, day in zip(sources, days, strict=True):
-        ago = _AGO.search(source.date.lower())
-        ages.append(newest - day if day else int(ago[1]) * _DAYS.get(ago[2], 0) if ago else None)
+    newest = max((_day(source.date) or 0 for source in sources), default=0)
+    ages = [age_in_days(source, newest) for source in sources]
     known = [age for age in ages if age is not None]
     half_life = min(365, max(7, median(known))) if known else 1
     return [NEUTRAL if age is None else half_life / (half_life + age) for age in ages]

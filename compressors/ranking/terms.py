@@ -29,7 +29,8 @@ _DATE = re.compile(
     r"|jan|feb|aug|sept?|oct|nov|dec|(?:mon|tues|wednes|thurs|fri|satur|sun)day|[年月日]"
 )
 _NUMBER = re.compile(
-    r"\d[\d.]*|two|three|four|five|six|seven|eight|nine|ten|dozen|hundred|thousand|[mb]illion|percent|[两三四五六七八九十百千万亿]"
+    r"\d[\d.]*|two|three|four|five|six|seven|eight|nine|ten|dozen|hundred|thousand|[mb]illion|percent"
+    r"|[两三四五六七八九十百千万亿]"
 )
 _COMMON = frozenset(
     """a about after also am an and any are as at be been being but by can could did do does for from had has have he

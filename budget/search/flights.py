@@ -1,0 +1,107 @@
+"""Run the user's functions, sync or async, in parallel and against a deadline. Equal calls share one run."""
+
+import asyncio
+import inspect
+import threading
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from cachetools import LRUCache
+
+from ctxbudget.compressors.cache import Lock
+from ctxbudget.compressors.sources import Source
+
+Sources = tuple[Source, ...]
+
+_CACHE_CHARS = 32_000_000
+_POLL_S = 0.005
+
+
+@dataclass
+class _Flight:
+    future: Future[Sources]
+    deadline: float
+    is_running: bool = False
+
+
+def call(function: Callable[[str], Any], argument: str, deadline: float, loop: asyncio.AbstractEventLoop | None) -> Any:
+    """A coroutine runs on the caller's loop, if there is one, as its HTTP client may belong to it."""
+    result = function(argument)
+    if not inspect.isawaitable(result):
+        return result
+    bounded = asyncio.wait_for(result, deadline - time.monotonic())
+    return (
+        asyncio.run_coroutine_threadsafe(bounded, loop).result(deadline - time.monotonic() + 1)
+        if loop
+        else asyncio.run(bounded)
+    )
+
+
+class Flights:
+    def __init__(self, concurrency: int, cache_s: float) -> None:
+        self._concurrency, self._cache_s = concurrency, cache_s
+        self._flights: dict[Hashable, _Flight] = {}
+        # The time of each reply, the reply, and the conversations that have had it.
+        self._replies: LRUCache[Hashable, tuple[float, Sources, set[Hashable]]] = LRUCache(
+            _CACHE_CHARS, lambda entry: _size(entry[1])
+        )
+        self._lock = Lock()
+
+    def start(
+        self, key: Hashable, work: Callable[[], Sources], deadline: float, conversation: Hashable
+    ) -> Future[Sources]:
+        """A reply is used again while it is fresh, and at any age within a conversation that has had it."""
+        with self._lock:
+            now, known = time.monotonic(), self._replies.get(key)
+            if known and (now - known[0] < self._cache_s or (conversation is not None and conversation in known[2])):
+                self._share(key, conversation)
+                done: Future[Sources] = Future()
+                done.set_result(known[1])
+                return done
+            # A function that hangs cannot be stopped, but it gives up its place when its time is over.
+            self._flights = {own: flight for own, flight in self._flights.items() if flight.deadline > now}
+            if key not in self._flights:
+                self._flights[key] = _Flight(Future(), deadline)
+                threading.Thread(target=self._fly, args=(key, self._flights[key], work), daemon=True).start()
+            self._flights[key].future.add_done_callback(lambda _: self._share(key, conversation))
+            return self._flights[key].future
+
+    def _share(self, key: Hashable, conversation: Hashable) -> None:
+        with self._lock:
+            if (known := self._replies.get(key)) and len(known[2]) < 1000:
+                known[2].add(conversation)
+
+    def _fly(self, key: Hashable, flight: _Flight, work: Callable[[], Sources]) -> None:
+        outcome: Sources | BaseException
+        try:
+            while not self._take_off(flight):
+                time.sleep(_POLL_S)
+            outcome = work()
+        except BaseException as error:
+            outcome = error
+        with self._lock:
+            if self._flights.get(key) is flight:
+                del self._flights[key]
+            if isinstance(outcome, BaseException):
+                flight.future.set_exception(outcome)
+                return
+            if _size(outcome) <= _CACHE_CHARS:
+                self._replies[key] = time.monotonic(), outcome, set()
+            flight.future.set_result(outcome)
+
+    def _take_off(self, flight: _Flight) -> bool:
+        with self._lock:
+            now = time.monotonic()
+            if now >= flight.deadline:
+                raise TimeoutError
+            flight.is_running = (
+                sum(f.is_running and f.deadline > now for f in self._flights.values()) < self._concurrency
+            )
+            return flight.is_running
+
+
+def _size(sources: Sources) -> int:
+    return 500 + sum(len(source.text) + 300 for source in sources)

@@ -1,0 +1,78 @@
+"""Read the agent's history, and write its tool message."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.replies import Origin, Reply, find_replies
+from ctxbudget.compressors.sentences import CJK
+from ctxbudget.compressors.sources import Source
+from ctxbudget.history import notes
+from ctxbudget.history.turns import Message, Text
+
+from ..counting.meter import Meter
+from ..planning import window
+from ..planning.kit import Kit, scorer_for
+from ..planning.results import Results, Slot
+from ..settings import Budget
+
+_NOTICES = {
+    "skipped": ("No search was needed. Answer from the conversation.", "无需搜索，请根据对话内容回答。"),
+    "empty": (
+        "The search found nothing. Say so, and do not invent sources.",
+        "没有搜到结果。请如实告知，不要编造来源。",
+    ),
+    "limit": (
+        "Today's search limit has been reached. Tell the user so, and answer from what you already know.",
+        "今日搜索次数已达上限。请告知用户，并根据已有知识回答。",
+    ),
+    "failed": (
+        "Search is unavailable just now. Say so, and answer from what you know.",
+        "搜索暂时不可用。请告知用户，并根据已有知识回答。",
+    ),
+}
+_ANY_SIZE = 1_000_000
+
+
+def notice(status: str, question: str) -> str:
+    return _NOTICES.get(status, _NOTICES["failed"])[bool(re.search(f"[{CJK}]", question))]
+
+
+def tokens(text: str, budget: Budget) -> int:
+    return Meter("", vocabulary=budget.model.tokenizer).text(text)
+
+
+def exchanges(history: Sequence[Any], question: str) -> list[tuple[str, str]]:
+    """Questions and their answers, from messages in any of the formats or from a plain list of earlier questions."""
+    pairs: list[tuple[str, str]] = []
+    for message in list(history or ())[-40:]:
+        fields = (
+            {"role": "user", "content": message}
+            if isinstance(message, str)
+            else message
+            if isinstance(message, Mapping)
+            else vars(message)
+        )
+        content = fields.get("content") or ""
+        text = (
+            content
+            if isinstance(content, str)
+            else " ".join(b.get("text", "") for b in content if isinstance(b, Mapping)).strip()
+        )
+        if text and fields.get("role") == "user":
+            words = Text(text, (), replies=find_replies(text, Origin("user"))).around_replies()
+            pairs.append((words[notes.length(words) :].strip(), ""))
+        elif text and pairs and fields.get("role") == "assistant":
+            pairs[-1] = pairs[-1][0], text
+    return pairs[:-1] if pairs and pairs[-1] == (question, "") else pairs
+
+
+def results(sources: list[Source], total: int, question: Question, budget: Budget) -> str:
+    """The excerpts that `fit` would choose, in the form that `fit` then leaves alone."""
+    kit = Kit(budget, scorer_for(budget, download=False), Meter("", vocabulary=budget.model.tokenizer).text)
+    volume = sum(kit.count(source.text) for source in sources)
+    ceiling = budget.max_input_tokens or _ANY_SIZE
+    target = window.size(question.complexity, volume, ceiling, budget.window)
+    slot = Slot(Message("tool", 0), Text("", ()), Reply(0, 0, tuple(sources), total), volume, 0)
+    return Results([slot], question, kit).compress([slot], min(target.tokens, ceiling), target.price)[0][slot]

@@ -1,0 +1,262 @@
+"""The Searcher: gate, plan, search, sift, and write the tool message."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal
+
+from cachetools import LRUCache
+
+from ctxbudget.compressors.cache import Lock
+from ctxbudget.compressors.masking import mask
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.sources import Source, merge_texts, normal_url
+
+from ..counting import prices
+from ..errors import BudgetError, SpendLimitReached
+from ..helper.asking import Asker
+from ..planning.kit import scorer_for
+from ..settings import Budget
+from ..spend import Account, Alert
+from ..wire import tool_schema
+from . import messages, sifting, wording
+from .flights import Flights, Sources, call
+from .plans import Plan, Planning
+
+Backend = Callable[[str], Any]
+Status = Literal["ok", "weak", "empty", "skipped", "limit", "timeout", "failed"]
+
+log = logging.getLogger("ctxbudget")
+
+_HELPER_SHARE = 0.4  # of the time that is left
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """`text` is the tool message, whatever the status. `data` holds the uncut results, numbered as in it."""
+
+    status: Status
+    data: list[Source]
+    error: str | None
+    text: str
+    plan: Plan
+    tokens_before: int = 0  # of all that the backends returned
+    tokens_after: int = 0  # of `text`
+
+
+@dataclass
+class _Run:
+    """One search under way."""
+
+    deadline: float
+    user: str | None
+    conversation: Hashable
+    loop: asyncio.AbstractEventLoop | None
+    found: list[Source] = field(default_factory=list)
+    errors: list[tuple[Status, str]] = field(default_factory=list)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.001, self.deadline - time.monotonic())
+
+
+class Searcher:
+    """Guards `backend(query)`, which may be sync or async and return any search reply, or a dict of such by name.
+
+    `route` says how several are used: "fallback" goes on to the next only while the results are poor, "fuse" asks all,
+    and a function of the question names those to ask. `fetch(url)` reads the top pages. `accept(result)` is a filter.
+    """
+
+    def __init__(
+        self,
+        backend: Backend | Mapping[str, Backend],
+        budget: Budget | None = None,
+        *,
+        route: Literal["fallback", "fuse"] | Callable[[str], Sequence[str]] = "fallback",
+        fetch: Backend | None = None,
+        accept: Callable[[Source], bool] | None = None,
+        on_alert: Callable[[Alert], object] | None = None,
+    ) -> None:
+        self._backends = dict(backend) if isinstance(backend, Mapping) else {"search": backend}
+        self._budget = Budget() if budget is None else budget
+        if not self._backends or not all(map(callable, self._backends.values())):
+            raise BudgetError("backend must be a function of the query, or a dict of such functions by name")
+        if not isinstance(self._budget, Budget) or not (callable(route) or route in ("fallback", "fuse")):
+            raise BudgetError('budget must be a ctxbudget.Budget, and route "fallback", "fuse" or a function')
+        self._route, self._fetch, self._accept, self._on_alert = route, fetch, accept, on_alert
+        self._flights = Flights(self._budget.search.concurrency, self._budget.search.cache_s)
+        self._numbers: LRUCache[Hashable, dict[int, int]] = LRUCache(10_000)
+        self._lock = Lock()
+        scorer_for(self._budget).load()  # now, so that no search's deadline pays for it
+        messages.tokens(wording.keywords("预热"), self._budget)
+
+    @staticmethod
+    def tool(api: str = "chat") -> dict[str, Any]:
+        """A schema for function calling. Answer a call with `search(arguments["query"]).text`."""
+        query = {"type": "string", "description": "The question, in full."}
+        about = {
+            "name": "web_search",
+            "description": "Search for recent events and outside facts. Cite results as [n].",
+        }
+        return tool_schema(about, {"type": "object", "properties": {"query": query}, "required": ["query"]}, api)
+
+    def search(
+        self, question: str, history: Sequence[Any] = (), *, user: str | None = None, conversation: Hashable = None
+    ) -> SearchResult:
+        """Never raises.
+
+        `history` is the earlier messages; within one `conversation`, numbers go on and no query runs twice.
+        """
+        return self._guarded(
+            question, history, _Run(time.monotonic() + self._budget.search.timeout_s, user, conversation, None)
+        )
+
+    async def search_async(
+        self, question: str, history: Sequence[Any] = (), *, user: str | None = None, conversation: Hashable = None
+    ) -> SearchResult:
+        run = _Run(time.monotonic() + self._budget.search.timeout_s, user, conversation, asyncio.get_running_loop())
+        return await asyncio.to_thread(self._guarded, question, history, run)
+
+    def _guarded(self, question: str, history: Sequence[Any], run: _Run) -> SearchResult:
+        helper = self._budget.helper
+        asker = Asker(helper) if helper and "search" in helper.tasks else None
+        plan = Plan(str(question), (), "it could not be planned", 0.0)
+        try:
+            if not isinstance(question, str):
+                raise BudgetError(f"the question must be a string, not {type(question).__name__}")
+            frugal = self._is_nearly_spent(run, "searches")
+            helps = asker and not frugal and not self._is_nearly_spent(run, "tokens", "usd")
+            planning = Planning(messages.exchanges(history, question), self._budget.search, asker if helps else None)
+            plan = planning.plan(question, _HELPER_SHARE * run.seconds_left)
+            if not plan.queries:
+                return SearchResult("skipped", [], None, messages.notice("skipped", question), plan)
+            if frugal and len(plan.queries) > 1:
+                plan = replace(plan, queries=(plan.question,))
+            return self._search(plan, None if frugal else planning, run)
+        except Exception as error:
+            self._note(run, "the search", error)
+            return SearchResult("failed", [], run.errors[-1][1], messages.notice("failed", str(question)), plan)
+        finally:
+            if asker:
+                self._charge(asker, run)
+
+    def _search(self, plan: Plan, planning: Planning | None, run: _Run) -> SearchResult:
+        names, route = list(self._backends), self._route
+        groups = (
+            [list(route(plan.question))] if callable(route) else [names] if route == "fuse" else [[n] for n in names]
+        )
+        for group in groups:
+            # A backend that hangs must leave time for its fallback.
+            self._ask(group, plan.queries, run, 1 if group is groups[-1] else 0.5)
+            sources, relevant = self._sift(plan, run)
+            if relevant:
+                break
+        is_poor = not relevant and not run.errors
+        if is_poor and planning and (again := planning.reword(plan, _HELPER_SHARE * run.seconds_left)):
+            self._ask(groups[-1], again, run, 1)
+            plan = replace(plan, queries=(*plan.queries, *again))
+            sources, relevant = self._sift(plan, run)
+        error = "; ".join(dict.fromkeys(message for _, message in run.errors)) or None
+        if not sources:
+            status = run.errors[-1][0] if run.errors else "empty"
+            return SearchResult(status, [], error, messages.notice(status, plan.question), plan)
+        question = Question(plan.question, plan.queries)
+        sources = self._numbered(self._with_pages(sources, question, run) if self._fetch else sources, run)
+        text = messages.results(sources, len(run.found), question, self._budget)
+        before = sum(messages.tokens(f"{s.title} {s.url} {s.text}", self._budget) for s in run.found)
+        return SearchResult(
+            "ok" if relevant else "weak", sources, error, text, plan, before, messages.tokens(text, self._budget)
+        )
+
+    def _ask(self, names: Sequence[str], queries: Sequence[str], run: _Run, share: float) -> None:
+        deadline = time.monotonic() + share * run.seconds_left
+        queries = [mask(query) if self._budget.search.mask_queries else query for query in queries]
+        works = {
+            (name, " ".join(query.casefold().split()).strip("?？。.")): partial(
+                self._metered, self._backends[name], query, deadline, run
+            )
+            for name in names
+            for query in queries
+        }
+        for (name, _), outcome in zip(works, self._gather(works, deadline, run), strict=True):
+            if isinstance(outcome, BaseException):
+                self._note(run, f"the backend {name!r}", outcome)
+            else:
+                run.found += outcome
+
+    def _gather(
+        self, works: Mapping[Any, Callable[[], Sources]], deadline: float, run: _Run
+    ) -> list[Sources | BaseException]:
+        futures = [self._flights.start(key, work, deadline, run.conversation) for key, work in works.items()]
+        wait(futures, max(0, deadline - time.monotonic()))
+        return [future.exception() or future.result() if future.done() else TimeoutError() for future in futures]
+
+    def _metered(self, backend: Backend, query: str, deadline: float, run: _Run) -> Sources:
+        account = Account(self._budget, run.user, self._on_alert)
+        account.reserve({"searches": 1})
+        account.settle({"searches": 1})  # at once: a search that fails or hangs may be billed too
+        return sifting.read(call(backend, query, deadline, run.loop))
+
+    def _sift(self, plan: Plan, run: _Run) -> tuple[list[Source], bool]:
+        question = Question(plan.question, plan.queries)
+        sources = sifting.allowed(run.found, question, self._budget, self._accept)
+        return sifting.best(sources, question, scorer_for(self._budget, download=False), self._budget.max_results)
+
+    def _with_pages(self, sources: list[Source], question: Question, run: _Run) -> list[Source]:
+        def read(url: str) -> Sources:
+            return sifting.read(self._fetch and call(self._fetch, url, run.deadline, run.loop), url)
+
+        urls = [source.url for source in sources if source.url.startswith(("http://", "https://"))]
+        works = {url: partial(read, url) for url in urls[: self._budget.search.fetch_pages]}
+        pages = dict(zip(works, self._gather(works, run.deadline, run), strict=True))
+        fuller = []
+        for source in sources:
+            if isinstance(page := pages.get(source.url, ()), BaseException):
+                log.warning("a page could not be fetched (%s); its snippet stands", type(page).__name__)
+            elif page:
+                text = merge_texts([source.text, *(part.text for part in page)])
+                source = next(
+                    iter(sifting.allowed([replace(source, text=text)], question, self._budget, self._accept)), source
+                )
+            fuller.append(source)
+        return fuller
+
+    def _numbered(self, sources: list[Source], run: _Run) -> list[Source]:
+        with self._lock:
+            known = {} if run.conversation is None else self._numbers.setdefault(run.conversation, {})
+            keys = [hash(normal_url(source.url) if source.url else source.text) for source in sources]
+            return [
+                replace(s, number=str(known.setdefault(key, len(known) + 1)))
+                for s, key in zip(sources, keys, strict=True)
+            ]
+
+    def _is_nearly_spent(self, run: _Run, *metrics: str) -> bool:
+        try:
+            return Account(self._budget, run.user).is_nearly_spent(*metrics)
+        except SpendLimitReached:  # a cached reply is still free
+            return True
+
+    def _charge(self, asker: Asker, run: _Run) -> None:
+        for warning in asker.warnings:
+            log.warning("%s", warning)
+        if asker.usage.tokens:
+            usd = prices.usd(asker.settings.model, asker.usage, Budget().prices)
+            Account(self._budget, run.user, self._on_alert).settle({"tokens": asker.usage.tokens, "usd": usd})
+
+    def _note(self, run: _Run, what: str, error: BaseException) -> None:
+        """The log gets only the kind of error, since its message may quote the query or a key."""
+        status: Status = (
+            "limit"
+            if isinstance(error, SpendLimitReached)
+            else "timeout"
+            if isinstance(error, TimeoutError)
+            else "failed"
+        )
+        log.warning("%s: %s (%s)", what, status, type(error).__name__)
+        run.errors.append(
+            (status, f"{what} timed out" if status == "timeout" else f"{what}: {type(error).__name__}: {error}")
+        )

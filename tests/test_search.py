@@ -1,0 +1,313 @@
+"""The Searcher, and the example agent."""
+
+import asyncio
+import json
+import re
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from builders import EVIDENCE, PAGES, QUESTION, assistant, chat, fit, search, sent, tool_round, user
+from conftest import ROOT
+from loopback import completion
+
+import ctxbudget
+from ctxbudget.compressors import cache
+from ctxbudget.compressors.masking import mask
+from ctxbudget.search import Searcher, cite
+from ctxbudget.spend import Account
+
+COMPARISON = "字节跳动和腾讯哪个成立时间早？"
+
+
+class Backend:
+    def __init__(self, reply=lambda query: {"results": PAGES}):
+        self.reply, self.queries = reply, []
+
+    def __call__(self, query):
+        self.queries.append(query)
+        return self.reply(query)
+
+
+def searcher(backend, **settings):
+    options = {key: settings.pop(key) for key in ("route", "fetch", "accept", "on_alert") if key in settings}
+    return Searcher(backend, ctxbudget.Budget(**settings), **options)
+
+
+def test_results_are_numbered_ready_for_a_tool_message_and_left_alone_by_fit():
+    result = searcher(backend := Backend()).search(QUESTION)
+    assert (result.status, result.error, backend.queries) == ("ok", None, [QUESTION])
+    assert result.data[0].url == PAGES[2]["url"] and result.data[0].number == "1" and EVIDENCE in result.text
+    assert fit(search(result.text)).request == search(result.text)
+    assert Searcher.tool()["function"]["name"] == Searcher.tool("anthropic")["name"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Hi there!",
+        "Thanks, that helps.",
+        "No problem 👍",
+        "你好呀",
+        "好的，谢谢你",
+        "Translate that into French.",
+        "把上面的回答改成表格",
+        "再简短一点",
+        "",
+    ],
+)
+def test_small_talk_and_reworking_need_no_search(message):
+    result = searcher(backend := Backend()).search(message)
+    assert result.status == "skipped" and result.plan.reason and not backend.queries
+
+
+@pytest.mark.parametrize(
+    ("earlier", "question", "queries"),
+    [
+        ([], "Thanks! Who won the match yesterday?", ["Who won the match yesterday?"]),
+        ([], "你好，西安天气", ["西安天气"]),
+        ([], "Summarise this week's news on tariffs", ["Summarise this week's news on tariffs"]),
+        ([], "Which bar has new wrappers to make it greener?", ["Which bar has new wrappers to make it greener?"]),
+        (["西安天气"], "明天有雨吗", ["西安明天有雨吗"]),
+        (["西安天气怎么样"], "那北京呢？", ["北京天气怎么样"]),
+        (["西安天气"], "量子计算是什么", ["量子计算是什么"]),
+        ([user("When was Tencent founded?"), assistant("In 1998.")], "Who runs it?", ["Who runs Tencent?"]),
+        (["Who founded Tencent?"], "Is it raining in Paris?", ["Is it raining in Paris?"]),
+        ([], COMPARISON, ["字节跳动 成立时间", "腾讯 成立时间"]),
+        ([], "北京和上海的人口分别是多少", ["北京 人口", "上海 人口"]),
+        ([], "《傲慢与偏见》是谁写的", ["《傲慢与偏见》是谁写的"]),
+        ([], "Compare Rust and Go on compile time", ["Rust compile time", "Go compile time"]),
+        ([], "Who founded Tencent? Tencent was founded by who?", ["Who founded Tencent"]),
+    ],
+)
+def test_plans(earlier, question, queries):
+    plan = searcher(Backend(lambda _: 1 / 0)).search(question, earlier).plan
+    assert list(plan.queries) == queries and 0 < plan.confidence < 1
+
+
+def test_a_helper_plans_only_what_the_rules_are_unsure_of_and_is_not_trusted(server):
+    cache.forget()
+    guard = searcher(Backend(), helper={"base_url": server.url, "model": "m"})
+    server.reply = lambda *_: (
+        200,
+        completion(
+            {
+                "content": json.dumps(
+                    {"search": True, "reason": "r", "queries": ["Skerrow last boat", "last boat Skerrow"]}
+                )
+            }
+        ),
+    )
+    assert guard.search(QUESTION).plan.queries == (QUESTION,) and not server.bodies
+    assert guard.search("When does it leave?", ["Is there a boat from Skerrow?"]).plan.queries == ("Skerrow last boat",)
+    server.reply = lambda *_: (200, completion({"content": "no idea"}))
+    assert guard.search("When is its last boat?", ["Where is Skerrow?"]).plan.queries == (
+        "When is Skerrow's last boat?",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        (number, "phone")
+        for number in (
+            "13812345678",
+            "138 1234 5678",
+            "138-1234-5678",
+            "+86 13812345678",
+            "１３８１２３４５６７８",
+            "010-12345678",
+            "(415) 555-2671",
+            "415.555.2671",
+            "+44 20 7946 0958",
+        )
+    ]
+    + [(number, "id") for number in ("11010519491231002X", "110105 19491231 002x", "078-05-1120")]
+    + [
+        (number, "card")
+        for number in (
+            "4111111111111111",
+            "4111 1111 1111 1111",
+            "4111-1111-1111-1111",
+            "6222 0212 3456 7890 123",
+            "3782 822463 10005",
+        )
+    ],
+)
+def test_private_numbers_are_masked(text, kind):
+    assert mask(f"见{text}。 See {text}.") == f"见[{kind}]。 See [{kind}]."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2026-12-25 10:30",
+        "20261225",
+        "2019 2020 2021 2022",
+        "$1,299,000.00",
+        "13800000000元",
+        "v10.15.7.1234",
+        "10.0.19045.3803",
+        "192.168.100.200",
+        "ISBN 978-7-5327-6543-2",
+        "https://a.example/13812345678",
+        "3.14159265358979",
+        "1735084800000",
+    ],
+)
+def test_other_numbers_stay(text):
+    assert mask(text) == text
+
+
+def test_masking_in_results_is_the_default_and_elsewhere_a_setting():
+    pages = [{**PAGES[2], "content": f"{EVIDENCE} For the last boat ring 13812345678 13912345678."}]
+    assert "ring [phone] [phone]" in searcher(Backend(lambda _: pages)).search(QUESTION).text
+    searcher(backend := Backend(), search={"mask_queries": True}).search("Whose number is 13812345678?")
+    assert "138" not in str(backend.queries)
+    assert "138" in sent(search(pages)) and "138" not in sent(search(pages), results={"mask_numbers": True})
+    old = chat(user("Ferry?"), *tool_round(pages), assistant("Yes."), user("Which number do I ring for the last boat?"))
+    assert "138" not in sent(old, results={"mask_numbers": True}, cache_aware=False)
+
+
+def test_a_failure_or_a_hang_is_a_status_and_a_log_line(caplog):
+    failed = searcher(Backend(lambda _: 1 / 0)).search(QUESTION)
+    hung = searcher(Backend(lambda _: threading.Event().wait(30)), search={"timeout_s": 0.2}).search(QUESTION)
+    assert [(r.status, r.data) for r in (failed, hung)] == [("failed", []), ("timeout", [])]
+    assert "ZeroDivisionError" in failed.error and "unavailable" in hung.text and len(caplog.records) == 2
+    assert searcher(Backend()).search(None).status == "failed"
+
+
+@pytest.mark.parametrize("limit", [1, 2])
+def test_queries_run_in_parallel_up_to_the_limit(limit):
+    running, most = [], []
+
+    def reply(query):
+        running.append(query)
+        time.sleep(0.2)
+        most.append(len(running))
+        running.pop()
+
+    searcher(Backend(reply), search={"concurrency": limit}).search("Compare Rust, Go and Zig")
+    assert max(most) == limit
+
+
+def test_an_async_backend_runs_on_the_callers_loop():
+    loops = []
+
+    async def backend(query):
+        loops.append(asyncio.get_running_loop())
+        return PAGES
+
+    async def run():
+        return await searcher(backend).search_async(QUESTION), asyncio.get_running_loop()
+
+    result, loop = asyncio.run(run())
+    assert loops == [loop] and result.text == searcher(backend).search(QUESTION).text
+
+
+def test_backends_fall_back_fuse_or_are_routed():
+    local, web = Backend(lambda query: PAGES[2:3] if "boat" in query else []), Backend()
+    guard = searcher({"local": local, "web": web})
+    assert guard.search(QUESTION).status == "ok" and not web.queries
+    assert "3,200" in guard.search("How many puffins nest there?").text
+    fused = searcher({"local": local, "web": web}, route="fuse").search(QUESTION)
+    assert fused.text.count(EVIDENCE) == 1 and len(web.queries) == 2
+    searcher({"local": local, "web": web}, route=lambda question: ["web"]).search(QUESTION)
+    assert (len(local.queries), len(web.queries)) == (3, 3)
+
+
+def test_a_query_runs_once_at_a_time_once_in_a_conversation_and_again_after_its_ttl():
+    backend = Backend(lambda _: time.sleep(0.2) or PAGES)
+    guard = searcher(backend, search={"cache_s": 0.5})
+    with ThreadPoolExecutor() as pool:
+        assert (
+            len({r.text for r in pool.map(lambda q: guard.search(q, conversation=1), [QUESTION, QUESTION.lower()] * 2)})
+            <= 2
+        )
+    time.sleep(0.6)
+    guard.search(QUESTION, conversation=1)
+    assert len(backend.queries) == 1
+    guard.search(QUESTION, conversation=2)
+    assert len(backend.queries) == 2
+
+
+def test_the_daily_cap_alerts_degrades_and_then_gives_a_notice():
+    alerts, backend = [], Backend()
+    guard = searcher(backend, per_user={"searches_per_day": 20}, on_alert=alerts.append)
+    Account(ctxbudget.Budget(per_user={"searches_per_day": 99}), "ann").settle({"searches": 15})
+    for i in range(4):
+        guard.search(QUESTION.replace("last", f"{i}th"), user="ann")
+    assert guard.search(COMPARISON, user="ann").plan.queries == (COMPARISON,)
+    over = guard.search("青川大桥有多长？", user="ann")
+    assert (over.status, len(backend.queries), len(alerts)) == ("limit", 5, 1) and "上限" in over.text
+    assert guard.search(QUESTION, user="bo").status == "ok"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"ranking": {"block_domains": ["alderferries.example"]}},
+        {"search": {"blocked_words": ["KITTIWAKE"]}},
+        {"accept": lambda result: "Ferry" not in result.title},
+        {"search": {"max_age_days": 30}},
+    ],
+)
+def test_filters(settings):
+    pages = [{**page, "date": "2001-01-01"} if EVIDENCE in page["content"] else page for page in PAGES]
+    assert EVIDENCE not in searcher(Backend(lambda _: pages), **settings).search(QUESTION).text
+
+
+def test_a_poor_search_is_reworded_once():
+    backend = Backend(lambda query: [] if query == QUESTION else PAGES)
+    assert (
+        EVIDENCE in searcher(backend).search(QUESTION).text
+        and backend.queries[1] == "last boat back from Skerrow leave"
+    )
+    assert (
+        searcher(nothing := Backend(lambda _: {"results": []})).search(QUESTION).status == "empty"
+        and len(nothing.queries) == 2
+    )
+
+
+def test_the_top_pages_can_be_fetched():
+    snippets, pages = (
+        [{**page, "content": page["content"][:70]} for page in PAGES],
+        {page["url"]: page["content"] for page in PAGES},
+    )
+    fetch = Backend(lambda url: f"<html><body><script>x()</script><p>{pages[url]}</p></body></html>")
+    text = searcher(Backend(lambda _: snippets), fetch=fetch).search("When does the last ferry leave?").text
+    assert EVIDENCE in text and "x()" not in text and len(fetch.queries) <= 3
+
+
+def test_marks_become_links_and_numbers_go_on_within_a_conversation():
+    guard = searcher(Backend(), max_results=1)
+    first, second = (guard.search(question, conversation=1) for question in (QUESTION, "How many puffins nest there?"))
+    cited = cite("At 18:45[1], with puffins【2】. See [1, 9] and `a[2]`.", first, second)
+    boat, birds = f"[[1]]({PAGES[2]['url']})", f"[[2]]({second.data[0].url})"
+    assert cited.text == f"At 18:45{boat}, with puffins{birds}. See {boat}[9?] and `a[2]`." and cited.unknown == (9,)
+
+
+def example(*arguments):
+    return subprocess.run(
+        [sys.executable, ROOT / "examples" / "agent.py", *arguments], capture_output=True, encoding="utf-8", check=True
+    ).stdout
+
+
+def test_the_example_agent_offline():
+    first, thanks, _, follow_up = example().split("\n> ")[1:]
+    before, after = map(int, re.search(r"tokens: (\d+) -> (\d+)", first).groups())
+    assert "2012年3月" in first and "1998年11月" in first and 3500 < before < 4100 and after < 600
+    assert "skipped" in thanks and "38 metres" in follow_up
+    assert len((ROOT / "examples" / "agent.py").read_text(encoding="utf-8").splitlines()) < 100
+
+
+def test_the_example_agent_with_servers(server):
+    server.reply = lambda path, body: (
+        200,
+        {"results": PAGES} if path.startswith("/search?") else completion({"content": "At 18:45 [1]."}),
+    )
+    assert f"At 18:45 [[1]]({PAGES[2]['url']})." in example("--llm", server.url, "--searxng", server.root, QUESTION)
+    assert EVIDENCE in json.dumps(server.bodies[-1])
