@@ -158,10 +158,10 @@ class Scenario:
 def scenarios(deployments: dict[str, ctxbudget.Budget], ceilings: list[int], models: list[str]) -> list[Scenario]:
     """Every combination. A helper is left out, as it would call a model."""
     result = []
-    for (name, budget), ceiling, model in product(deployments.items(), ceilings or [None], models or [None]):
+    for (name, budget), ceiling, model in product(deployments.items(), ceilings or [0], models or [""]):
         own = budget.replace(max_input_tokens=ceiling or budget.max_input_tokens, helper=None, shadow=False)
         scorer_for(own).load()
-        result.append(Scenario(", ".join(filter(None, (name, ceiling and f"≤{ceiling:,}", model))), own, model))  # type: ignore[arg-type]
+        result.append(Scenario(", ".join(filter(None, (name, f"≤{ceiling:,}" * bool(ceiling), model))), own, model))
     return result
 
 

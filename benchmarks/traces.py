@@ -37,7 +37,7 @@ def read(path: Path, skip: Callable[[int, str], None]) -> Iterator[Traced]:
             rich.progress.open(path, "rb", description="replaying", transient=True) as raw,
             lzma.open(raw) if path.suffix == ".xz" else nullcontext(raw) as file,
         ):
-            for number, text in _documents(file):  # type: ignore[arg-type]
+            for number, text in _documents(file):
                 try:
                     yield from _calls(json.loads(files.decode(text, "the line")), number)
                 except (ValueError, RecursionError, BudgetError) as error:

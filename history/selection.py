@@ -78,7 +78,9 @@ class History:
         """Why the history needs no work, if that is so."""
         if self.too_many_turns or self.tokens > window + self.pinned_tokens:
             return ""
-        if recall.found(self.turns, self.rules.blocked_domains, self.rules.mask_numbers) != recall.found(self.turns, (), False):
+        if recall.found(self.turns, self.rules.blocked_domains, self.rules.mask_numbers) != recall.found(
+            self.turns, (), False
+        ):
             return ""  # a result in it is blocked, or must be masked
         if self.tokens <= SMALL:
             return "too short to be worth summarising"

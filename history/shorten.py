@@ -71,7 +71,7 @@ def shorten(turn: Turn, tokens: int, question: Question, scorer: Scorer, count: 
 def _extract(text: str, tokens: int, question: Question, scorer: Scorer, count: Count) -> str:
     """What bears on the question, with the opening and the list items that "the second one" may point to."""
     ranking = scorer.rank(question, [Source(text)], quick=True)
-    items = np.array([bool(LIST_ITEM.match(text, span.start)) for span in ranking.spans[0]])
+    items = np.array([bool(LIST_ITEM.match(ranking.sources[0].text, span.start)) for span in ranking.spans[0]])
     ranking.value = (0.5 * ranking.value + 0.5 / (1 + ranking.position) + 0.5 * items).astype(np.float32)
     selection = pack(ranking, Limits(tokens - 1), count, lambda _: 0)
     while selection.picks and count(selection.excerpts()[0]) > tokens:

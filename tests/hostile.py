@@ -40,7 +40,9 @@ TEXTS = {
     "table": lambda n: "|a|b|\n" * (n // 6),
     "urls": lambda n: numbered("https://a.example/#\n", n),
     "links": lambda n: numbered("#. [Boat #](https://a.example/#)\nThe boat # left.\n\n", n),
-    "many results": lambda n: json.dumps([{"title": f"T{i}", "url": f"https://a.example/{i}", "content": f"Boat {i} left."} for i in range(n // 80)]),
+    "many results": lambda n: json.dumps(
+        [{"title": f"T{i}", "url": f"https://a.example/{i}", "content": f"Boat {i} left."} for i in range(n // 80)]
+    ),
     "our openings": lambda n: '<results shown="1 of 1" note="x">\n' * (n // 34),
     "our notes": lambda n: '<recalled note="x">\n' * (n // 20),
     "markers": lambda n: "<search_results>" * (n // 16),

@@ -1,8 +1,13 @@
 import json
+import re
+import subprocess
 import sys
 from dataclasses import asdict
 
-from builders import fit
+import pytest
+from builders import EVIDENCE, QUESTION, fit, sample, search
+from formats import as_anthropic, as_responses
+from processes import program
 from typer.testing import CliRunner
 
 from ctxbudget.benchmarks import cases, reader
@@ -40,3 +45,60 @@ def test_the_window_ablation_runs():
 def test_a_real_reader_answers_from_the_fitted_request():
     read, case = reader.extractive(), cases.regression_set()[0]
     assert reader.accuracy(read, lambda case: fit(case.request, max_input_tokens=200).request, [case])["fitted"] == 1
+
+
+def test_cost_runs_on_its_sample(tmp_path):
+    bench("cost", "--max-input-tokens", 800, "--max-input-tokens", 8000, "--model", "gpt-4o", "--out", tmp_path)
+    for scenario in json.loads((tmp_path / "cost.json").read_text())["scenarios"]:
+        assert scenario["usd_after"] < scenario["usd_before"] < scenario["uncached_usd_before"]
+        assert sum(after for _, after in scenario["tokens_by_part"].values()) == scenario["tokens_after"]
+        assert sum(scenario["tokens_saved_by"].values()) == pytest.approx(
+            scenario["tokens_before"] - scenario["tokens_after"], rel=0.02
+        )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gb18030"])
+def test_cost_reads_every_kind_of_line_and_names_a_bad_one(tmp_path, encoding):
+    recorded = {"version": 1, "time": 1798156800.0, "api": "anthropic", "request": as_anthropic(sample("zh"))}
+    batch = {"custom_id": "a", "method": "POST", "url": "/v1/responses", "body": as_responses(search())}
+    lines = [
+        json.dumps(row, ensure_ascii=False)
+        for row in (recorded, batch, search()["messages"], {"model": "m", "messages": [5]})
+    ]
+    (tmp_path / "t.jsonl").write_text("\n".join([*lines, "", "{broken"]), encoding=encoding, newline="\r\n")
+    bench("cost", tmp_path / "t.jsonl", "--out", tmp_path)
+    result = json.loads((tmp_path / "cost.json").read_text())
+    assert result["scenarios"][0]["calls"] == 4 and [bad["line"] for bad in result["skipped"]] == [4, 6]
+
+
+def test_in_a_browser_the_page_shows_cuts_and_trace_text_stays_text(tmp_path):
+    attack = "</script><img src=x onerror=\"document.title='run'\"><!--"
+    (tmp_path / "t.json").write_text(json.dumps(search(question=f"{QUESTION} {attack}"), indent=2))
+    bench("cost", tmp_path / "t.json", "--max-input-tokens", 300, "--out", tmp_path)
+    quiet = [
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ]
+    command = [
+        program("chromium", "chromium-browser", "google-chrome"),
+        *quiet,
+        f"--user-data-dir={tmp_path / 'profile'}",
+        "--dump-dom",
+        (tmp_path / "cost.html").as_uri(),
+    ]
+    page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    assert "&lt;img src=x" in page and "<img" not in page and "<title>ctxbudget" in page
+    cut = "".join(re.findall("<del>(.*?)</del>", page, re.S))
+    assert "Dredging" in cut and EVIDENCE not in cut
+
+
+def test_the_speed_proxy_and_search_benchmarks_run():
+    assert "× counting" in bench("speed", "--method", "lexical", "--limit", 2)
+    assert "Resident MB" in bench("proxy", "--requests", 3, "--soak", 20, "--no-peers")
+    assert "searched: 100.0% of 21" in bench("search")

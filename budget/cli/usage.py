@@ -44,7 +44,7 @@ def _rows(budget: Budget, is_shown: Callable[[str, str | None], bool]) -> Iterat
 
 def show(budgets: dict[str, Budget], user: str | None, everything: bool, as_json: bool) -> None:
     """With `everything`, also the deployments in the default store that no file names."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     for name, budget in budgets.items():
 
         def is_shown(deployment: str, owner: str | None, name: str = name) -> bool:

@@ -91,7 +91,7 @@ class _Hook:
                         if isinstance(step, _Send):
                             result = send(cast_to, step.options, **kwargs)
                         else:
-                            result = step.peek() if isinstance(step, Tap) else step.work()
+                            result = (step.peek if isinstance(step, Tap) else step.work)()
                     except BaseException as error:
                         step = steps.throw(error)
                     else:

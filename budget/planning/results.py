@@ -188,8 +188,7 @@ class Results:
     def _block(self, slot: Slot, entries: dict[int, str], remark: str, framed: bool) -> str:
         index = self.slots.index(slot)
         own = [entry for i, entry in entries.items() if self._origins[i][0] == index]
-        if slot.reply.form == "fitted":  # its old gaps may now meet new ones
-            own = [re.sub(rf"{GAP}(?:\s{GAP})+", GAP, entry) for entry in own]
+        own = [re.sub(rf"{GAP}(?:\s{{1,2}}{GAP})+", GAP, entry) for entry in own]  # old gaps may meet new ones
         if not own and all(self._refused.get((index, j)) == "a duplicate" for j in range(len(slot.reply.sources))):
             remark = "all repeat earlier results"
         return blocks.results_block(own, slot.reply.total, remark, self._kit.hint) if own or framed else OMITTED

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import uvicorn
 
-import ctxbudget
-
+from ..fitting import fit
 from . import config
 from .app import App
 
@@ -40,5 +39,5 @@ def serve(path: Path | None, upstream: str | None, host: str, port: int, workers
 def create_app() -> App:
     logging.basicConfig(format="ctxbudget: %(message)s")
     path, upstream, host = json.loads(os.environ[_ARGUMENTS])
-    ctxbudget.fit({"model": "gpt-4o", "messages": [{"role": "user", "content": "Load the tables."}]})
+    fit({"model": "gpt-4o", "messages": [{"role": "user", "content": "Load the tables."}]})
     return App(path and Path(path), upstream, host)

@@ -2,12 +2,11 @@
 
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-
-from ctxbudget.compressors.cache import Lock
 
 from ..errors import StoreUnavailable
 from .store import VERSION, Claim, Counter, Refusal, refusal
@@ -20,11 +19,24 @@ _SCHEMA = (
 _WAIT_S = 10
 
 
+_lock = threading.Lock()
+_connections: dict[Path, sqlite3.Connection] = {}
+
+
+def _close_all() -> None:
+    """SQLite's locks go wrong in a child that inherits an open connection, so none is open across a fork."""
+    _lock.acquire()
+    while _connections:
+        _connections.popitem()[1].close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_all, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
 class SqliteStore:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._connections: dict[int, sqlite3.Connection] = {}  # by process: a child must not use or close its parent's
-        self._lock = Lock()
 
     def reserve(self, hold: str, claims: Sequence[Claim], lifetime_s: float) -> Refusal | None:
         with self._transaction("IMMEDIATE") as db:
@@ -59,7 +71,7 @@ class SqliteStore:
     @contextmanager
     def _transaction(self, mode: str) -> Iterator[sqlite3.Connection]:
         try:
-            with self._lock, self._connection() as db:
+            with _lock, self._connection() as db:
                 db.execute(f"BEGIN {mode}")
                 yield db
         except (sqlite3.Error, OSError) as error:
@@ -67,7 +79,7 @@ class SqliteStore:
             raise StoreUnavailable(f"cannot use the spend store {self._path}: {error}; {advice}") from None
 
     def _connection(self) -> sqlite3.Connection:
-        if os.getpid() not in self._connections:
+        if self._path not in _connections:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             db = sqlite3.connect(self._path, _WAIT_S, isolation_level=None, check_same_thread=False)
             _write_ahead(db)
@@ -78,8 +90,8 @@ class SqliteStore:
                     db.execute(statement)
             if version > VERSION:
                 raise sqlite3.DatabaseError(f"it is version {version}, from a newer ctxbudget")
-            self._connections[os.getpid()] = db
-        return self._connections[os.getpid()]
+            _connections[self._path] = db
+        return _connections[self._path]
 
 
 def _write_ahead(db: sqlite3.Connection) -> None:

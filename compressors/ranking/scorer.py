@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..question import Question
 from ..sentences import Span
 from ..sources import Source
-from . import models, network, signals, transformers, vectors
+from . import coarse, models, network, signals, transformers, vectors
 from .corpus import Corpus, analyse
 from .features import Layout
 from .matching import ASKED, QUERIES, Matches
@@ -131,6 +131,7 @@ class Scorer:
         self, question: Question, sources: Sequence[Source], dialogue: bool = False, quick: bool = False
     ) -> Ranking:
         """`quick` spares the transformer, where little hangs on the order."""
+        sources = coarse.narrowed(question, sources)
         spans = [analyse(source).spans for source in sources]
         fresh = signals.freshness(sources)
         quality = [signals.quality(source, self.preferred_domains) for source in sources]

@@ -71,7 +71,8 @@ class WordVectors:
                 start, self._used = self._used, self._used + len(missing)
                 self._resident[start : self._used] = self._unit(missing)
                 self._slots[missing] = np.arange(start, self._used)
-            return self._resident.take(self._slots[ids], axis=0)
+            rows: Floats = self._resident[self._slots[ids]]
+            return rows
 
     def write_compact(self, folder: Path) -> None:
         """A copy at a fifth of the size: the main directions of the table, as int8."""

@@ -10,7 +10,7 @@ import pydantic_core
 
 _DECODER = json.JSONDecoder(strict=False)
 _NEXT_VALUE = re.compile(r"[\s,]*(?=[\[{])")
-_REPR_TOKEN = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|[\[\](){}]""")
+_REPR_TOKEN = re.compile(r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?|[\[\](){}]""")
 _ENUM_REPR = re.compile(r"<[\w.]+: ('\w*'|\d+)>")
 _PRINTED_DOCUMENT = re.compile(r"' metadata=(?=\{)")
 _MAX_DEPTH = 60
