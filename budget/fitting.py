@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from ctxbudget.compressors.cache import cached_property
 from ctxbudget.history.edits import Edits
 
 from .accounting import report_of

@@ -10,8 +10,6 @@ from cachetools import LRUCache
 
 T = TypeVar("T")
 
-_ENTRY_BYTES = 300
-
 
 class Lock:
     """A re-entrant lock that is free again in a forked child, whichever thread held it."""
@@ -48,9 +46,10 @@ def fingerprint(text: str) -> tuple[int, int]:
 
 
 class Cache(Generic[T]):
-    """Least recently used entries go once their estimated size passes `megabytes`."""
+    """Least recently used entries go once their estimated size passes `megabytes`, or their number `entries`."""
 
-    def __init__(self, megabytes: int) -> None:
+    def __init__(self, megabytes: int, entries: int = 30_000) -> None:
+        self._least_size = (megabytes << 20) // entries
         self._entries: LRUCache[Hashable, tuple[T, int]] = LRUCache(megabytes << 20, getsizeof=lambda entry: entry[1])
         self._lock = Lock()
         _caches.append(self)
@@ -65,9 +64,9 @@ class Cache(Generic[T]):
         return entry[0] if entry else None
 
     def put(self, key: Hashable, value: T, size: int = 0) -> T:
-        if size + _ENTRY_BYTES <= self._entries.maxsize:
+        if size <= self._entries.maxsize:
             with self._lock:
-                self._entries[key] = value, size + _ENTRY_BYTES
+                self._entries[key] = value, max(size, self._least_size)
         return value
 
     def get(self, key: Hashable, compute: Callable[[], T], size: int = 0) -> T:
@@ -82,3 +81,14 @@ def forget() -> None:
     """Empty every cache, so that the next request is as new as it would be to another process."""
     for cache in _caches:
         cache.clear()
+
+
+class cached_property(Generic[T]):
+    """Python 3.11's holds one lock for all instances, so threads would queue for it and a forked child could hang."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: object = None) -> T:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value

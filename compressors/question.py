@@ -2,7 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+
+from .cache import cached_property
 
 _MAX_CHARS = 1500
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
+from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.packing import Limits, pack
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Ranking, Scorer

@@ -4,7 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import splintr
@@ -20,8 +20,9 @@ _TIKTOKEN_SHA256 = {
     "cl100k_base": "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
 }
 _LONG_RUN = 1000
+_SHORT = 300
 
-_counts: Cache[int] = Cache(megabytes=24)
+_counts: Cache[int] = Cache(megabytes=8, entries=20_000)
 
 
 class Tokenizer:
@@ -30,8 +31,11 @@ class Tokenizer:
     def __init__(self, name: str) -> None:
         self.name = name
         self.encode = _tiktoken(name) if tiktoken_has(name) else _bundled(name)
+        self._count_short = lru_cache(16_384)(self._count)  # sentences and headers, which are many
 
     def count(self, text: str) -> int:
+        if len(text) <= _SHORT:
+            return self._count_short(text)
         return _counts.get((self.name, *fingerprint(text)), lambda: self._count(text))
 
     def _count(self, text: str) -> int:

@@ -21,7 +21,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 
 _SPARE_OUTPUT_TOKENS = 60
 # A refused answer is remembered as its reason, so that it is not paid for again. An error is not: it may pass.
-_answers: Cache[tuple[BaseModel | str, object]] = Cache(megabytes=16)
+_answers: Cache[tuple[BaseModel | str, object]] = Cache(megabytes=16, entries=8000)
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from ctxbudget.compressors import exact
+from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.sources import Source
 from ctxbudget.history.edits import Edits

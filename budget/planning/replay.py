@@ -21,7 +21,7 @@ _MAX_TURNS_REPLAYED = 48
 _MAX_SEARCHES_REPLAYED = 12
 _LEAST_FRESH_HISTORY = 100
 
-_plans: Cache[tuple[Plan, object]] = Cache(megabytes=48)
+_plans: Cache[tuple[Plan, object]] = Cache(megabytes=32, entries=800)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from ctxbudget.compressors import blocks
+from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.exact import OMITTED
 from ctxbudget.compressors.masking import masked
 from ctxbudget.compressors.packing import Limits, Selection, pack, spread_evenly

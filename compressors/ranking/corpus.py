@@ -26,7 +26,7 @@ class Analysis:
     pieces: dict[int, bytes] = field(default_factory=dict)  # by the word vectors that made them
 
 
-_analyses: Cache[Analysis] = Cache(megabytes=96)
+_analyses: Cache[Analysis] = Cache(megabytes=64, entries=8000)
 
 
 def _rows(source: Source, spans: Sequence[Span]) -> list[str]:

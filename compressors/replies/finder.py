@@ -44,6 +44,7 @@ _DATA_START = re.compile(
     r"""(?:^|(?<=[:：]))[ \t]{0,8}(?=\[\s*(?:[\[{(]|\w+\(|["'])|\{\s*["']|page_content='|[A-Z]\w+\(\w+=)""", re.M
 )
 _MAX_DATA_ATTEMPTS = 8
+_QUICK_CHARS = 500  # a chat line is not worth a place in the cache
 _MAX_PREAMBLE = 600  # characters of a tool's own words around its results
 _WRAPPING = re.compile(r"\s*(?:```\w*)?\s*")
 _CODE_OR_LOG_LINE = re.compile(
@@ -52,7 +53,7 @@ _CODE_OR_LOG_LINE = re.compile(
 )
 _SENTENCE_END = re.compile(rf"[a-z)\"”][.!?](?:\s|$)|[{CJK}”）][。！？]")
 
-_found: Cache[tuple[Reply, ...]] = Cache(megabytes=48)
+_found: Cache[tuple[Reply, ...]] = Cache(megabytes=64, entries=1200)
 
 
 def find_replies(text: str, origin: Origin) -> tuple[Reply, ...]:
@@ -63,7 +64,8 @@ def find_replies(text: str, origin: Origin) -> tuple[Reply, ...]:
             replies = tuple(_find(text, origin))
         except Encrypted:
             replies = ()
-        _found.put(key, replies, sum(2 * len(source.text) + 400 for reply in replies for source in reply.sources))
+        if replies or len(text) > _QUICK_CHARS:
+            _found.put(key, replies, sum(2 * len(source.text) + 400 for reply in replies for source in reply.sources))
     return replies
 
 
