@@ -18,13 +18,16 @@ class InvalidRequest(BudgetError, ValueError):
 class CannotFit(BudgetError):
     """`needed` tokens are pinned and `ceiling` are allowed. `parts` says where they are."""
 
-    def __init__(self, needed: int, ceiling: int, parts: dict[str, int]) -> None:
-        super().__init__(needed, ceiling, parts)
+    def __init__(self, needed: int, ceiling: int, parts: dict[str, int], output_reserve: int = 0) -> None:
+        super().__init__(needed, ceiling, parts, output_reserve)
         self.needed, self.ceiling, self.parts = needed, ceiling, parts
 
     def __str__(self) -> str:
         parts = ", ".join(f"{name} {tokens}" for name, tokens in self.parts.items() if tokens)
-        return f"the parts that cannot be cut need {self.needed} tokens ({parts}), and the ceiling is {self.ceiling}"
+        why = f", as {self.args[3]} of the model's window are kept for the output (max_tokens)" * bool(self.args[3])
+        return (
+            f"the parts that cannot be cut need {self.needed} tokens ({parts}), and the ceiling is {self.ceiling}{why}"
+        )
 
 
 class SpendLimitReached(BudgetError):

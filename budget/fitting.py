@@ -22,7 +22,7 @@ from .planning.reading import annotate
 from .planning.replay import Replay
 from .report import Report
 from .settings import Budget
-from .wire import CONTROL_KEY, checked_copy, wire_for
+from .wire import CONTROL_KEY, checked_copy, wire_for, without_controls
 
 Request = dict[str, Any]
 Outcome = tuple[Request, Plan, int]
@@ -74,9 +74,7 @@ class Job:
         self.wire = wire_for(self.request, api)
         self.meter = Meter(self.model, self.wire.name, self.budget.model.tokenizer, self.learned.correction)
         self.conversation = self.wire.read(self.request, self.meter)
-        for item in self.request.get(self.wire.key) or ():
-            if isinstance(item, dict):
-                item.pop(CONTROL_KEY, None)
+        self.request = without_controls(self.request)
 
     @cached_property
     def kit(self) -> Kit:
@@ -114,15 +112,8 @@ class Job:
 
     def _on_larger_model(self, error: CannotFit) -> Fitted | None:
         request, budget = self._given
-        others = self.budget.larger_models
-        # The window and prices that were given for one model say nothing of another.
-        general = (
-            budget.replace(larger_models=(), model={"context_window": None, "tokenizer": None}, prices={})
-            if others
-            else budget
-        )
-        for model in () if self.budget.shadow else others:
-            job = Job({**request, "model": model}, general, self.wire.name, self._learned)
+        for model in () if self.budget.shadow else self.budget.larger_models:
+            job = Job({**request, "model": model}, budget.for_larger_models(), self.wire.name, self._learned)
             job.budget = job.budget.replace(larger_models=())
             if job.ceiling.tokens > error.ceiling:
                 try:
@@ -178,7 +169,8 @@ class Job:
             allowed = max(pinned, allowed - (tokens - ceiling) - (ceiling - allowed))
         if could_stay:
             return self._untouched("compressing would not make the request smaller")
-        raise CannotFit(max(tokens, pinned), ceiling, parts)
+        by_model = ceiling != self.budget.max_input_tokens
+        raise CannotFit(max(tokens, pinned), ceiling, parts, self.ceiling.output_reserve * by_model)
 
     def _replay(self) -> Replay:
         caching = prices.caching(self.model, self.budget.prices, self.wire.asks_for_caching(self.request))

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -25,6 +25,8 @@ from ctxbudget.compressors.ranking.vectors import MODEL
 
 from .errors import BudgetError
 from .files import read_deployments
+
+T = TypeVar("T")
 
 PRESETS: dict[str, dict[str, Any]] = {
     "concise": {"max_results": 5, "max_turns": 6, "window": {"scale": 0.5}, "history": {"summary_tokens": 150}},
@@ -190,11 +192,10 @@ class Budget(Limits):
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:
-        for pattern, changes in self.models.items():
-            try:
-                self.overridden({**changes, "models": {}}, f"models.{pattern}")
-            except BudgetError as error:
-                raise ValueError(str(error)) from None
+        try:
+            self.variants()
+        except BudgetError as error:
+            raise ValueError(str(error)) from None
         return self
 
     def replace(self, **changes: Any) -> Self:
@@ -208,17 +209,22 @@ class Budget(Limits):
         return self._changed(changes, place)
 
     def for_model(self, model: str) -> Self:
-        changes = next((changes for pattern, changes in self.models.items() if fnmatchcase(model, pattern)), None)
-        return self if changes is None else self._changed({**changes, "models": {}}, "models")
+        changes = _closest(self.models, model)
+        return self if changes is None else self._with_model_entry(changes, "models")
+
+    def for_larger_models(self) -> Self:
+        """The window, tokenizer and prices that were given for one model say nothing of another."""
+        return self.replace(larger_models=(), model={"context_window": None, "tokenizer": None}, prices=PriceSettings())
 
     def variants(self) -> list[Self]:
         """This budget, and what it becomes for each entry of `models`."""
-        return [self, *(self._changed({**changes, "models": {}}, "models") for changes in self.models.values())]
+        return [self, *(self._with_model_entry(own, f"models.{pattern}") for pattern, own in self.models.items())]
 
     def for_tool(self, name: str) -> ToolSettings:
-        return (
-            next((tool for pattern, tool in self.tools.items() if fnmatchcase(name, pattern)), None) or ToolSettings()
-        )
+        return _closest(self.tools, name) or ToolSettings()
+
+    def _with_model_entry(self, changes: Mapping[str, Any], place: str) -> Self:
+        return self.model_copy(update={"models": {}}).overridden(changes, place)
 
     def _changed(self, changes: Mapping[str, Any], place: str) -> Self:
         try:
@@ -228,7 +234,7 @@ class Budget(Limits):
 
     @classmethod
     def from_file(cls, path: str | Path | None, deployment: str = "default") -> Self:
-        """The table `[deployments.NAME]` of a TOML file over `[deployments.default]`, and the environment over both."""
+        """The table `[deployments.NAME]` of a TOML file over `[deployments.default]`, each under its own variables."""
         budgets = cls.all_from_file(path)
         if deployment not in budgets:
             raise BudgetError(f"{path or 'without a file'}: no deployment {deployment!r}; it has {', '.join(budgets)}")
@@ -240,16 +246,24 @@ class Budget(Limits):
         for name, layers in read_deployments(path).items():
             budgets[name] = cls(deployment=name)
             for place, changes in layers:
+                if "deployment" in changes:
+                    raise BudgetError(f"{place}: a deployment takes its name from its table, so it cannot be set")
                 budgets[name] = budgets[name]._changed(changes, place)
         return budgets
 
 
+def _closest(table: Mapping[str, T], name: str) -> T | None:
+    """The entry whose pattern spells out the most of `name`; of equals, the last."""
+    matches = [pattern for pattern in reversed(list(table)) if fnmatchcase(name, pattern)]
+    return table[max(matches, key=lambda pattern: len(pattern.replace("*", "")))] if matches else None
+
+
 def _merged(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Groups and tables merge key by key. An empty table clears the old one."""
+    """Groups and tables merge key by key."""
     result = dict(fields)
     for key, value in changes.items():
         old = result.get(key)
-        merges = isinstance(old, Settings | Mapping) and isinstance(value, Mapping) and value
+        merges = isinstance(old, Settings | Mapping) and isinstance(value, Mapping)
         result[key] = _merged(dict(old or {}), value) if merges else value
     return result
 

@@ -10,16 +10,23 @@ from .sources import Source
 
 # Digits with the separators that people use. Whether a run is private is decided on the whole of it.
 _RUN = re.compile(
-    rf"{URL.pattern}|(?<![A-Za-z\d_/$€£¥￥#=])(?<!\d[.,])"
-    r"[+＋]?[(（]?\d(?:[)）]?[ \-.‐–－\u00a0\u3000]?[(（]?\d){6,60}[Xx]?(?![A-Za-z\d_])"
+    rf"{URL.pattern}"
+    rf"|(?<![\d$€£¥￥])(?<!\d\.)[+＋]?[(（]?\d(?:[)）]?[ \-.‐–－\u00a0\u3000]?[(（]?\d){{6,60}}[Xx]?(?![A-Za-z\d_])"
 )
-_AMOUNT = re.compile(r"[.,]\d|\s?(?:[元万亿%％人吨米次个]|美元|dollars|USD|EUR|RMB|bytes|tokens|km\b)")
+_AMOUNT = re.compile(r"\.\d|[元%％]|\s?(?:[元台吨米次]|[万亿][元美人]|美元|dollars|USD|EUR|RMB|bytes|tokens|km\b)")
+_IN_A_CODE = re.compile(r"(?<![A-Za-z])(?!(?i:vx|wx|qq|tel|phone|id|card)$)[A-Za-z_]+$")
+_CUE_END = r"(?:号码?| ?(?:number|no\.?|us|me))?(?: is| at| on|是|为)?[\s:：=.]{0,3}$"
 _SAYS_PHONE = re.compile(
-    r"(?:tel|phone|call|mobile|cell|fax|whatsapp|电话|手机|热线|联系|致电|拨打|传真)\D{0,12}$", re.I
+    rf"(?:(?<![a-z])(?:tel|(?:tele)?phone|call|mobile|cell|fax|whatsapp)|电话|手机|热线|联系方式|致电|拨打"
+    rf"|传真){_CUE_END}",
+    re.I,
 )
-_SAYS_CARD = re.compile(r"(?:card|卡号|银行卡|账号)\D{0,12}$", re.I)
+_SAYS_CARD = re.compile(rf"(?:card|卡|账号){_CUE_END}", re.I)
+_SAYS_ID = re.compile(rf"身份证{_CUE_END}")
 _DATE_OR_VERSION = re.compile(
-    r"(?:19|20)\d\d[-.]\d\d?[-.]\d\d?(?: .*)?|\d{1,3}(?:\.\d{1,3}){3}|(?:(?:19|20)\d\d[- ]?){2,}|\d+\.\d+"
+    r"(?:19|20)\d\d[-.]\d\d?[-.]\d\d?(?: .*)?|\d\d?[-.]\d\d?[-.](?:19|20)\d\d"
+    r"|\d{1,3}(?:\.\d{1,4}){3}(?<!\.\d{3}\.\d{3}\.\d{4})"
+    r"|(?:(?:19|20)\d\d[- ]?){2,}|\d+\.\d+"
 )
 _CHINESE_ID = re.compile(r"[1-9]\d{5}(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d{4}[\dX]")
 _PHONE = re.compile(
@@ -43,7 +50,7 @@ def masked(source: Source) -> Source:
 
 
 def _masked(run: str, before: str, after: str) -> str:
-    if run.startswith("http") or _AMOUNT.match(after):
+    if run.startswith("http") or _AMOUNT.match(after) or _IN_A_CODE.search(before):
         return run
     if kind := _kind(run, before):
         return ("" if re.search("[)）]", run) else run[: run[0] in "(（"]) + f"[{kind}]"
@@ -61,7 +68,7 @@ def _kind(run: str, before: str) -> str:
     digits = re.sub(r"[^0-9X]", "", typed)
     if _DATE_OR_VERSION.fullmatch(typed):
         return ""
-    if _CHINESE_ID.fullmatch(digits) or re.fullmatch(r"\d{3}-\d\d-\d{4}", typed):
+    if _CHINESE_ID.fullmatch(digits) or re.fullmatch(r"\d{3}-\d\d-\d{4}", typed) or _SAYS_ID.search(before):
         return "id"
     if not digits.isdigit():
         return ""

@@ -13,16 +13,46 @@ def _rule(pattern: str) -> re.Pattern[str]:
 
 
 _WHOLE_TEXT = _rule(
-    r"(?:^|[.!?:,\n] ?|\b(?:please|you|and|then|now|to) )"
-    r"(?:summari[sz]e|translate|proofread|rewrite|paraphrase|transcribe|reformat|convert (?:this|these|it|the))\b"
+    r"(?:^|[.!?:,\n] ?|\b(?:please|you|and|then|now|(?<!how )to) )"
+    r"(?:summari[sz]e|translate|proofread|rewrite|paraphrase|transcribe|reformat"
+    r"|(?:convert|sort|reorder|edit|fix|correct) (?:this|these|it|my|the))\b"
     r"|\b(?:summary|translation|overview|outline|gist|(?:key|main) (?:points|takeaways))"
-    r" (?:of|from|in) (?:th(?:is|at|ese|ose)|it\b|the (?:\w+ )?(?:page|article|doc|text|post|paper|report|above)|http)"
-    r"|\btl;?dr\b|\b(?:list|enumerate|extract|name|show me|give me) (?:\w+ )?(?:all|every|each)\b"
-    r"|\b(?:full|whole|entire|complete) (?:text|page|article|document|list|transcript)\b"
-    r"|全文|整篇|通篇|逐[句段条字]|(?:列出|列举|罗列|提取).{0,12}(?:所有|全部|每一?[个条项])|(?:所有"
-    r"|全部).{0,16}(?:列出|列举)"
-    r"|(?:^|[请我并再，。：\s])(?:总结|概括|归纳|翻译|校对|改写|润色)(?![家员官器])|(?:总结|概括|归纳"
-    r"|翻译)(?:一下|下|这|成|为)|译成"
+    r"(?: (?:of|from|in) (?:th(?:is|at|ese|ose)|it\b|the (?:\w+ )?(?:page|article|doc|text|post|paper|report|above)"
+    r"|http)|(?<=a summary)\W*(?:please\W*)?$)"
+    r"|\bwhat(?:'s| is| does) (?:this|that|the) (?:page|article|post|paper|link|document) (?:about|say)\s*(?:[?:]"
+    r"|http|$)"
+    r"|\btl;?dr\b|\b(?:list|enumerate|extract|name|show me|give me) (?:\w+ )?(?:all|every|each)\b(?!-)"
+    r"|\b(?:full|whole|entire|complete) (?:text|page|article|document|list|transcript)\b(?! search)"
+    r"|全文(?!检索|搜索|索引)|整篇|通篇|逐[句段条字]|(?:列出|列举|罗列|提取).{0,12}(?:所有|全部|每一?[个条项])"
+    r"|(?:所有|全部).{0,16}(?:列出|列举)|(?:^|[请我并再，。：\s])(?:总结|概括|归纳|翻译|校对|改写"
+    r"|润色)(?![家员官器软工公])"
+    r"|(?:总结|概括|归纳|翻译)(?:一下|下|这|成|为)|译成|写.{0,2}摘要|这[篇个].{0,4}[讲说写]的?[了是]?(?:些?什么|啥)"
+)
+_THAT = (
+    r"(?:that|this|it|these|those|them|the (?:above|text|list|answer|results?)|what you (?:just )?\w+"
+    r"|(?:your|the) (?:last |previous )?(?:answer|reply|response|message)|our (?:chat|conversation))"
+)
+_MANNER = (
+    r"(?:(?:in|into|as|for|like) [\w ']{1,25}|to \w+"
+    r"|again(?: \w+ \w+)?|(?:a bit |much )?(?:\w+er|(?:more|less) \w+|\w+ly))"
+)
+_REWORKS = _rule(
+    r"(?:(?:actually|now|just|please|and|ok|(?:can|could|would) you),? )*(?:"
+    r"(?:summari[sz]e|translate|rewrite|rephrase|reword|shorten|simplify|expand(?: on)?|proofread|(?:re)?format|repeat"
+    r"|condense|paraphrase|polish|turn|put|make|say|convert|explain|elaborate on|give me)"
+    rf" (?:{_THAT}(?: {_MANNER})?|(?:in)?to \w+)"
+    r"|(?:a bit |much )?(?:shorter|longer|simpler)|again|continue|go on|tl;?dr|(?:as|in) (?:a table|a list"
+    r"|bullet points)"
+    r"|in (?:english|chinese|french|german|spanish|\w+ (?:words|sentences?))|what did (?:i|you) (?:just )?(?:say|ask)"
+    r")(?:,? please)?\W*"
+    r"|(?:please )?(?:summari[sz]e|translate|rewrite|rephrase|shorten|proofread|polish)\b[\w ]{0,40}[:\n](?s:.+)"
+    r"|(?:请|帮我|麻烦|能|可以)*(?:把|将)?(?:(?:上面|以上|上述|刚才|前面|你)的?(?:内容|回答|答案|话|文字|结果"
+    r"|对话)?|这[段句]话?|结果|它)"
+    r"(?:再|帮我)?(?:总结|概括|翻译|改写|重写|润色|缩短|精简|整理|改成|换成|写成|列成|做成|重复|再说).{0,10}"
+    r"|(?:请|帮我|麻烦|能|可以)*(?:(?:总结|概括|翻译|改写|重写|润色|精简|整理|解释)(?:一下|下)?"
+    r"(?:(?:上面|以上|上述|刚才|前面|下面|以下|这段|这句|我们的对话).{0,5}?|[成为]\w{2,4})?(?:[：:\n](?s:.+))?"
+    r"|继续|接着说|再说一[遍次]|换[个一]种?说法|再?[说写]?得?(?:简单|简短|简洁|短|长|详细|正式|通俗)一?[点些]"
+    r"|用\w{2,4}(?:再说一遍|说|回答|表示|列出))[吗吧]?\W*"
 )
 _COMPARISON = _rule(
     r"\b(?:compar\w+|versus|vs|differ\w*|contrast|pros and cons|both|in common|the same)\b"
@@ -73,6 +103,11 @@ class Question:
     @cached_property
     def about_present(self) -> bool:
         return bool(_PRESENT.search(self.gist))
+
+    @cached_property
+    def reworks(self) -> bool:
+        """Whether all it asks is to change the form of text that is already here."""
+        return bool(_REWORKS.fullmatch(self.gist))
 
     @cached_property
     def complexity(self) -> Complexity:

@@ -96,8 +96,12 @@ def drop_duplicates(replies: Sequence[Sequence[Source]]) -> list[list[Source | N
             if is_new and source.url and source.number != ANSWER:
                 by_url.setdefault(normal_url(source.url), []).append(position)
         for first, *others in by_url.values():
-            if others:
-                kept[first] = replace(sources[first], text=merge_texts([sources[i].text for i in (first, *others)]))
+            same = [sources[i] for i in (first, *others)]
+            sections = (
+                all("#" in s.url for s in same) and len({s.title for s in same}) == len({s.url for s in same}) > 1
+            )
+            if others and not sections:
+                kept[first] = replace(sources[first], text=merge_texts([s.text for s in same]))
                 for position in others:
                     kept[position] = None
         result.append(kept)

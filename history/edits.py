@@ -30,6 +30,13 @@ class Edits:
     texts: dict[int, Sequence[str]] = field(default_factory=dict)
     notes: dict[int, str] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)
+    follows_edits: bool = False  # an earlier call of the conversation may have been changed
+
+    def changes(self, messages: Iterable[Message]) -> bool:
+        return any(
+            self.texts.get(m.index) != [text.text for text in m.texts] or self.notes.get(m.index, "") != m.note
+            for m in messages
+        )
 
     def keep(self, messages: Iterable[Message], with_notes: bool = False) -> None:
         for message in messages:
@@ -38,7 +45,7 @@ class Edits:
                 self.notes[message.index] = message.note
 
     def copy(self) -> "Edits":
-        return Edits(self.count, dict(self.texts), dict(self.notes), list(self.decisions))
+        return Edits(self.count, dict(self.texts), dict(self.notes), list(self.decisions), self.follows_edits)
 
     def only(self, messages: Iterable[Message]) -> "Edits":
         return Edits(self.count, {m.index: self.texts[m.index] for m in messages if m.index in self.texts})

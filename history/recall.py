@@ -1,5 +1,6 @@
 """Rank everything that was said or found in earlier turns against the current question."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,8 @@ from .edits import Count
 from .notes import Passage
 from .turns import Message, Turn
 
+_MARK = re.compile(r"[\[【](\d{1,4})[\]】]")
+_ASKS_FOR_SOURCE = re.compile(rf"{_MARK.pattern}|\b(?:urls?|links?|sources?|citations?)\b|来源|出处|链接|网址", re.I)
 _MAX_RESULTS = 10
 _MAX_MESSAGES = 1500
 _MAX_CHECKED = 200
@@ -87,3 +90,12 @@ def unseen(ranking: Ranking, sent: str) -> Ranking:
     for sentence in np.argsort(-ranking.value, kind="stable")[:_MAX_CHECKED].tolist():
         keep[sentence] = len(text := ranking.text(sentence)) < 20 or text not in sent
     return ranking.only(keep)
+
+
+def cited(question: Question, answer: str, results: Sequence[Passage]) -> list[Passage]:
+    """The sources of the last answer, if the question asks for them. It shares no word with their text."""
+    if not _ASKS_FOR_SOURCE.search(question.gist):
+        return []
+    numbers = _MARK.findall(question.gist) or _MARK.findall(answer)
+    chosen = [passage for passage in results if passage.source.number in numbers]
+    return chosen[:_MAX_RESULTS] or [results[i] for i in likeliest(Question(answer), [p.source for p in results], 2)]

@@ -1,5 +1,6 @@
 """Choose the history for one question: the last exchange, relevant turns, a summary, and recalled excerpts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -10,6 +11,7 @@ from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.packing import Limits, pack
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Ranking, Scorer
+from ctxbudget.compressors.sentences import GAP
 from ctxbudget.compressors.sources import Source
 
 from . import notes, recall
@@ -25,6 +27,8 @@ _RELEVANT_MATCH = 0.4
 _RELEVANT_SHARE = 0.12
 _MATCH_BESIDE_RESULTS = 0.6  # with fresh results at hand, only a close match is recalled
 _LEAST_ANSWER_TOKENS = 50
+_PLEASANTRY = 5  # tokens
+_CODE = re.compile(r"```|(?:^(?:    |\t)\S.*\n(?:.*\n){0,3}?){5}", re.M)
 _SPAN = 3  # turns
 
 
@@ -70,9 +74,34 @@ class History:
     def too_many_turns(self) -> bool:
         return sum(bool(turn.opening) and not turn.pinned for turn in self.turns) > self.rules.max_turns
 
+    @property
+    def may_have_been_edited(self) -> bool:
+        """In an earlier call."""
+        before_last = sum(message.tokens for turn in self.turns[:-1] for message in turn)
+        return before_last > SMALL or any(message.has_replies for message in self.messages)
+
     @cached_property
     def pinned_tokens(self) -> int:
         return sum(smallest(turn, self.count).tokens(turn) for turn in self.turns if turn.pinned)
+
+    @cached_property
+    def _last_exchange(self) -> list[Turn]:
+        """Newest first. It reaches back over a "thanks" or a "one moment"."""
+        turns: list[Turn] = []
+        for turn in self.turns[::-1][: min(3, self.rules.max_turns)]:
+            turns.append(turn)
+            if self.count(turn.question) > _PLEASANTRY or sum(message.tokens for message in turn) > 5 * _PLEASANTRY:
+                break
+        return turns
+
+    def _is_in_hand(self, turn: Turn) -> bool:
+        """Text that is being worked on is of no use in excerpts: just sent, to be reworded, or code."""
+        has_code = not self.has_results and any(_CODE.search(m.words) for m in turn if m.role != "tool")
+        return not turn.rounds or has_code or self.question.reworks
+
+    @cached_property
+    def in_hand_tokens(self) -> int:
+        return sum(without_results(t, self.count).tokens(t) for t in self._last_exchange if self._is_in_hand(t))
 
     def reason_to_leave(self, window: int) -> str:
         """Why the history needs no work, if that is so."""
@@ -150,7 +179,7 @@ class History:
         most = min(most, summary.tokens + left)
         covered = self._add_state(summary, most) if gone else 0
         summary.add_facts(most, lambda passage, position: passage.turn <= covered or (passage, position) in shown)
-        self._place_notes(edits, summary, recalled, framed and (bool(gone) or self.tokens > SMALL), limit)
+        self._place_notes(edits, summary, recalled, framed and edits.tokens(self.messages) < self.tokens, limit)
         self._explain(edits, reasons, summary, recalled)
         return edits
 
@@ -200,15 +229,15 @@ class History:
         def room(turn: Turn) -> int:
             return limit - edits.tokens(self.messages) + edits.tokens(turn)
 
-        for turn in [*recent[-1:], *(turn for turn in self.turns[-2::-1] if turn.pinned)]:
-            elsewhere = (sum(share.values()) - share.get(turn.number, 0)) * bool(turn.rounds)
+        for turn in [*self._last_exchange, *(turn for turn in self.turns[-2::-1] if turn.pinned)]:
+            elsewhere = (sum(share.values()) - share.get(turn.number, 0)) * (not self._is_in_hand(turn))
             allowed = max(int(room(turn) * (1 - 0.85 * elsewhere)), min(room(turn), self.least_tokens))
             shortened = shorten(turn, allowed, self.question, self.scorer, self.count)
             if shortened.tokens(turn) <= room(turn):
                 edits.update(shortened)
                 reasons.setdefault(turn.number, "the last exchange")
         everything = self.question.complexity.whole_text or not self.rules.relevant_only
-        others = [turn for turn in reversed(recent[:-1]) if not turn.pinned]
+        others = [turn for turn in reversed(recent[:-1]) if turn.number not in reasons]
         for turn in others if everything else sorted(others, key=lambda turn: -share.get(turn.number, 0)):
             holds_data = any(round_.results and not round_.is_search for round_ in turn.rounds)
             if everything or holds_data or is_relevant(turn):
@@ -240,18 +269,26 @@ class History:
         wanted = ~sent & (ranking.match >= _MATCH_BESIDE_RESULTS * self.has_results)
         everything = ranking.value.sum()
         ranking = ranking.only(wanted[ranking.source] & (ranking.value > 0))
-        ranking = recall.unseen(
-            ranking, "\n".join([*edits.notes.values(), *(t for ts in edits.texts.values() for t in ts)])
-        )
+        in_sight = "\n".join([*edits.notes.values(), *(text for texts in edits.texts.values() for text in texts)])
+        ranking = recall.unseen(ranking, in_sight)
         price /= float(ranking.value.sum() / (everything + 1e-9)) ** 3 + 1e-6  # what is in sight may answer already
         limits = Limits(tokens - self.count(notes.recalled([]) + notes.SEPARATOR), price, at_least_one=False)
         selection = pack(ranking, limits, self.count, lambda i: self.count(passages[i].label()) - 1)
-        while selection.picks:
-            note = notes.recalled((passages[i], text) for i, text in selection.excerpts().items()) + notes.SEPARATOR
+        cited = [(passage, GAP) for passage in self._cited() if passage.source.url not in in_sight]
+        while selection.picks or cited:
+            excerpts = [(passages[i], text) for i, text in selection.excerpts().items()]
+            note = (
+                notes.recalled(excerpts + [pair for pair in cited if pair[0] not in dict(excerpts)]) + notes.SEPARATOR
+            )
             if (excess := self.count(note) - tokens) <= 0:
                 return note, {(passages[i], position) for i, positions in selection.picks for position in positions}
-            del selection.picks[-1 - excess // 60 :]
+            del (selection.picks or cited)[-1 - excess // 60 :]
         return "", set()
+
+    def _cited(self) -> list[Passage]:
+        found = recall.found(self._last_exchange, self.rules.blocked_domains, self.rules.mask_numbers)
+        answer = " ".join(m.words for turn in self._last_exchange for m in turn if m.role == "assistant")
+        return recall.cited(self.question, answer, found)
 
     def _place_notes(self, edits: Edits, summary: Summary, recalled: str, framed: bool, limit: int) -> None:
         if self.asker is None:

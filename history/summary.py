@@ -6,26 +6,33 @@ from functools import lru_cache
 
 from ctxbudget.compressors.pages import URL
 from ctxbudget.compressors.ranking.corpus import analyse
-from ctxbudget.compressors.sentences import excerpt
+from ctxbudget.compressors.sentences import LIST_ITEM, excerpt
 
 from .notes import Passage
 
 _STANDING = re.compile(
-    r"(?:^|[,;:] ?|\b(?:please|and|but|you (?:should|must)) )(?:always|never|only (?:use|answer|reply|cite|give)"
-    r"|(?:do not|don't|stop) (?:ever )?(?:use|using|mention|include|cite|suggest|recommend|give|show|add|translate)"
+    r"(?:^|[,;:] ?|\b(?:please|and|but|you (?:should|must|to)|(?:can|could|will) you) )"
+    r"(?:always|never|only (?:use|answer|reply|cite|give)"
+    r"|(?:do not|don't|not|stop|avoid) (?:ever )?(?:use|using|mention|include|cite|suggest|recommend|give|show"
+    r"|add|translate)"
     r"|(?:answer|reply|respond|write|speak|talk)(?: to me)?(?: only)? (?:in|with|using)\b"
-    r"|call me|remember\b|keep (?:\w+ )?(?:answers|replies|responses))"
-    r" ?(?!\w+(?:ing|ed)\b|been|a\b|good|great|nice|here|there|happy|glad|fun|mind|give up|forget|thought|knew|heard)"
-    r"|\b(?:from now on|going forward|from here on|for the rest of (?:this|our)|in (?:all"
-    r"|every) (?:\w+ )?(?:answer|repl|respons)"
-    r"|my name is|I(?:'m| am) (?:allergic|a? ?vegetarian|a? ?vegan))"
+    r"|(?:give|show|quote|state|express|format|write) (?:me )?(?:all|every) [\w ]{1,20} (?:in|as)\b"
+    r"|use (?:\w+ ){0,2}(?:units|spelling|english|format|tone|markdown|bullet)|be (?:\w+ )?(?:concise|brief"
+    r"|formal|polite|direct)"
+    r"|call me|remember\b|keep (?:\w+ )?(?:answers|replies|responses|it (?:short|brief|simple)))"
+    r"(?! ?(?:\w+(?:ing|ed)|been|a|good|great|nice|here|there|happy|glad|fun|mind|give up|forget|thought|knew|heard)\b)"
+    r"|\b(?:from now on|going forward|from here on|for the rest of (?:this|our)"
+    r"|in (?:all|every) (?:\w+ )?(?:answer|repl|respons)|my name is|I(?:'m| am) (?:allergic|a? ?vegetarian|a? ?vegan))"
     r"|从现在[起开]|(?:以后|今后|接下来|之后|后面|每次)[^。？]{0,12}(?:都|请|一律|不要|别)|(?:请|要|必须)(?:始终"
-    r"|一直|总是"
-    r"|永远)"
-    r"|^(?:始终|永远|一律|务必|不要|请勿|请不要|别再)|记住|用.{1,6}(?:回答|回复|作答)|叫我|我叫|我对.{1,8}过敏",
+    r"|一直|总是|永远)"
+    r"|^(?:始终|永远|一律|务必|不要|请勿|请不要|别再)|记住|用.{1,6}(?:回答|回复|作答)|(?:回答|回复)时?[请要别不尽控]"
+    r"|叫我|我叫|我不[能吃喝]|我对.{1,8}过敏",
     re.I,
 )
-_FACT = re.compile(r"\d[\d.,:%]*|(?<=[a-z,] )[A-Z]\w+|《[^《》]{1,30}》|“[^“”]{1,20}”")
+_FACT = re.compile(
+    r"\d[\d.,:%]*|(?<=[a-z,] )[A-Z]\w+|《[^《》]{1,30}》|“[^“”]{1,20}”"
+    r"|[两二三四五六七八九十百千万亿]+[岁元天年月号点个]|住在|我是"
+)
 _MAX_INSTRUCTION_CHARS = 300
 _MAX_SUMMARISED_PASSAGES = 80  # older ones have been pushed out of any summary of a sensible size
 _MAX_URLS = 3
@@ -33,7 +40,7 @@ _MAX_URLS = 3
 
 @lru_cache(8192)
 def _is_instruction(sentence: str) -> bool:
-    return bool(_STANDING.search(sentence)) and not sentence.endswith(("?", "？"))
+    return bool(_STANDING.search(sentence)) and (not sentence.endswith(("?", "？")) or "you always" in sentence)
 
 
 class Summary:
@@ -49,8 +56,12 @@ class Summary:
         seen = set()
         for index in reversed(range(len(self._passages))):
             if self._passages[index].speaker == "user":
+                in_list = False  # of rules, after an instruction that announces them
                 for position, sentence in enumerate(self._sentences(index)):
-                    if len(sentence) <= _MAX_INSTRUCTION_CHARS and sentence not in seen and _is_instruction(sentence):
+                    in_list = in_list and bool(LIST_ITEM.match(sentence))
+                    wanted = len(sentence) <= _MAX_INSTRUCTION_CHARS and (in_list or _is_instruction(sentence))
+                    in_list = in_list or (wanted and sentence.endswith((":", "：")))
+                    if wanted and sentence not in seen:
                         seen.add(sentence)
                         self._add(index, position, sentence, limit)
 

@@ -111,10 +111,16 @@ def test_recording_keeps_the_original_and_no_credentials(server, tmp_path):
     client.chat.completions.create(
         **search(),
         max_tokens=5,
-        extra_body={"api_key": "sk-secret", "mcp_servers": [{"authorization_token": "sk-secret"}]},
+        extra_body={
+            "api_key": "sk-secret",
+            "mcp_servers": [{"authorization_token": "sk-secret", "url": "https://m.example/?key=sk-secret"}],
+        },
     )
     text = (tmp_path / "t.jsonl").read_text()
-    assert json.loads(text)["request"] == search() | {"max_tokens": 5, "mcp_servers": [{}]} and "sk-secret" not in text
+    assert (
+        json.loads(text)["request"] == search() | {"max_tokens": 5, "mcp_servers": [{"url": "https://m.example/"}]}
+        and "sk-secret" not in text
+    )
     assert os.stat(tmp_path / "t.jsonl").st_mode & 0o777 == 0o600
 
 
@@ -148,3 +154,13 @@ def test_frameworks_run_a_tool_loop_from_the_lines_in_the_docs(agent_server, fra
     exec(doc_code("docs/clients.md", framework), names)
     assert "18:45" in names["answer"] and len(agent_server.bodies) == 2
     assert ctxbudget.count(agent_server.bodies[1]) <= 450 and EVIDENCE in json.dumps(agent_server.bodies[1])
+
+
+def test_our_keys_reach_no_route_and_a_bypass_sends_what_we_cannot_read(server):
+    claude = ctxbudget.wrap(anthropic.Anthropic(base_url=server.root, api_key="k"))
+    claude.messages.count_tokens(model="claude-sonnet-4-5", messages=[user("Hi") | {"ctxbudget": "pin"}])
+    odd = chat({"role": "ipython", "content": "Hi"})
+    ctxbudget.wrap(openai.OpenAI(base_url=server.url, api_key="k")).chat.completions.create(
+        **odd, extra_body={"ctxbudget": False}
+    )
+    assert server.bodies[0]["messages"] == [user("Hi")] and server.bodies[1] == odd

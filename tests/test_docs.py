@@ -4,10 +4,10 @@ import json
 import re
 
 import pytest
-
-import ctxbudget
 from builders import PAGES, sample
 from conftest import ROOT
+
+import ctxbudget
 from ctxbudget.proxy import config
 from ctxbudget.settings import _keys
 

@@ -154,3 +154,26 @@ def test_the_first_larger_model_that_holds_the_pinned_parts_takes_over():
     )
     with pytest.raises(ctxbudget.CannotFit):
         fit(request, larger_models=["gpt-4o"], max_input_tokens=5000)
+
+
+@pytest.mark.parametrize("caching", [{}, {"cache_control": {"type": "ephemeral"}}])
+def test_bound_thinking_is_only_ever_sent_after_the_prefix_that_produced_it(caching):
+    def bare(messages):
+        return [(m["role"], [b for b in blocks(m) if b["type"] != "thinking"] or m["content"]) for m in messages]
+
+    talk = [
+        *small_talk(7),
+        user("Summarise the whole conversation."),
+        *LOOP["messages"][2:],
+        assistant("Done."),
+        user("Hi"),
+    ]
+    whole, produced_after = FORMATS["anthropic bound"](chat(*talk)) | caching, {}
+    for end in range(1, len(whole["messages"]) + 1, 2):
+        sent = fit(whole | {"messages": whole["messages"][:end]}).request["messages"]
+        for place, message in enumerate(sent):
+            assert all(
+                produced_after[block["signature"]] == bare(sent[:place]) for block in blocks(message, "thinking")
+            )
+        for following in whole["messages"][end : end + 1]:
+            produced_after[following["content"][0]["signature"]] = bare(sent)

@@ -107,3 +107,12 @@ def test_an_estimate_is_corrected_from_usage_and_then_holds_still(server):
         create(**search() | {"model": "house-model"})
     assert reports[0].billed.input_tokens > 950 and all(report.billed.input_tokens <= 815 for report in reports[1:])
     assert server.raw[1] == server.raw[2] == server.raw[3] == server.raw[4]
+
+
+def test_a_guess_that_did_not_help_is_not_learned(server):
+    server.reply, create = lambda *_: (400, {"error": {"message": WORDINGS[3]}}), client(server).chat.completions.create
+    with pytest.raises(openai.BadRequestError):
+        create(**search())
+    server.reply = default_reply
+    create(**search())
+    assert server.raw[-1] == server.raw[0]

@@ -56,6 +56,10 @@ def test_results_are_numbered_ready_for_a_tool_message_and_left_alone_by_fit():
         "Translate that into French.",
         "把上面的回答改成表格",
         "再简短一点",
+        "Translate into French",
+        "Give me that as a table",
+        "把结果做成表格",
+        "Thanks, that was exactly what I needed!",
         "",
     ],
 )
@@ -69,6 +73,51 @@ def test_small_talk_and_reworking_need_no_search(message):
     [
         ([], "Thanks! Who won the match yesterday?", ["Who won the match yesterday?"]),
         ([], "你好，西安天气", ["西安天气"]),
+        *(
+            (["Tell me about Stripe"], question, [question])
+            for question in (
+                "What time is it in Tokyo?",
+                "Is it safe to travel to Egypt?",
+                "What are the best IT jobs?",
+                "怎么减肥",
+            )
+        ),
+        *(
+            ([], question, [question])
+            for question in (
+                *(
+                    "What is the latest version of VS Code?",
+                    "Who won Lakers vs Celtics last night?",
+                    "Compare flights from London to Paris",
+                    "中国和美国哪年建交？",
+                ),
+                *(
+                    "C和C++的区别",
+                    "What does https://a.example/a?id=1234 say",
+                    "Compare AWS, Azure, GCP and Oracle on price",
+                    "我和朋友想去成都玩，哪个季节最好？",
+                ),
+                *(
+                    "Summarize the last Fed meeting",
+                    "Can you explain this error: ECONNRESET",
+                    "Can you make it to Paris from London in 3 hours?",
+                    "7-11",
+                ),
+                *(
+                    "总结一下我们国家今年的经济政策",
+                    "市值100亿以上的公司有哪些，整理成表格",
+                    "我国人口",
+                    "my iphone won't charge",
+                ),
+            )
+        ),
+        ([user("腾讯的创始人是谁？"), assistant("是马化腾。")], "他多大了？", ["马化腾多大了？"]),
+        (["Tell me about Stripe"], "Who is the CEO?", ["Stripe Who is the CEO?"]),
+        (
+            [user("Who won in Oslo?"), assistant("I don't know. Shall I look it up?")],
+            "yes please",
+            ["Who won in Oslo?"],
+        ),
         ([], "Summarise this week's news on tariffs", ["Summarise this week's news on tariffs"]),
         ([], "Which bar has new wrappers to make it greener?", ["Which bar has new wrappers to make it greener?"]),
         (["西安天气"], "明天有雨吗", ["西安明天有雨吗"]),
@@ -156,6 +205,13 @@ def test_private_numbers_are_masked(text, kind):
         "https://a.example/13812345678",
         "3.14159265358979",
         "1735084800000",
+        *(
+            "华为手机售价 4999-5999",
+            "手机出货量 286000000 台",
+            "iPhone sales 231800000",
+            "The hotel has 1200000 visitors",
+        ),
+        *("Hotel opens 12.03.2024", "Intel driver 31.0.101.4502", "order AB13812345678"),
     ],
 )
 def test_other_numbers_stay(text):
@@ -311,3 +367,60 @@ def test_the_example_agent_with_servers(server):
     )
     assert f"At 18:45 [[1]]({PAGES[2]['url']})." in example("--llm", server.url, "--searxng", server.root, QUESTION)
     assert EVIDENCE in json.dumps(server.bodies[-1])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "13812345678,13987654321",
+        "13812345678/13987654321",
+        "VX13812345678",
+        "phone=13812345678",
+        "请联系13812345678人事部",
+        "138 1234 5678 万先生",
+        "4111111111111111,1",
+        "身份证号110105491231002",
+        "电话：8765 4321",
+    ],
+)
+def test_numbers_are_masked_whatever_stands_beside_them(text):
+    assert not re.search(r"\d{3}", mask(text))
+
+
+@pytest.mark.parametrize(
+    "reply", ['{"error":"invalid api key"}', {"code": 401, "msg": "Invalid API KEY"}, "Error: 429 Too Many Requests"]
+)
+def test_an_error_in_the_reply_is_a_failure(reply):
+    result = searcher(backend := Backend(lambda _: reply)).search(QUESTION)
+    assert (result.status, len(backend.queries)) == ("failed", 1) and result.error
+
+
+def test_an_old_result_goes_only_for_a_newer_one_that_is_as_relevant():
+    old, cake = (
+        {**PAGES[2], "date": "2001-01-01"},
+        {
+            "title": "Cake",
+            "url": "https://c.example",
+            "content": "Beat the eggs with the sugar until pale.",
+            "date": "1 day ago",
+        },
+    )
+    question = "When does the last boat leave today?"
+    assert EVIDENCE in searcher(Backend(lambda _: [old, cake])).search(question).text
+    assert (
+        EVIDENCE
+        not in searcher(
+            Backend(lambda _: [old, {**cake, "content": "Today the last boat will leave at 19:10, when it does."}])
+        )
+        .search(question)
+        .text
+    )
+
+
+def test_each_side_of_a_comparison_falls_back_by_itself_or_is_named_as_missing():
+    corpus = json.loads((ROOT / "examples" / "corpus.json").read_text(encoding="utf-8"))
+    local, web = Backend(lambda _: corpus[10:20]), Backend(lambda _: corpus[:10])
+    assert "2012年3月" in searcher({"local": local, "web": web}).search(COMPARISON).text and web.queries == [
+        "字节跳动 成立时间"
+    ]
+    assert searcher(local).search(COMPARISON).text.endswith("没有搜到：字节跳动 成立时间")

@@ -124,3 +124,18 @@ def test_a_mistake_in_the_environment_names_the_variable(monkeypatch, variable, 
     monkeypatch.setenv(variable, "3")
     with pytest.raises(BudgetError, match=f"{variable}: .*{message}"):
         Budget.from_file(None)
+
+
+def test_the_closest_pattern_wins_and_an_empty_table_changes_nothing(tmp_path):
+    default = '[deployments.default]\nmodels."gpt-*".max_turns = 9\ntools."*".compress = "always"\nper_user.tokens_per_day = 5\n'
+    (tmp_path / "b.toml").write_text(
+        default
+        + '[deployments.free]\nmodels.gpt-4o.max_turns = 1\ntools.cat.compress = "never"\n[deployments.free.per_user]'
+    )
+    free = Budget.from_file(tmp_path / "b.toml", "free")
+    assert (
+        free.for_model("gpt-4o").max_turns,
+        free.for_model("gpt-5").max_turns,
+        free.for_tool("cat").compress,
+        free.per_user.tokens_per_day,
+    ) == (1, 9, "never", 5)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import sqlite3
 import time
@@ -13,6 +14,7 @@ import pytest
 from builders import EVIDENCE, chat, search, user
 from loopback import chunks, completion, default_reply
 from test_cli import run
+from test_wrap import Sailing
 
 import ctxbudget
 from ctxbudget.spend.account import Account, store_of
@@ -177,3 +179,66 @@ def test_usage_shows_spend_savings_and_what_is_left_and_resets(server, tmp_path)
     assert (
         "5,000 tokens" in run("usage", "--config", config, "--deployment", "free", "--reset", "tokens_per_day").stdout
     )
+
+
+def test_a_reply_that_cannot_be_parsed_or_is_not_waited_for_is_charged(server):
+    client = ctxbudget.wrap(
+        openai.OpenAI(base_url=server.url, api_key="k", max_retries=0), ctxbudget.Budget(tokens_per_day=10**6)
+    )
+    server.reply = lambda *_: (
+        200,
+        completion({"content": "{"}, {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 2015}),
+    )
+    with pytest.raises(ValueError, match="JSON"):
+        client.chat.completions.parse(**HELLO, response_format=Sailing)
+    assert spent() == 2015
+    server.reply = lambda *_: (time.sleep(0.5), (200, completion()))[1]
+    with pytest.raises(openai.APITimeoutError):
+        client.chat.completions.create(**HELLO, timeout=0.1)
+    server.reply = lambda *_: (200, {"id": "r", "status": "queued", "output": []})
+    client.responses.create(model="gpt-4o", input="Hi", background=True, max_output_tokens=3000)
+    assert spent() == 2015 + ctxbudget.count(HELLO) + 3008
+
+
+def test_a_stream_without_usage_is_charged_by_its_text(server):
+    server.reply = lambda *_: (
+        200,
+        [{**chunks()[0], "choices": [{"index": 0, "delta": {"content": "word " * 200}}]}] * 10,
+    )
+    list(creator(server, tokens_per_day=10**6)(**HELLO, stream=True))
+    assert 2000 < spent() < 3000
+
+
+def test_leaving_an_async_stream_settles_it_without_the_garbage_collector(server):
+    server.reply = lambda *_: (200, (time.sleep(0.02) or chunk for chunk in chunks() * 20))
+
+    async def leave():
+        client = ctxbudget.wrap(
+            openai.AsyncOpenAI(base_url=server.url, api_key="k"), ctxbudget.Budget(tokens_per_day=10**6)
+        )
+        for _ in range(3):
+            async for _ in await client.chat.completions.create(**HELLO, stream=True):
+                break
+        for _ in range(200):
+            await asyncio.sleep(0.02 * (spent("calls") < 3))
+        return spent("calls")
+
+    gc.disable()
+    try:
+        assert asyncio.run(leave()) == 3
+    finally:
+        gc.enable()
+
+
+def test_a_larger_model_is_charged_its_own_price(server):
+    free = {"input_usd_per_million_tokens": 0, "output_usd_per_million_tokens": 0}
+    creator(server, usd_per_day=1, model={"context_window": 200}, larger_models=["gpt-4o"], prices=free)(
+        **chat(user("word " * 500)) | {"model": "local"}
+    )
+    assert spent("usd") == 45_000
+
+
+def test_a_bad_store_is_refused_before_the_call(server):
+    with pytest.raises(ctxbudget.BudgetError, match=r"spend\.store"):
+        creator(server, spend={"store": "postgres://127.0.0.1/x"})(**HELLO)
+    assert not server.bodies

@@ -35,9 +35,9 @@ class Lessons:
         with self._lock:
             return replace(self._limits.get(key, Learned()), correction=self._counts.get(key, _Counts()).correction)
 
-    def set_limits(self, key: tuple[str, str], window: int | None, input_limit: int | None) -> None:
+    def keep(self, key: tuple[str, str], learned: Learned) -> None:
         with self._lock:
-            self._limits[key] = Learned(1.0, window, input_limit)
+            self._limits[key] = learned
 
     def compare(self, key: tuple[str, str], ours: float, theirs: int) -> None:
         """`ours` is our count before any correction."""

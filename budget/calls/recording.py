@@ -29,6 +29,8 @@ def _without_secrets(value: Any) -> Any:
         return {
             k: v if k in _CONTENT else _without_secrets(v) for k, v in value.items() if not _SECRET.fullmatch(str(k))
         }
+    if isinstance(value, str) and re.fullmatch(r"\w+://\S+", value):
+        return re.sub(r"(?<=://)[^/]*@|\?.*", "", value)
     return [_without_secrets(item) for item in value] if isinstance(value, list) else value
 
 

@@ -1,6 +1,7 @@
 """Watch a provider's reply go by, for its usage and for an error that comes before any output."""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -10,7 +11,8 @@ _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _HAS_USAGE = re.compile(rb'"usage"\s{0,9}:\s{0,9}\{')
 _PREAMBLE = ("response.created", "response.in_progress", "response.queued", "message_start", "ping")
 _MAX_PENDING = 32 << 20  # bytes; beyond this an event or a body is passed on unread
-_TOKENS_AN_EVENT, _BYTES_A_TOKEN = 2, 4
+_OUTPUT = re.compile(rb'"(?:\w*content|text|delta|arguments|partial_json|thinking)": ?"((?:[^"\\]|\\.)*+)')
+_BYTES_A_TOKEN = 4
 
 
 def read_usage(usage: dict[str, Any]) -> Usage | None:
@@ -25,7 +27,9 @@ def read_usage(usage: dict[str, Any]) -> Usage | None:
     return (
         Usage(
             total,
-            number(usage, "completion_tokens", "output_tokens"),
+            max(
+                number(usage, "completion_tokens", "output_tokens"), number(usage, "total_tokens") - total
+            ),  # with thinking
             read or number(details, "cached_tokens") or number(usage, "prompt_cache_hit_tokens"),
             written or number(details, "cache_write_tokens"),
             number(usage.get("cache_creation"), "ephemeral_1h_input_tokens"),
@@ -73,8 +77,8 @@ class Watcher:
 
     def _read_event(self, event: bytes) -> bool:
         """Whether the caller is to see it."""
+        self.output_estimate += sum(math.ceil(len(text) / _BYTES_A_TOKEN) for text in _OUTPUT.findall(event))
         if self.has_output and not _HAS_USAGE.search(event):
-            self.output_estimate += _TOKENS_AN_EVENT
             return True
         fields = [line.partition(b":") for line in event.splitlines()]
         payload = b"\n".join(value for name, _, value in fields if name in (b"data", b"error"))

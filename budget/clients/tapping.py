@@ -53,34 +53,35 @@ class Tap:
         return self._watcher.has_output
 
     def install(self) -> None:
-        response = self._response
-        close, close_async = response.close, response.aclose
+        vars(self._response).update(
+            iter_bytes=self._iterate, aiter_bytes=self._iterate_async, close=self._close, aclose=self._close_async
+        )
 
-        def closed() -> None:
-            close()
-            self._end(unless_reading=True)
+    def _close(self) -> None:
+        type(self._response).close(self._response)
+        if not self._is_reading:  # it closes itself on reaching its end, when a last chunk may be on its way to us
+            self._end()
+            self._finish()
 
-        async def closed_async() -> None:
-            try:
-                await close_async()
-            finally:
-                await off_loop(lambda: self._end(unless_reading=True))
+    async def _close_async(self) -> None:
+        try:
+            await type(self._response).aclose(self._response)
+        finally:
+            if not self._is_reading:
+                self._end()
+                await off_loop(self._finish)
 
-        response.iter_bytes, response.aiter_bytes = self._iterate, self._iterate_async
-        response.close, response.aclose = closed, closed_async
-
-    def _end(self, unless_reading: bool = False) -> bytes:
-        """The response closes itself on reaching its end, when a last chunk may still be on its way to us."""
-        if unless_reading and self._is_reading:
-            return b""
-        rest = self._watcher.flush()
-        self._finish()
-        return rest
+    def _end(self) -> bytes:
+        """Let go of the response, so that it is freed as promptly as one that we never touched."""
+        for name in ("iter_bytes", "aiter_bytes", "close", "aclose"):
+            vars(self._response).pop(name, None)
+        self._chunks = self._async_chunks = None
+        return self._watcher.flush()
 
     def _iterate(self, chunk_size: int | None = None) -> Iterator[bytes]:
         try:
             yield from self._replay()
-            while True:
+            while self._chunks:
                 self._is_reading = True
                 chunk = next(self._chunks, None)
                 self._is_reading = False
@@ -89,13 +90,14 @@ class Tap:
                 yield self._watcher.feed(chunk)
         finally:
             rest = self._end()
+            self._finish()
         yield rest
 
     async def _iterate_async(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:
         try:
             for early in self._replay():
                 yield early
-            while True:
+            while self._async_chunks:
                 self._is_reading = True
                 chunk = await anext(self._async_chunks, None)
                 self._is_reading = False
@@ -103,7 +105,8 @@ class Tap:
                     break
                 yield self._watcher.feed(chunk)
         finally:
-            rest = await off_loop(self._end)
+            rest = self._end()
+            await off_loop(self._finish)
         yield rest
 
     def _replay(self) -> Iterator[bytes]:

@@ -16,13 +16,14 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from ..calls import Call, Gate, api_of
+from ..calls import Call, Gate, Watcher, api_of
 from ..calls.recording import Recorder
 from ..errors import BudgetError
 from ..planning.kit import scorer_for
 from ..report import Report
 from ..settings import Budget
 from ..spend import Alert
+from ..wire import without_controls
 from .tapping import Tap, off_loop, response_of
 
 Client = TypeVar("Client")
@@ -124,7 +125,11 @@ class _Hook:
     def _steps(self, options: Any, server: str) -> Generator[_Send | _Blocking | Tap, Any, Any]:
         """The call, written once for the sync and the async client. Each carries out the steps in its own way."""
         api = api_of(options.method, options.url)
-        if api is None or not isinstance(options.json_data, dict):
+        if not isinstance(options.json_data, dict):
+            return (yield _Send(options))
+        if api is None:  # such as count_tokens, which is given the same pinned messages
+            options = copy.copy(options)
+            options.json_data = without_controls(options.json_data)
             return (yield _Send(options))
         merged, budget = {**options.json_data, **(options.extra_json or {})}, self.current_budget()
         body = {key: value for key, value in merged.items() if type(value).__name__ not in ("Omit", "NotGiven")}
@@ -146,14 +151,18 @@ class _Hook:
             yield _Blocking(abandon)
             raise
         (call,) = opened
+        unparsed = call.watcher(streamed=False)
+        if callable(parse := options.post_parser):  # it may raise, and the reply has been billed all the same
+            options = copy.copy(options)
+            options.post_parser = partial(_noting_usage, parse, unparsed)
         try:
             return (yield from self._attempts(call, options, body))
         except GeneratorExit:
             raise
         except BaseException as error:
-            # A reply that could not be parsed, or was not waited for, has been paid for all the same.
-            refused = isinstance(error, BudgetError) or hasattr(error, "request")
-            yield _Blocking(call.fail if refused else lambda: call.finish(call.watcher(streamed=False)))
+            gave_up = type(error.__cause__).__name__ == "ReadTimeout"  # the provider works on, and bills
+            refused = isinstance(error, BudgetError) or (hasattr(error, "request") and not gave_up)
+            yield _Blocking(call.fail if refused else partial(call.finish, unparsed))
             raise
 
     def _attempts(self, call: Call, options: Any, body: dict[str, Any]) -> Generator[_Send | _Blocking | Tap, Any, Any]:
@@ -168,19 +177,26 @@ class _Hook:
                     continue
                 raise
             response = response_of(result)
-            watcher = call.watcher(streamed=bool(body.get("stream")))
-            if response is None or (response.is_closed and not body.get("stream")):
+            streamed = bool(response and body.get("stream") and "json" not in response.headers.get("content-type", ""))
+            watcher = call.watcher(streamed)
+            if response is None or (response.is_closed and not streamed):
                 watcher.feed(_usage_of(result) if response is None else response.content)
                 watcher.flush()
                 yield _Blocking(partial(call.finish, watcher))
                 return result
             tap = Tap(response, watcher, partial(call.finish, watcher))
-            if body.get("stream") and not body.get("background"):
+            if streamed and not body.get("background"):
                 yield tap
                 if watcher.error and (yield _Blocking(partial(call.retry, watcher.error))):
                     continue
             tap.install()
             return result
+
+
+def _noting_usage(parse: Callable[[Any], Any], watcher: Watcher, reply: Any) -> Any:
+    watcher.feed(_usage_of(reply))
+    watcher.flush()
+    return parse(reply)
 
 
 def _usage_of(parsed: Any) -> bytes:

@@ -58,6 +58,7 @@ class Learned:
     correction: float = 1.0  # billed tokens for each one that we count
     window: int | None = None
     input_limit: int | None = None
+    tells_usage: bool = True  # some refuse a stream that asks for it
 
 
 @lru_cache(1024)

@@ -40,7 +40,7 @@ class Rates:
     """Dollars for a million tokens."""
 
     input: float
-    output: float
+    output: float | None
     cache_read: float
     cache_write: float
     long_cache_write: float
@@ -85,21 +85,19 @@ def rates(model: str, own: PriceSettings, input_tokens: int = 0, when: datetime 
     output = rate(own.output_usd_per_million_tokens, "output_mtok")
     write = cache_rate(own.cache_write_usd_per_million_tokens, "cache_write_mtok", fresh)
     read = cache_rate(own.cache_read_usd_per_million_tokens, "cache_read_mtok", fresh)
-    return Rates(
-        fresh, fresh if output is None else output, read, write, cache_rate(None, "cache_write_1h_mtok", write)
-    )
+    return Rates(fresh, output, read, write, cache_rate(None, "cache_write_1h_mtok", write))
 
 
 def usd(model: str, usage: Usage, own: PriceSettings) -> float | None:
     price = rates(model, own, usage.input_tokens)
-    if price is None:
+    if price is None or (usage.output_tokens and price.output is None):
         return None
     return (
         max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens) * price.input
         + usage.cache_read_tokens * price.cache_read
         + (usage.cache_write_tokens - usage.long_cache_write_tokens) * price.cache_write
         + usage.long_cache_write_tokens * price.long_cache_write
-        + usage.output_tokens * price.output
+        + usage.output_tokens * (price.output or 0)
     ) / 1e6
 
 

@@ -58,6 +58,7 @@ class Asker:
     settings: HelperSettings
     usage: Usage = field(default_factory=Usage)
     warnings: list[str] = field(default_factory=list)
+    replaying: bool = False  # for a call that was made long ago, only what is known already is of use
     _allowed: int = 0
     _is_down: bool = False
     _lock: Lock = field(default_factory=Lock)
@@ -83,7 +84,7 @@ class Asker:
             answers.append(answer if isinstance(answer, ask.prompt.answer) else None)
             reason = answer or ("it failed earlier" if self._is_down else "its token allowance is spent")
             warning = f"the helper was not used for {ask.prompt.name}, so the rule ran: {reason}"
-            if answers[-1] is None and warning not in self.warnings:
+            if answers[-1] is None and not self.replaying and warning not in self.warnings:
                 self.warnings.append(warning)
         return answers
 
@@ -103,7 +104,7 @@ class Asker:
 
     def _allow(self, ask: Ask[Answer]) -> bool:
         tokens = self._input_tokens(ask) + ask.output_tokens + _SPARE_OUTPUT_TOKENS
-        if self._is_down or self._allowed + tokens > self.settings.max_tokens:
+        if self.replaying or self._is_down or self._allowed + tokens > self.settings.max_tokens:
             return False
         self._allowed += tokens
         return True

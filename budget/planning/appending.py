@@ -52,9 +52,7 @@ def append(sent: Plan, new: list[Message], planner: Planner, asks: bool, tokens:
             return None
     left = tokens - sent.edits.tokens(planner.messages) - sum(message.note_tokens for message in new) - _SLACK
     # A new question needs room for its own search, or for what it may recall.
-    hidden = asks and any(
-        sent.edits.texts.get(m.index) != [t.text for t in m.texts] for m in history.messages if m.index not in fresh
-    )
+    hidden = asks and sent.edits.changes(m for m in history.messages if m.index not in fresh)
     wanted = full.tokens if hidden else min(volume, target.tokens)
     if added.tokens_without_replies(added.messages) + wanted > left:
         return None

@@ -103,9 +103,7 @@ class Planner:
         fixed = current.tokens_without_replies(current.messages)
         spare = tokens - history.pinned_tokens
 
-        # What the user has just sent, in a message of its own before the question, is not yet history.
-        unanswered = sum(m.tokens for turn in history.turns[-1:] if not turn.rounds for m in turn)
-        reason = history.reason_to_leave(target.largest + unanswered)
+        reason = history.reason_to_leave(target.largest + history.in_hand_tokens)
         if reason and current.is_settled(target) and fixed + volume <= tokens:
             fit = current.fit(tokens - history.tokens, target)
         else:
@@ -115,8 +113,9 @@ class Planner:
             fit.edits.update(history.untouched(reason))
         elif history.turns:
             share = max(_LAST_EXCHANGE_TOKENS, target.tokens - int(fit.result_tokens * target.result_weight))
-            share = min(share, target.largest) + unanswered
+            share = min(share, target.largest) + history.in_hand_tokens
             fit.edits.update(history.select(max(0, min(left, share)), self.recall_price(target)))
+        fit.edits.follows_edits = history.may_have_been_edited
         return self.signed(Plan(fit.edits, self.window_tokens(target, tokens), complexity, fit.sources))
 
     def _history_reserve(self, spare: int, fixed: int, target: window.Window, could_stay: bool) -> int:

@@ -15,11 +15,12 @@ from .kit import EXPAND, Kit
 
 _SEARCH_TOOL = re.compile(
     r"search|fetch|brows|visit|crawl|scrape|retriev|web|page|url|wiki|news|google|bing|serp|tavily|knowledge"
-    r"|lookup|搜索"
+    r"|lookup|article|搜索"
 )
 _FILE_TOOL = re.compile(
     r"(?:^|_)(?:files?|shell|bash|terminal|exec\w*|python|code|grep|cat|git|diff|sql|edit\w*|logs?)(?:_|$)"
 )
+_OWN_TEXT_TOOL = re.compile(r"draft|document|note|mail|message|transcript")
 _QUERY_KEY = re.compile(r"q$|.*(?:quer|keyword|search|question|goal|topic|input|prompt|text|term)", re.I)
 _NOT_A_QUESTION = re.compile(
     r"(?:\W|</?search_results>|\[搜索结果(?:开始|结束)\]|<cut/>|observation"
@@ -28,6 +29,7 @@ _NOT_A_QUESTION = re.compile(
 )
 _ENCRYPTED = re.compile(r"""encrypted_\w{1,20}\\?["']: ?\\?["']\S{40}""")
 _MIN_CHARS = 60
+_AFTERTHOUGHT_CHARS = 24  # "thanks in advance", sent after the question in a message of its own
 
 
 def annotate(messages: list[Message], kit: Kit) -> None:
@@ -55,7 +57,11 @@ def _annotate_text(text: Text, message: Message, kit: Kit) -> None:
         text.locked = f"the settings of {name} forbid compressing it"
     elif text.call and "encrypted_" in text.text and _ENCRYPTED.search(text.text):
         text.locked = "holds encrypted content"
-    if text.locked or len(text.text) < _MIN_CHARS or (name == EXPAND and kit.expandable):
+    if (
+        text.locked
+        or (len(text.text) < _MIN_CHARS and not kit.budget.results.mask_numbers)
+        or (name == EXPAND and kit.expandable)
+    ):
         return
     if message.role == "tool":
         origin = _origin(text.call, rule == "always") if text.call else Origin("tool")
@@ -74,7 +80,9 @@ def _origin(call: Call, declared: bool) -> Origin | None:
         return Origin("declared", url)
     if _FILE_TOOL.search(name) and name not in ("file_search", "search_files"):
         return None
-    return Origin("search" if addresses or _SEARCH_TOOL.search(name) else "tool", url)
+    if addresses or _SEARCH_TOOL.search(name):
+        return Origin("search", url)
+    return None if _OWN_TEXT_TOOL.search(name) else Origin("tool")
 
 
 def _is_observation(message: Message) -> bool:
@@ -107,4 +115,6 @@ def question_of(turn: Turn, before: Turn | None) -> Question:
         if _QUERY_KEY.match(key) and value.strip() and not URL.fullmatch(value)
     ]
     text = re.sub(r"</?search_results>|\[搜索结果(?:开始|结束)\]", "", turn.question).strip()
+    if before and not before.rounds and len(text) <= _AFTERTHOUGHT_CHARS and not re.search("[?？]", text):
+        text = f"{before.question}\n{text}"
     return Question(text, tuple(dict.fromkeys(queries)), before.question if before else "")

@@ -53,7 +53,13 @@ class Replay:
         while done and not (remembers and (known := _plans.find(keys[done - 1])) and (plan := known[0])):
             done -= 1
         for i in range(done, len(calls)):
-            plan = self._step(plan, calls[i - 1].end, calls[i], tokens)
+            if self.kit.helper:
+                self.kit.helper.asker.replaying = i < len(calls) - 1
+            sent, plan = plan, self._step(plan, calls[i - 1].end, calls[i], tokens)
+            if plan and sent:
+                plan.edits.follows_edits = sent.edits.follows_edits or sent.edits.changes(
+                    self.messages[: calls[i - 1].end]
+                )
             if plan and remembers:
                 size = sum(100 + 2 * len(text) for texts in plan.edits.texts.values() for text in texts)
                 _plans.put(

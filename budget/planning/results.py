@@ -86,7 +86,7 @@ def reasons_to_leave(
                 reasons[slot] = "already fitted"
         elif not question.text and not question.queries:
             reasons[slot] = "the request holds no question to rank it against"
-        elif reply.form == "page" and question.complexity.whole_text and uncapped:
+        elif question.complexity.whole_text and uncapped and (reply.form == "page" or slot.message.role == "user"):
             reasons[slot] = "the question needs the whole text"
         elif slot.tokens <= SMALL and reply.form != "html" and len(reply.sources) <= _max_results(slot, budget):
             if not results.drop_duplicates or all(drop_duplicates([*seen[-20:], reply.sources])[-1]):

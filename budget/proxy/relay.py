@@ -53,7 +53,12 @@ class Relay:
                 raise HungUp
             work.result()
         except (aiohttp.ClientError, TimeoutError) as error:
-            if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            if (
+                isinstance(
+                    error, aiohttp.ClientOSError | aiohttp.ConnectionTimeoutError | aiohttp.ServerDisconnectedError
+                )
+                and not self._exchange.status
+            ):
                 self._watcher = None
             raise Refused(
                 504 if isinstance(error, TimeoutError) else 502,

@@ -4,11 +4,14 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from ctxbudget.compressors.sources import normal_url
+
+from ..errors import BudgetError
 from .searcher import SearchResult
 
-# Code, an index such as a[1], and a mark that is a link already, are left alone.
+# Code, an index such as a[1], a year, and a mark that is a link already, are left alone.
 _MARK = re.compile(
-    r"```.*?```|`[^`\n]*`|(?<!\b[a-z_])(?<!\[)[\[【](\d{1,6}(?:\s?[,，、]\s?\d{1,6})*)[\]】](?!\(http)", re.S
+    r"```.*?```|`[^`\n]*`|(?<!\b[a-z_])(?<!\[)[\[【]([1-9]\d{0,2}(?:\s?[-–,，、]\s?\d{1,3})*)[\]】](?!\(http)", re.S
 )
 
 
@@ -19,7 +22,10 @@ class Cited:
 
 
 def cite(answer: str, *results: SearchResult) -> Cited:
-    urls = {int(source.number): source.url for result in results for source in result.data}
+    urls: dict[int, str] = {}
+    for source in (source for result in results for source in result.data):
+        if normal_url(urls.setdefault(int(source.number), source.url)) != normal_url(source.url):
+            raise BudgetError(f"two results are numbered {source.number}; give their searches the same conversation")
     unknown: list[int] = []
 
     def link(number: int) -> str:
@@ -30,7 +36,10 @@ def cite(answer: str, *results: SearchResult) -> Cited:
             return f"[{number}]"
         return f"[[{number}]]({quote(urls[number], safe='%/:?#@!$&*+,;=~', errors='ignore')})"
 
-    text = _MARK.sub(
-        lambda mark: "".join(link(int(n)) for n in re.findall(r"\d+", mark[1])) if mark[1] else mark[0], answer
-    )
+    text = _MARK.sub(lambda mark: "".join(map(link, _numbers(mark[1]))) if mark[1] else mark[0], answer)
     return Cited(text, tuple(dict.fromkeys(unknown)))
+
+
+def _numbers(mark: str) -> list[int]:
+    spans = re.findall(r"(\d+)(?:\s?[-–]\s?(\d+))?", mark)
+    return [number for first, last in spans for number in range(int(first), max(int(first), int(last or 0)) + 1)]

@@ -17,6 +17,7 @@ from ctxbudget.compressors.sources import Source
 Sources = tuple[Source, ...]
 
 _CACHE_CHARS = 32_000_000
+_EMPTY_CACHE_S = 10  # an empty reply may be a passing fault
 _POLL_S = 0.005
 
 
@@ -56,7 +57,10 @@ class Flights:
         """A reply is used again while it is fresh, and at any age within a conversation that has had it."""
         with self._lock:
             now, known = time.monotonic(), self._replies.get(key)
-            if known and (now - known[0] < self._cache_s or (conversation is not None and conversation in known[2])):
+            if known and (
+                now - known[0] < (self._cache_s if known[1] else min(self._cache_s, _EMPTY_CACHE_S))
+                or (conversation is not None and conversation in known[2])
+            ):
                 self._share(key, conversation)
                 done: Future[Sources] = Future()
                 done.set_result(known[1])

@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 from ctxbudget.compressors.question import Question
 
-from .wording import has_name
-
 
 def _rule(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.I)
@@ -41,38 +39,17 @@ _SMALL_TALK = _rule(
     r"|吃饭?了|很高兴认识你|你[真太好]\w{1,3}"
     r"|我(?:今天)?(?:有点|好|很)(?:累|无聊|开心|难过|困)|[了啦啊呀吧呢吗哟嘛])\s*){1,7}"
 )
-_REWORK = _rule(
-    r"(?:^|[,.] |\b(?:you|please|now|just) )"
-    r"(?:summari[sz]e|translate|rewrite|rephrase|reword|shorten|simplify|expand|proofread|format|reformat"
-    r"|repeat|condense"
-    r"|paraphrase|polish|turn|put|make|say|convert|explain|elaborate on) (?:that|this|it|these|those|them"
-    r"|the (?:above|following|last|previous|answer|text|list)"
-    r"|your (?:last |previous )?\w+|what you|our (?:chat|conversation))\b(?! (?:week|year|month|morning|weekend)"
-    r"|(?:'s| is| was| are)\b)"
-    r"|^(?:a bit |much )?(?:shorter|longer|simpler|again|continue|go on|tl;?dr|in (?:english|chinese|french"
-    r"|german|spanish|\w+ (?:words|sentences?))"
-    r"|(?:as|in) (?:a table|a list|bullet points)|more (?:briefly|formal|concise))\W*(?:please)?\W*$"
-    r"|\bwhat did (?:i|you) (?:just )?(?:say|ask)"
-    r"|(?:上面|以上|上述|刚才|刚刚|前面|这段|那段|这句|这些|你的回答|下面|以下|它).{0,14}(?:总结|概括|翻译|改写"
-    r"|重写|润色|缩短|精简|整理|改成|换成|写成|列成|做成|重复|再说)"
-    r"|(?:总结|概括|翻译|改写|重写|润色|缩短|精简|整理|重复|解释)(?:一下|下)?(?:上面|以上|上述|刚才|前面|这段"
-    r"|那段|这句|你的|下面|以下|我们)"
-    r"|^(?:请|帮我|能|可以)*(?:(?:总结|概括|翻译|改写|重写|润色|精简)(?:一下|下|[成为]\w{2,4})?|继续|接着说"
-    r"|再说一[遍次]|换[个一]种?说法"
-    r"|再?[说写]?得?(?:简单|简短|简洁|短|长|详细|正式|通俗)一?[点些]|用\w{2,4}(?:再说一遍|说|回答|表示"
-    r"|列出))[吗吧]?\W*$"
-)
 _SELF_CONTAINED = _rule(
     r"^(?:please |can you |could you )*(?:write|compose|tell|draft)(?: me)? (?:a|an|another) (?:\w+ )?(?:poem"
     r"|haiku|joke|story|limerick|song)"
     r"|^(?:请|帮我|给我)*(?:写|讲|编|作)一?[首个篇段].{0,12}(?:诗|笑话|故事|歌词)"
-    r"|^(?:what(?:'s| is) |calculate |计算)?[\d\s().]+(?:[-+*×÷^][\d\s().]+)+(?:=|等于|是)?(?:多少|几)?\W*$"
+    r"|^(?:what(?:'s| is) |calculate |计算)?[\d\s().]+(?:(?:[+*×÷^]| - )[\d\s().]+)+(?:=|等于|是)?(?:多少|几)?\W*$"
 )
-# A remark about oneself or the conversation, unless it goes on to want something.
-_REMARK = _rule(r"(?:(?:that|this|it|i|you|my|let me)\b[\w']*+(?: [\w']++){1,4}|[我你那这].{1,8})\W*")
-_WANTS = _rule(
-    r"\b(?:want|need|like|wonder\w*|looking|curious|mean\w*|heard|week|year|month)\b|\d|[想要找问呢]|听说|这[周个]|最"
+_REMARK = _rule(
+    r"(?:(?:that|this|it) (?:was|is|makes|worked|works|helped) [\w' ]{0,30}|(?:非常|很|太)(?:清楚|详细|有用).?)\W*"
 )
+_AGREES = _rule(r"(?:(?:yes|yeah|sure|ok(?:ay)?|please(?: do)?|go ahead|好的?|可以|行|是的|要|查吧)\W*){1,3}")
+_OFFERS_SEARCH = _rule(r"(?:look|search|check|find|查|搜)[^.。?？]{0,60}[?？]\s*$")
 _ASKS = _rule(
     r"[?？]|\b(?:what|which|who|when|where|why|how|find|search|look up)\b|什么|哪|谁|多少|几|如何|怎[么样]|吗|查|搜"
 )
@@ -97,14 +74,17 @@ def without_small_talk(question: str) -> str:
     return ""
 
 
+def accepts_offer(question: str, answer: str) -> bool:
+    """Whether this is a yes to "shall I look it up?"."""
+    return bool(_AGREES.fullmatch(question[:60].strip()) and _OFFERS_SEARCH.search(answer[-200:]))
+
+
 def decide(question: str) -> Verdict:
     text = without_small_talk(question)
-    if not text:
+    if not text or (_REMARK.fullmatch(text) and text != question.strip()):
         return Verdict(False, "small talk or thanks")
-    if _REWORK.search(text[:300]) and "://" not in text:
+    if Question(text).reworks and "://" not in text:
         return Verdict(False, "it asks to rework text that is already here")
-    if _REMARK.fullmatch(text) and not (_ASKS.search(text) or _WANTS.search(text) or has_name(text)):
-        return Verdict(False, "a remark, not a question")
     if Question(text).about_present:
         return Verdict(True, "it is about recent events")
     if _SELF_CONTAINED.search(text[:300]):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ctxbudget.compressors import blocks
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.replies import Origin, Reply, find_replies
 from ctxbudget.compressors.sentences import CJK
@@ -37,6 +38,11 @@ _ANY_SIZE = 1_000_000
 
 def notice(status: str, question: str) -> str:
     return _NOTICES.get(status, _NOTICES["failed"])[bool(re.search(f"[{CJK}]", question))]
+
+
+def unanswered(queries: Sequence[str], question: str) -> str:
+    listed = blocks.escape("; ".join(" ".join(query.split())[:80] for query in queries))
+    return f"\n没有搜到：{listed}" if re.search(f"[{CJK}]", question) else f"\nNothing was found for: {listed}"
 
 
 def tokens(text: str, budget: Budget) -> int:

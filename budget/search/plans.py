@@ -1,7 +1,7 @@
 """Decide whether to search, and for what. The rules go first, and a helper is asked only where they are unsure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import BaseModel
 
@@ -68,12 +68,16 @@ class Planning:
     asker: Asker | None
 
     def plan(self, question: str, timeout_s: float) -> Plan:
+        if self.exchanges and gate.accepts_offer(question, self.exchanges[-1][1]):
+            return replace(self, exchanges=self.exchanges[:-1]).plan(self.exchanges[-1][0], timeout_s)
         verdict = gate.decide(question)
         if not verdict.search:
             return Plan(question, (), verdict.reason, _SURE)
         asked = Question(gate.without_small_talk(question)).gist
         completed = wording.complete(asked, self.exchanges)
         parts = wording.split(completed)
+        if len(parts) > self.settings.max_queries or (len(distinct(parts)) < len(parts) and "? " not in completed):
+            parts = []  # one side would be lost
         primary = completed if len(completed) <= _MAX_QUERY_CHARS else wording.keywords(completed)[-_MAX_QUERY_CHARS:]
         leans = completed != asked or (bool(self.exchanges) and not verdict.sure)
         is_complex = not parts and Question(completed).complexity.score >= 2

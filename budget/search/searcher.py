@@ -149,24 +149,28 @@ class Searcher:
         groups = (
             [list(route(plan.question))] if callable(route) else [names] if route == "fuse" else [[n] for n in names]
         )
+        missing, asked = list(plan.queries), len(plan.queries)
         for group in groups:
             # A backend that hangs must leave time for its fallback.
-            self._ask(group, plan.queries, run, 1 if group is groups[-1] else 0.5)
-            sources, relevant = self._sift(plan, run)
-            if relevant:
+            self._ask(group, missing, run, 1 if group is groups[-1] else 0.5)
+            sources, missing = self._sift(plan, run)
+            if not missing:
                 break
+        relevant = len(missing) < asked
         is_poor = not relevant and not run.errors
         if is_poor and planning and (again := planning.reword(plan, _HELPER_SHARE * run.seconds_left)):
             self._ask(groups[-1], again, run, 1)
             plan = replace(plan, queries=(*plan.queries, *again))
-            sources, relevant = self._sift(plan, run)
+            sources, missing = self._sift(plan, run)
+            relevant, missing = len(missing) < len(plan.queries), []
         error = "; ".join(dict.fromkeys(message for _, message in run.errors)) or None
         if not sources:
             status = run.errors[-1][0] if run.errors else "empty"
             return SearchResult(status, [], error, messages.notice(status, plan.question), plan)
         question = Question(plan.question, plan.queries)
-        sources = self._numbered(self._with_pages(sources, question, run) if self._fetch else sources, run)
-        text = messages.results(sources, len(run.found), question, self._budget)
+        sources = self._numbered(self._with_pages(sources, run) if self._fetch else sources, run)
+        text = messages.results(sources, len(set(run.found)), question, self._budget)
+        text += messages.unanswered(missing, plan.question) if relevant and missing else ""
         before = sum(messages.tokens(f"{s.title} {s.url} {s.text}", self._budget) for s in run.found)
         return SearchResult(
             "ok" if relevant else "weak", sources, error, text, plan, before, messages.tokens(text, self._budget)
@@ -201,12 +205,12 @@ class Searcher:
         account.settle({"searches": 1})  # at once: a search that fails or hangs may be billed too
         return sifting.read(call(backend, query, deadline, run.loop))
 
-    def _sift(self, plan: Plan, run: _Run) -> tuple[list[Source], bool]:
+    def _sift(self, plan: Plan, run: _Run) -> tuple[list[Source], list[str]]:
         question = Question(plan.question, plan.queries)
-        sources = sifting.allowed(run.found, question, self._budget, self._accept)
+        sources = sifting.allowed(run.found, self._budget, self._accept)
         return sifting.best(sources, question, scorer_for(self._budget, download=False), self._budget.max_results)
 
-    def _with_pages(self, sources: list[Source], question: Question, run: _Run) -> list[Source]:
+    def _with_pages(self, sources: list[Source], run: _Run) -> list[Source]:
         def read(url: str) -> Sources:
             return sifting.read(self._fetch and call(self._fetch, url, run.deadline, run.loop), url)
 
@@ -219,9 +223,7 @@ class Searcher:
                 log.warning("a page could not be fetched (%s); its snippet stands", type(page).__name__)
             elif page:
                 text = merge_texts([source.text, *(part.text for part in page)])
-                source = next(
-                    iter(sifting.allowed([replace(source, text=text)], question, self._budget, self._accept)), source
-                )
+                source = next(iter(sifting.allowed([replace(source, text=text)], self._budget, self._accept)), source)
             fuller.append(source)
         return fuller
 

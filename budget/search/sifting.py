@@ -17,8 +17,11 @@ from ctxbudget.compressors.sources import Source, drop_duplicates, in_domains
 
 from ..settings import Budget
 
+_FAILURE = re.compile(
+    r'^\W*(?:error|exception|错误)\b|"error": ?(?:["{][^"}]|"\w|\{"|true)|"(?:code|status)": ?"?[45]\d\d\b', re.I
+)
 _WEAK_MATCH = 0.15
-_STALE_DAYS = 730  # for a question about the present, when newer results are at hand
+_STALE_DAYS = 730  # for a question about the present, when a newer result is as relevant
 _KEPT_WHEN_WEAK = 3
 
 
@@ -41,40 +44,57 @@ def read(reply: Any, url: str = "") -> tuple[Source, ...]:
     is_data = bool(re.match(r'\s*(?:\{|\[\s*[]{"[])', text))
     found = find_replies(text, Origin("search" if is_data else "declared", url))
     found = tuple(own for own in found if not (is_data and own.form == "page"))
-    if not found and isinstance(reply, dict) and reply.get("error"):
-        raise RuntimeError(str(reply["error"]))
+    is_bare = not found or (len(text) < 300 and not any(source.url for own in found for source in own.sources))
+    if is_bare and _FAILURE.search(text[:2000]):
+        raise RuntimeError(text[:200])
     return tuple(source for own in found for source in own.sources)
 
 
-def allowed(
-    sources: Sequence[Source], question: Question, budget: Budget, accept: Callable[[Source], bool] | None
-) -> list[Source]:
-    words = [word.casefold() for word in budget.search.blocked_words]
+def allowed(sources: Sequence[Source], budget: Budget, accept: Callable[[Source], bool] | None) -> list[Source]:
+    words = "|".join(
+        rf"(?<![a-z]){re.escape(w)}(?![a-z])" if w.isascii() else re.escape(w) for w in budget.search.blocked_words if w
+    )
     kept = [
         masked(source) if budget.search.mask_results else source
         for source in sources
         if not in_domains(source.url, budget.ranking.block_domains)
-        and not any(word in f"{source.title}\n{source.text}".casefold() for word in words)
+        and not (words and re.search(words, f"{source.title}\n{source.text}", re.I))
         and (accept is None or accept(source))
     ]
-    ages = [signals.age_in_days(source, date.today().toordinal()) for source in kept]
-    has_newer = question.about_present and any(age is not None and age <= _STALE_DAYS for age in ages)
-    most = budget.search.max_age_days or (_STALE_DAYS if has_newer else None)
-    fresh = [source for source, age in zip(kept, ages, strict=True) if most is None or age is None or age <= most]
-    return [source for source in drop_duplicates([[replace(source, number="") for source in fresh]])[0] if source]
+    fresh = [replace(s, number="") for s in kept if not _is_older(s, budget.search.max_age_days)]
+    return [source for source in drop_duplicates([fresh])[0] if source]
 
 
-def best(sources: Sequence[Source], question: Question, scorer: Scorer, most: int) -> tuple[list[Source], bool]:
-    """The best first, and whether they look relevant.
+def _is_older(source: Source, days: int | None) -> bool:
+    return days is not None and (signals.age_in_days(source, date.today().toordinal()) or 0) > days
 
-    The queries take turns, so that each side of a comparison has a place.
-    """
+
+def best(sources: Sequence[Source], question: Question, scorer: Scorer, most: int) -> tuple[list[Source], list[str]]:
+    """The best first, and the queries that none of them answers. Queries take turns, so that each side has a place."""
     if not sources:
-        return [], False
+        return [], list(question.queries)
     asks = [question] if len(question.queries) < 2 else [Question(query, (query,)) for query in question.queries]
     rankings = [scorer.rank(ask, sources) for ask in asks]
-    relevant = not all(ranking.looks_irrelevant for ranking in rankings)
+    everything = " ".join(f"{source.title} {source.text}" for source in sources).casefold()
+    # The sides of a comparison share most of their words, so a side is missing if its own first word is.
+    missing = [
+        query
+        for query, ranking in zip(question.queries, rankings, strict=False)
+        if ranking.looks_irrelevant or (len(asks) > 1 and _is_absent(query, question.queries, everything))
+    ]
     orders = [np.argsort(-np.bincount(r.source, r.value, len(sources)), kind="stable").tolist() for r in rankings]
-    order = dict.fromkeys(i for places in zip(*orders, strict=True) for i in places)
-    strong = [i for i in order if not relevant or any(ranking.match[i] >= _WEAK_MATCH for ranking in rankings)]
-    return [sources[i] for i in strong[: most if relevant else min(most, _KEPT_WHEN_WEAK)]], relevant
+    order = list(dict.fromkeys(i for places in zip(*orders, strict=True) for i in places))
+    if all(ranking.looks_irrelevant for ranking in rankings):
+        return [sources[i] for i in order[: min(most, _KEPT_WHEN_WEAK)]], missing
+    match = np.max([ranking.match for ranking in rankings], axis=0)
+    stale = [question.about_present and _is_older(source, _STALE_DAYS) for source in sources]
+    newer = max((match[i] for i in order if not stale[i] and sources[i].date), default=0)
+    return [sources[i] for i in order if match[i] >= _WEAK_MATCH and not (stale[i] and newer >= match[i])][
+        :most
+    ], missing
+
+
+def _is_absent(query: str, queries: Sequence[str], text: str) -> bool:
+    words = query.casefold().split()
+    is_side = all(other.casefold().split()[-1] == words[-1] for other in queries) and len(words) > 1
+    return is_side and words[0] not in text

@@ -15,9 +15,11 @@ _PRONOUN = re.compile(
     r"|[里儿边])(?!星期|周|月)",
     re.I,
 )
-_WEATHER = re.compile(
-    r"\bit (?:be |going to )?(?:rain|snow|sunny|cold|hot|warm|true|possible)", re.I
-)  # "it" is nothing
+_EMPTY_IT = re.compile(  # "it" that stands for nothing
+    r"\bit (?:be |going to )?(?:rain|snow|sunny|cold|hot|warm|true)|\bit (?:\w+ ){1,2}to\b|\btime is it\b|\b(?-i:IT)\b",
+    re.I,
+)
+_PERSON = re.compile(r"he|she|his|her|him|[他她]", re.I)
 _WHAT_ABOUT = re.compile(
     r"(?:(?:and )?(?:what|how) about|and) (?:in |for )?(.{1,40}?)\W*|(?:那么?)?(.{1,12}?)呢\W*", re.I
 )
@@ -33,14 +35,15 @@ _ATTRIBUTES = re.compile(
     r"天气|气温|温度|空气|质量|下雨|有雨|作者|导演|主演|主角|演员|价格|票价|门票|时间|时候|地址|地方|人口|面积"
     r"|身高|年龄|生日|名字|作品|代表作|资料|原因"
     r"|意思|结局|内容|历史|特点|创始人|总部|市值|首都|电影|小说|游戏|感觉|问题|东西|朋友|评价|有点|区别"
-    r"|weather|rain|temperature|tomorrow|today|tonight|price|cost|population|author|old|tall|long|far|big|else|more",
+    r"|weather|rain|temperature|tomorrow|today|tonight|price|cost|population|author|old|tall|long|far|big|else|more"
+    r"|ceo|founders?|employees|revenue|headquarters|address|capital|director|founded|located",
     re.I,
 )
 _COMPARISONS = tuple(
     re.compile(pattern, re.I)
     for pattern in (
         r"(?:请|帮我)*(?:比较|对比)(?:一?下)?(?P<all>.+?[和与跟、][^的]+)(?:的(?P<about>.+))?",
-        r"(?P<all>.+?(?:[和与跟、]|还是).+?)[，,]?(?:相比|比)?[，,]?(?<!是)(?:哪一?[个家种款位座部本]?(?:公司|城市"
+        r"(?P<all>.+?(?:[和与跟、]|还是).+?)[，,]?(?:相比|比)?[，,]?(?<!是)(?:哪一?[个家种款位座部本](?:公司|城市"
         r"|国家)?|谁)的?(?P<about>.*)",
         r"(?P<all>.+?[和与跟、].+?)(?:的(?P<about>.*?))?(?:有(?:什么|何|哪些))?(?:区别|差别|不同|异同|对比).*",
         r"(?P<all>.+?[和与跟、].+?)的(?P<about>.+?)(?:分别|各)(?:是|有).*",
@@ -49,7 +52,7 @@ _COMPARISONS = tuple(
         r"(?:please )?compare (?:the (?P<about>.+?) of )(?P<all>.+ (?:and|with|to) .+)",
         r"(?:(?:please )?compare|.*differences? between) (?P<all>.+? (?:and|with|to) .+?)(?: (?:in terms of|on"
         r"|for|by) (?P<about>.+))?",
-        r"(?P<all>.+? (?:vs\.?|versus) .+?)(?:(?::|,| for| in) (?P<about>.+))?",
+        r"(?P<all>.+? (?:(?-i:[Vv]s)\.?|versus) .+?)(?:(?::|,| for| in) (?P<about>.+))?",
         r"(?:is|was|are|were) (?P<all>.+?) (?P<about>(?:more|less) \w+|\w+er) than (?P<other>.+)",
         r"(?:is|was|are|were|did|does) (?P<all>.+? or .+?) (?P<about>(?:\w+ed )?(?:first|earlier|later|\w+er))",
     )
@@ -71,7 +74,7 @@ def _subjects(text: str) -> list[tuple[str, bool]]:
         names = [
             (name, True)
             for found in _NAME.findall(text)
-            if (name := keywords(found).rstrip(".")) and not _PRONOUN.fullmatch(name)
+            if (name := keywords(found).rstrip(".")) and not (_PRONOUN.fullmatch(name) or _ATTRIBUTES.fullmatch(name))
         ]
         words = [word for word in keywords(text).split() if not _ATTRIBUTES.fullmatch(word)]
         return names or ([(" ".join(words[:5]), False)] if words else [])
@@ -109,7 +112,9 @@ def complete(question: str, exchanges: Sequence[tuple[str, str]]) -> str:
     topic, space = _topic(earlier, answer), "" if _HAN.search(question) else " "
     if not topic or topic.lower() in question.lower():
         return question
-    pronoun = None if _WEATHER.search(question) else _PRONOUN.search(question)
+    pronoun = None if _EMPTY_IT.search(question) else _PRONOUN.search(question)
+    if pronoun and _PERSON.fullmatch(pronoun[0]) and re.search(r"(?i)\bwho\b|谁", earlier):  # the answer named them
+        topic = next((name for name, named in _subjects(answer[:200]) if named and name not in earlier), topic)
     if pronoun and not _has_antecedent(question[: pronoun.start()]):
         ending = "'s" * (pronoun[0].lower() in ("its", "their", "his"))
         return (
@@ -119,7 +124,8 @@ def complete(question: str, exchanges: Sequence[tuple[str, str]]) -> str:
     if (swap := _WHAT_ABOUT.fullmatch(question)) and not re.search("什么|怎|哪|谁|几|多少", new := swap[1] or swap[2]):
         same_kind = topic in earlier and has_name(new)
         return earlier.replace(topic, new) if same_kind else f"{keywords(earlier) if topic in earlier else topic} {new}"
-    return question if subjects else f"{topic}{space}{question}"
+    stands_alone = subjects or re.match(r"怎么(?!样).{2}|如何", question)
+    return question if stands_alone else f"{topic}{space}{question}"
 
 
 def _has_antecedent(before: str) -> bool:
@@ -134,10 +140,16 @@ def split(question: str) -> list[str]:
             sides = [*_sides(match["all"]), *filter(None, [match.groupdict().get("other")])]
             about = re.sub(r"更|比较|较|是?(?:多少|什么)|[早晚高低大小多少好长短]一?[些点]?$", "", match["about"] or "")
             about = about if _HAN.search(about) else keywords(about)
-            if len(sides) > 1 and all(side and side.count("《") == side.count("》") for side in sides):
+            if len(sides) > 1 and all(map(_is_a_thing, sides)):
                 return [f"{side} {about}".strip() for side in sides]
-    parts = [part.strip() for part in re.split(r"[?？]", text) if len(part.strip()) > 3]
+    parts = [part.strip() for part in re.split(r"\? |？", text) if len(part.strip()) > 3]
     return [complete(part, [(parts[0], "")] if i else []) for i, part in enumerate(parts)] if 1 < len(parts) < 5 else []
+
+
+def _is_a_thing(side: str) -> bool:
+    """A short noun phrase, and not a piece of a sentence or a title."""
+    is_clause = re.search(r"(?i)\b(?:what|who|how|when|is|won|from|last|summary)\b|^我|[想要去]", side)
+    return 0 < len(side.split()) <= 4 and not is_clause and side.count("《") == side.count("》")
 
 
 def _sides(text: str) -> list[str]:

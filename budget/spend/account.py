@@ -1,5 +1,6 @@
 """One call's dealings with the store: look, reserve, settle."""
 
+import atexit
 import json
 import logging
 import math
@@ -103,6 +104,8 @@ class Account:
         )
         self.limits = list(self._limits())
         self.is_stored = bool(always_stored or self.limits or budget.spend.store)
+        if self.is_stored:
+            store_of(budget)  # a mistake in its name must show before anything is spent
 
     def _limits(self) -> Iterator[Limit]:
         for user in self._users:
@@ -214,7 +217,10 @@ class Account:
         message = f"deployment {self._budget.deployment!r} has used {spent / scale(limit.metric):.10g}"
         message += f" of its {name} of {limit.allowed:.10g}"
         message += "" if wanted is None else f", and this call may take {wanted:.6g}"
-        message += "; calls in flight hold the rest" if in_flight else f"; it resets at {reset:%Y-%m-%d %H:%M %Z}"
+        if (wanted or 0) > limit.allowed:
+            message += "; that is more than the whole limit, so shorten the request or lower its max_tokens"
+        else:
+            message += "; calls in flight hold the rest" if in_flight else f"; it resets at {reset:%Y-%m-%d %H:%M %Z}"
         return SpendLimitReached(
             message, name, in_flight, _SOON_S if in_flight else reset.timestamp() - self._now.timestamp()
         )
@@ -234,3 +240,9 @@ def _settle_owed(store: Store) -> None:
             _owed.append(debt)
             return
         _owed.append(debt)
+
+
+@atexit.register
+def _settle_all_owed() -> None:
+    for store in {debt[0] for debt in list(_owed)}:
+        _settle_owed(store)

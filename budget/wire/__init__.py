@@ -4,11 +4,11 @@ from typing import Any
 
 from ..errors import InvalidRequest
 from .anthropic import Anthropic, looks_anthropic
-from .base import CONTROL_KEY, Conversation, Wire, checked_copy
+from .base import CONTROL_KEY, Conversation, Wire, checked_copy, without_controls
 from .chat import Chat
 from .responses import Responses
 
-__all__ = ["CONTROL_KEY", "Conversation", "Wire", "checked_copy", "tool_schema", "wire_for"]
+__all__ = ["CONTROL_KEY", "Conversation", "Wire", "checked_copy", "tool_schema", "wire_for", "without_controls"]
 
 _WIRES: dict[str, Wire] = {wire.name: wire for wire in (Chat(), Responses(), Anthropic())}
 

@@ -133,13 +133,16 @@ class Anthropic(Wire):
         result = super().write(request, conversation, edits)
         drops_itself = _option(request, "thinking", "block_binding", "prefix_mismatch_behavior") == "drop_block"
         if _BINDS_THINKING.search(str(request.get("model"))) and not drops_itself:
-            # An edit voids all later thinking. Earlier thinking goes too: it may follow an earlier call's edit.
+            # An edit voids all later thinking. So does undoing one, for the thinking that was produced after it.
             end = max((message.index for message in conversation.messages if message.sealed), default=0)
-            if result.get("system") != request.get("system") or result["messages"][:end] != request["messages"][:end]:
-                for item in result["messages"]:
-                    if any(block.get("type") in _THINKING for block in _blocks(item)):
-                        rest = [block for block in item["content"] if block.get("type") not in _THINKING]
-                        item["content"] = rest or [{"type": "text", "text": GAP}]
+            asked = max((message.index for message in conversation.messages if message.role == "user"), default=0)
+            edited = (
+                result.get("system") != request.get("system") or result["messages"][:end] != request["messages"][:end]
+            )
+            for item in result["messages"][: None if edited else min(asked, end + 1) * edits.follows_edits]:
+                if any(block.get("type") in _THINKING for block in _blocks(item)):
+                    rest = [block for block in item["content"] if block.get("type") not in _THINKING]
+                    item["content"] = rest or [{"type": "text", "text": GAP}]
         return result
 
 

@@ -40,6 +40,16 @@ def checked_copy(request: object) -> Json:
     return result
 
 
+def without_controls(request: Json) -> Json:
+    """A shallow copy without the keys that were meant for us."""
+
+    def strip(item: Any) -> Any:
+        return {key: value for key, value in item.items() if key != CONTROL_KEY} if isinstance(item, dict) else item
+
+    lists = {key: list(map(strip, request[key])) for key in ("messages", "input") if isinstance(request.get(key), list)}
+    return {**strip(request), **lists}
+
+
 def _plain(value: Any, depth: int, room: list[int]) -> Any:
     room[0] -= len(value) if isinstance(value, str) else _CHARS_A_VALUE
     if room[0] < 0:
@@ -209,5 +219,6 @@ def is_pinned(item: Json, path: Path) -> bool:
 
 
 def output_limit(request: Json, *keys: str) -> int | None:
-    limits = [expect(request[key], int, (key,)) for key in keys if request.get(key) is not None]
+    given = {key: int(n) if isinstance(n := request.get(key), float) and n.is_integer() else n for key in keys}
+    limits = [expect(value, int, (key,)) for key, value in given.items() if value is not None]
     return next((limit for limit in limits if limit > 0), None)  # some servers take -1 for no limit

@@ -143,7 +143,8 @@ def _read_data(text: str, origin: Origin, depth: int = 0) -> tuple[list[Reply], 
         records.walk(value)
         sources = records.sources()
         prose = sum(len(source.text) for source in sources if source.title or len(source.text) > 60)
-        plausible = origin.kind == "declared" or (origin.kind == "search" and prose > 0.15 * (end - start))
+        is_reading = prose > 0.15 * (end - start) and records.data_records <= len(sources) / 2
+        plausible = origin.kind == "declared" or (origin.kind == "search" and is_reading)
         lone_page = origin.kind != "user" and prose > 0.5 * (end - start)
         certain = records.unmistakable and (len(sources) > 1 or lone_page or origin.kind == "search")
         if sources and (certain or plausible):
@@ -182,7 +183,7 @@ def _is_page(text: str, vouched: bool) -> bool:
     lines = [line[:300] for line in re.sub(r"(?s)```.*?```", "", sample).splitlines() if line.strip()]
     if sum(bool(_CODE_OR_LOG_LINE.search(line)) for line in lines) > 0.3 * len(lines):
         return False
-    return vouched or (len(text) > 2000 and len(_SENTENCE_END.findall(sample)) > len(sample) / 300)
+    return vouched or (len(text) > 8000 and len(_SENTENCE_END.findall(sample)) > len(sample) / 300)
 
 
 def _reply(start: int, end: int, sources: list[Source], form: Literal["results", "page", "html"] = "results") -> Reply:

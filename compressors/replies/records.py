@@ -37,6 +37,7 @@ _ROLES = {
 _PATTERNS = {role: [re.compile(name) for name in re.split(r"\|(?![^(]*\))", names)] for role, names in _ROLES.items()}
 _AD_LABELS = {"ad", "ads", "advertisement", "sponsored", "promoted", "广告", "推广"}
 _BUSINESS_KEYS = frozenset(("status", "state", "price", "amount", "quantity", "assignee"))
+_BOOKKEEPING = re.compile(r"id|.*_?(?:id|score|index|type|distance|similarity|lang\w*|page|site\w*|file\w*|path)", re.I)
 _PROSE = re.compile(rf"(?:[^\W\d]+[,.]? ){{5}}|[{CJK}][{CJK}，、]{{11}}")
 
 
@@ -70,6 +71,7 @@ class Records:
     results: list[tuple[str, Source]] = field(default_factory=list)  # each with the path of keys that led to it
     answers: list[Source] = field(default_factory=list)
     unmistakable: bool = False  # shaped as only search replies are, so that the tool's name need not vouch for it
+    data_records: int = 0  # results that are orders, products or mails, whose every field may matter
 
     def sources(self) -> list[Source]:
         """Answer boxes, then the main list, so that its numbers are the engine's own, then the side lists."""
@@ -110,6 +112,8 @@ class Records:
             self._add(path, source if source.text else replace(source, text=source.title, title=""))
             is_business_record = not _BUSINESS_KEYS.isdisjoint(node)
             self.unmistakable |= known_keys and _is_url(source.url) and not is_business_record
+            unknown = any(not role_of(key)[0] and not _BOOKKEEPING.fullmatch(key) for key, _ in _fields(node, depth=0))
+            self.data_records += is_business_record or (unknown and not source.url and len(source.text) < 300)
             self.unmistakable |= "page_content" in node or "_source" in node
 
     def _walk_children(
