@@ -100,9 +100,9 @@ def test_an_evicted_fact_comes_back_just_before_the_question(language, question,
 def test_excerpts_come_back_from_the_uncut_text_of_earlier_results():
     earlier = [user(QUESTION), *tool_round(PAGES), assistant("At 18:45.")]
     last = fit(
-        chat(*earlier, *small_talk(4) * 3, user("How many pairs of puffins nest there?")), cache_aware=False
+        chat(*earlier, *small_talk(12), user("How much silt was removed from the harbour?")), cache_aware=False
     ).request["messages"][-1]["content"]
-    assert "some 3,200 pairs" in last and "https://seabirds.example/puffins-skerrow" in last
+    assert "42,000 tonnes" in last and PAGES[1]["url"] in last
 
 
 def test_a_page_from_the_turn_before_can_be_summarised():

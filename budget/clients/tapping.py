@@ -1,5 +1,6 @@
 """Listen in on the HTTP response behind an SDK's stream, so that the caller keeps the SDK's own object."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
@@ -104,9 +105,12 @@ class Tap:
                 if chunk is None:
                     break
                 yield self._watcher.feed(chunk)
-        finally:
-            rest = self._end()
+        except (Exception, asyncio.CancelledError):  # if it is only left, closing the response settles it
+            self._end()
             await off_loop(self._finish)
+            raise
+        rest = self._end()
+        await off_loop(self._finish)
         yield rest
 
     def _replay(self) -> Iterator[bytes]:
