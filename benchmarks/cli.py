@@ -121,15 +121,13 @@ def speed(
     imported, first, peak = speed_bench.cold_start(loaded[0])
     console.print(f"import {imported:.2f} s, first fit {first:.2f} s, peak memory {peak:.0f} MB")
     table = Table("method", "median ms", f"× counting with {speed_bench.counter()[0]}")
-    chats = {}
     for name, fit in _methods(method or [name for name in methods.METHODS if name != "window"]):
         seconds, ratio = speed_bench.unseen(name, fit, loaded, slow_limit if methods.METHODS[name].slow else limit)
         table.add_row(methods.METHODS[name].label, f"{1000 * seconds:,.1f}", f"{ratio:,.1f}")
-        if name == "fast":
-            chats = {turns: speed_bench.long_chat(fit, loaded[-turns:], turns) for turns in (20, 200)}
     console.print(table)
-    for turns, seconds in chats.items():
-        console.print(f"one more turn of a {turns}-turn chat: {1000 * seconds:.0f} ms")
+    if "fast" in (method or ["fast"]) and not isinstance(fast := methods.load("fast"), str):
+        for line in speed_bench.stress(fast, loaded):
+            console.print(line)
 
 
 @app.command()

@@ -4,15 +4,17 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from statistics import median
+import tracemalloc
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean, median
 
 from rich.progress import track
 
 from ctxbudget.compressors import cache
 from ctxbudget.counting.tokenizers import Tokenizer, tiktoken_has
 
-from .cases import Case, content
+from .cases import Case, Request, content, sample
+from .hostile import TEXTS
 from .methods import METHODS, Fit
 
 _WARM_UP = 20  # other cases, at most: a server has seen the common words before
@@ -75,3 +77,51 @@ def long_chat(fit: Fit, cases: Sequence[Case], turns: int, ceiling: int = 8000) 
             seconds.append(_seconds(fit, {**case.request, "messages": messages}, ceiling))
         messages.append({"role": "assistant", "content": f"It is {case.evidence[0][0]}."})
     return median(seconds[1:])
+
+
+def growth(fit: Fit, cases: Sequence[Case]) -> tuple[float, float]:
+    """Time and peak memory for one request with the results of ten cases, as multiples of the mean for one."""
+    ten = cases[:10]
+    together = {
+        **ten[0].request,
+        "messages": [m for i, c in enumerate(ten) for m in c.request["messages"][-2 * bool(i) :]],
+    }
+
+    def cost(request: Request, traced: bool) -> float:
+        cache.forget()
+        if not traced:
+            return _seconds(fit, request, ten[0].budget * 2)
+        tracemalloc.start()
+        fit(request, ten[0].budget * 2)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    time_, memory = (
+        cost(together, traced) / fmean(cost(case.request, traced) for case in ten) for traced in (False, True)
+    )
+    return time_, memory
+
+
+def slowest_hostile(fit: Fit, size: int) -> tuple[float, str]:
+    request = sample("en")
+    *before, result = request["messages"]
+    return max(
+        (_seconds(fit, {**request, "messages": [*before, {**result, "content": text(size)}]}, 2000), kind)
+        for kind, text in TEXTS.items()
+    )
+
+
+def stress(fit: Fit, cases: Sequence[Case]) -> Iterator[str]:
+    searches = [
+        case
+        for case in cases
+        if [m["role"] for m in case.request["messages"]] == ["system", "user", "assistant", "tool"]
+    ]
+    for turns in (20, 200) if searches else ():
+        yield f"one more turn of a {turns}-turn chat: {1000 * long_chat(fit, searches[-turns:], turns):.0f} ms"
+    if len(searches) >= 10:
+        yield "ten times the results take {:.1f} times the time and {:.1f} times the memory".format(
+            *growth(fit, searches)
+        )
+    yield "the slowest hostile megabyte takes {:.1f} s: {}".format(*slowest_hostile(fit, 1_000_000))

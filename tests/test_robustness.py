@@ -26,13 +26,13 @@ from builders import (
     user,
 )
 from formats import as_anthropic, as_responses
-from hostile import TEXTS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from loopback import _event, message_events
 from test_cli import run
 
 import ctxbudget
+from ctxbudget.benchmarks.hostile import TEXTS
 from ctxbudget.calls import Watcher
 from ctxbudget.compressors import cache, sentences
 from ctxbudget.compressors.blocks import RESULTS, read_entries

@@ -2,20 +2,24 @@
 
 import json
 import random
+from collections.abc import Callable
 
-from builders import LONG_PAGE, PAGES
+from .cases import sample
+
+_PAGES = json.loads(sample("en")["messages"][-1]["content"])["results"]
+_PROSE = "\n\n".join(page["content"] for page in _PAGES)
 
 
-def junk(size):
+def _junk(size: int) -> str:
     return random.Random(0).randbytes(size).decode("latin-1")
 
 
-def numbered(template, size):
+def _numbered(template: str, size: int) -> str:
     return "".join(template.replace("#", str(i)) for i in range(size // len(template)))
 
 
 # Each takes a size of about a million.
-TEXTS = {
+TEXTS: dict[str, Callable[[int], str]] = {
     "spaces": lambda n: " " * n,
     "spaces between words": lambda n: "a" + " " * n + "b",
     "line breaks": lambda n: "a" + "\n" * n + "b",
@@ -25,8 +29,8 @@ TEXTS = {
     "chinese without a stop": lambda n: "".join(chr(0x4E00 + i * 7919 % 5000) for i in range(n * 3 // 10)),
     "special tokens": lambda n: "<|endoftext|> </s> <|im_start|>" * (n // 31),
     "lone surrogates": lambda n: "The boat \ud83d left. " * (n // 17),
-    "binary": junk,
-    "cut-off json": lambda n: json.dumps({"results": PAGES * (n // 6000 + 1)})[:n],
+    "binary": _junk,
+    "cut-off json": lambda n: json.dumps({"results": _PAGES * (n // 6000 + 1)})[:n],
     "deep json": lambda n: "[" * (n // 20) + "]" * (n // 20),
     "deep objects": lambda n: '{"a":' * (n // 20) + "1" + "}" * (n // 20),
     "deep html": lambda n: "<html><body>" + "<div>" * (n // 20) + "The boat left." + "</div>" * (n // 20),
@@ -38,8 +42,8 @@ TEXTS = {
     "short lines": lambda n: "a\n" * (n // 2),
     "fences": lambda n: "```\n" * (n // 4),
     "table": lambda n: "|a|b|\n" * (n // 6),
-    "urls": lambda n: numbered("https://a.example/#\n", n),
-    "links": lambda n: numbered("#. [Boat #](https://a.example/#)\nThe boat # left.\n\n", n),
+    "urls": lambda n: _numbered("https://a.example/#\n", n),
+    "links": lambda n: _numbered("#. [Boat #](https://a.example/#)\nThe boat # left.\n\n", n),
     "many results": lambda n: json.dumps(
         [{"title": f"T{i}", "url": f"https://a.example/{i}", "content": f"Boat {i} left."} for i in range(n // 80)]
     ),
@@ -47,5 +51,5 @@ TEXTS = {
     "our notes": lambda n: '<recalled note="x">\n' * (n // 20),
     "markers": lambda n: "<search_results>" * (n // 16),
     "closed markers": lambda n: "<search_results>Boats leave.</search_results>" * (n // 45),
-    "prose": lambda n: numbered(LONG_PAGE.replace(".", " #."), 2 * n),
+    "prose": lambda n: _numbered(_PROSE.replace(".", " #."), 2 * n),
 }
