@@ -75,7 +75,10 @@ def _add_prose(spans: list[Span], text: str, begin: int, stop: int) -> None:
             continue
         for stop_mark in _END.finditer(text, start, end):
             cut = stop_mark.end()
-            if cut - start > 12 or _WORDS.search(text, start, cut):  # "1." and "..." belong to what follows
+            if 12 < cut - start <= MAX_CHARS and not text[start + 1].isspace():  # the usual case, without a call
+                spans.append(Span(start + text[start].isspace(), cut))
+                start = cut
+            elif cut - start > 12 or _WORDS.search(text, start, cut):  # "1." and "..." belong to what follows
                 _add(spans, text, start, cut, MAX_CHARS)
                 start = cut
         if start < end:

@@ -69,7 +69,7 @@ def narrowed(question: Question, sources: Sequence[Source]) -> Sequence[Source]:
     """
     whole_text = question.complexity.whole_text
     share = _MAX_SENTENCES * (3 if whole_text else 1) / max(1, sum(_sentences(source.text) for source in sources))
-    if share >= 1:
+    if share >= 0.5:  # narrowing reads everything too, so it must save much
         return sources
     stretches = [
         (i, Source(text, source.title)) for i, source in enumerate(sources) for text in _stretches(source.text)

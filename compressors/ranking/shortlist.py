@@ -131,14 +131,11 @@ class Shortlist:
 
     def _gists(self, meaning: Meaning, own: Floats) -> Columns:
         """Each sentence as one vector."""
-        rows = self._rows
-        lengths = np.diff(meaning.starts, append=len(meaning.slots))[rows]
-        offsets = np.cumsum(lengths) - lengths
-        slots = meaning.slots[np.repeat(meaning.starts[rows] - offsets, lengths) + np.arange(lengths.sum())]
-        used, used_slots = np.unique(slots, return_inverse=True)
-        bag = np.zeros((len(rows), len(used)), np.float32)
-        bag[np.repeat(np.arange(len(rows)), lengths), used_slots] = meaning.information[slots]
-        gists = bag @ meaning.table[used]
+        ends = np.append(meaning.starts[1:], len(meaning.slots))
+        pieces = (
+            meaning.slots[start:end] for start, end in zip(meaning.starts[self._rows], ends[self._rows], strict=True)
+        )
+        gists = np.array([meaning.information[own] @ meaning.table.take(own, axis=0) for own in pieces])
         gists /= np.linalg.norm(gists, axis=1, keepdims=True) + 1e-9
         return {
             "gist": relative(np.maximum(gists @ meaning.asked[ASKED], 0)),

@@ -18,6 +18,7 @@ CAPITAL, NUMBER, DATE, HAN, COMMON, IDENTIFIER = 1, 2, 4, 8, 16, 32
 Ints = NDArray[np.int64]
 
 _ROW_END = "\x00"
+_PUNCTUATION = '.,;:!?()"“”'
 _MAX_REMEMBERED = 150_000
 _TOKEN = re.compile(rf"[{CJK}]|[^\W{CJK}]{{1,60}}(?:[.-][^\W{CJK}]{{1,30}}|,\d{{3}}){{0,6}}")
 _HAN = re.compile(f"[{CJK}]")
@@ -79,6 +80,8 @@ class _Lexicon(dict[str, bytes]):
             return bytes(8)
         if run.isascii() and run.isalpha() and len(run) <= 60 and run[1:].islower():  # a plain word
             terms = _term(run).to_bytes(8, sys.byteorder)
+        elif (word := run.strip(_PUNCTUATION)) != run and word.isalpha():
+            terms = self[word]
         elif (tokens := _TOKEN.findall(run)) == [run]:
             terms = array("q", _terms(run)).tobytes()
         else:

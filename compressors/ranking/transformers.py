@@ -30,7 +30,7 @@ class Reranker(Protocol):
 
 
 class CrossEncoder:
-    depth = 32
+    depth = 24
 
     def __init__(self, name: str, download: bool) -> None:
         self._model = _library().CrossEncoder(name, max_length=_MAX_TOKENS, local_files_only=not download)
@@ -38,7 +38,7 @@ class CrossEncoder:
         self._lock = Lock()
         on_cpu = self._model.device.type == "cpu"
         # In int8 a score depends on the rest of its batch, and a cached score must not.
-        self.step = 1 if on_cpu else self.depth
+        self.step, self._batch = (8, 1) if on_cpu else (self.depth, self.depth)
         if on_cpu:
             _quantise(self._model)
 
@@ -50,7 +50,9 @@ class CrossEncoder:
         if missing := [passage for passage in keys if passage not in known]:
             pairs = [(question, passage) for passage in missing]
             with self._lock:
-                scores = self._model.predict(pairs, activation_fn=torch.nn.Identity(), show_progress_bar=False)
+                scores = self._model.predict(
+                    pairs, batch_size=self._batch, activation_fn=torch.nn.Identity(), show_progress_bar=False
+                )
             known |= {p: self._scores.put(keys[p], float(score)) for p, score in zip(missing, scores, strict=True)}
         return [known[passage] for passage in passages]
 
