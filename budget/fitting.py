@@ -23,6 +23,7 @@ from .planning.replay import Replay
 from .report import Report
 from .settings import Budget
 from .wire import CONTROL_KEY, checked_copy, wire_for, without_controls
+from .wire.base import tool_names
 
 Request = dict[str, Any]
 Outcome = tuple[Request, Plan, int]
@@ -80,7 +81,7 @@ class Job:
     def kit(self) -> Kit:
         helper = Helper(Asker(self.budget.helper), self.meter.text) if self.budget.helper else None
         scorer = scorer_for(self.budget, download=self._learned is None)
-        return Kit(self.budget, scorer, self.meter.text, helper, EXPAND in self.conversation.tool_names)
+        return Kit(self.budget, scorer, self.meter.text, helper, EXPAND in tool_names(self.request))
 
     @cached_property
     def ceiling(self) -> limits.Ceiling:

@@ -296,3 +296,8 @@ def explain(error: ValueError, group: type[Settings]) -> str:
         valid = [f"tools.{problem['loc'][1]}.{name}" for name in ToolSettings.model_fields]
     inside = [name for name in valid if name.endswith(f".{key}")]
     return f"unknown key {key!r}; did you mean {(inside or difflib.get_close_matches(key, valid, 1, 0))[0]!r}?"
+
+
+def without_helpers(budget: Budget) -> Budget:
+    """One that calls no model, whichever entry of `models` applies."""
+    return budget.replace(helper=None, models={name: {**own, "helper": None} for name, own in budget.models.items()})

@@ -15,7 +15,7 @@ from ..calls import Call, Gate, api_of
 from ..counting.limits import Learned
 from ..errors import BudgetError, InvalidRequest, StoreUnavailable
 from ..fitting import Job, internal_error
-from ..settings import Budget
+from ..settings import Budget, without_helpers
 from ..wire import CONTROL_KEY
 from . import metrics
 from .config import Config, is_loopback, load
@@ -118,9 +118,7 @@ class App:
 
     async def _fit(self, exchange: Exchange, body: bytes, budget: Budget) -> None:
         query = {name: values[-1] for name, values in parse_qs(exchange.query).items()}
-        alone = budget.replace(
-            helper=None, models={name: {**own, "helper": None} for name, own in budget.models.items()}
-        )
+        alone = without_helpers(budget)
         fitted = await asyncio.to_thread(lambda: Job(_parse(body), alone, query.get("api"), lambda _: Learned()).run())
         reply = {"request": fitted.request, "report": fitted.report.to_dict()} if "report" in query else fitted.request
         await exchange.reply_json(200, reply, token_headers(fitted.report))

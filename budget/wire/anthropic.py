@@ -9,7 +9,7 @@ from ctxbudget.history.turns import Call, Message, Role
 
 from ..counting.meter import Meter
 from ..errors import InvalidRequest
-from .base import PREAMBLE, Conversation, Json, Path, Wire, expect, is_pinned, objects, output_limit, place, tool_names
+from .base import PREAMBLE, Conversation, Json, Path, Wire, expect, is_pinned, objects, output_limit, place
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _THINKING = ("thinking", "redacted_thinking")
@@ -47,7 +47,6 @@ class Anthropic(Wire):
             raise InvalidRequest("messages is empty")
         conversation = Conversation(
             base_tokens=meter.family.request,
-            tool_names=tool_names(request),
             tool_tokens=self._schemas(request, meter),
             output_tokens=output_limit(request, "max_tokens"),
         )

@@ -24,7 +24,7 @@ MAX_CHARS = 64_000_000
 PREAMBLE = -1  # the index of a system prompt that stands outside the list of messages
 
 _CHARS_A_VALUE = 8
-_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 
 _KINDS = {str: "a string", list: "a list", dict: "an object", int: "a whole number"}
 
@@ -93,7 +93,6 @@ class Conversation:
     output_tokens: int | None = None  # what the request asks for
     orphans: list[Message] = field(default_factory=list)  # results whose call is missing, which providers refuse
     needs_word: str = ""  # one that the provider demands somewhere in the messages
-    tool_names: set[str] = field(default_factory=set)
     bills_old_thinking: bool = True
     continued: bool = False  # the server holds the history, so all that is here is new
 
@@ -197,7 +196,7 @@ class Wire(ABC):
 
 def _cache_marks(items: list[Json]) -> Json:
     blocks = [block for item in items if isinstance(item.get("content"), list) for block in item["content"]]
-    return {key: block[key] for block in blocks for key in _CACHE_MARKS if isinstance(block, dict) and block.get(key)}
+    return {key: block[key] for block in blocks for key in CACHE_MARKS if isinstance(block, dict) and block.get(key)}
 
 
 def _holder(request: Json, path: Path) -> Any:

@@ -4,7 +4,7 @@ from ctxbudget.history.turns import Call, Message, Role
 
 from ..counting.meter import Meter
 from ..errors import InvalidRequest
-from .base import Conversation, Json, Path, Wire, expect, is_pinned, objects, output_limit, place, tool_names
+from .base import Conversation, Json, Path, Wire, expect, is_pinned, objects, output_limit, place
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -25,7 +25,6 @@ class Chat(Wire):
             raise InvalidRequest("messages is empty")
         conversation = Conversation(
             base_tokens=meter.family.request,
-            tool_names=tool_names(request),
             tool_tokens=self._schemas(request, meter),
             output_tokens=output_limit(request, "max_completion_tokens", "max_tokens"),
         )

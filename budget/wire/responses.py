@@ -6,7 +6,7 @@ from ctxbudget.history.turns import Call, Message
 
 from ..counting.meter import Meter
 from ..errors import InvalidRequest
-from .base import PREAMBLE, Conversation, Json, Path, Wire, expect, is_pinned, objects, output_limit, place, tool_names
+from .base import PREAMBLE, Conversation, Json, Path, Wire, expect, is_pinned, objects, output_limit, place
 
 _BILLS_OLD_REASONING = re.compile(r"gpt-(5\.[6-9]|[6-9])|deepseek")
 _ADDED_TOOLS_TOKENS = 85
@@ -24,7 +24,6 @@ class Responses(Wire):
         tools = [tool for _, tool in objects(request.get("tools"), ("tools",))]
         conversation = Conversation(
             base_tokens=meter.family.request,
-            tool_names=tool_names(request),
             tool_tokens=meter.tools(tools)
             + meter.response_format(
                 shape.get("schema") and {key: shape[key] for key in shape if key not in ("type", "strict")}
