@@ -14,7 +14,9 @@ from rich.table import Table
 import ctxbudget
 from ctxbudget.counting import prices
 from ctxbudget.planning.kit import scorer_for
+from ctxbudget.settings import without_helpers
 from ctxbudget.wire import wire_for
+from ctxbudget.wire.base import CACHE_MARKS
 
 from .cases import Request
 from .traces import Traced
@@ -36,11 +38,7 @@ _STRATEGIES = {
 def _unmarked(value: Any) -> Any:
     """Moving a cache mark does not change the prefix."""
     if isinstance(value, dict):
-        return {
-            key: _unmarked(item)
-            for key, item in value.items()
-            if key not in ("cache_control", "prompt_cache_breakpoint")
-        }
+        return {key: _unmarked(item) for key, item in value.items() if key not in CACHE_MARKS}
     return [_unmarked(item) for item in value] if isinstance(value, list) else value
 
 
@@ -159,7 +157,7 @@ def scenarios(deployments: dict[str, ctxbudget.Budget], ceilings: list[int], mod
     """Every combination. A helper is left out, as it would call a model."""
     result = []
     for (name, budget), ceiling, model in product(deployments.items(), ceilings or [0], models or [""]):
-        own = budget.replace(max_input_tokens=ceiling or budget.max_input_tokens, helper=None, shadow=False)
+        own = without_helpers(budget).replace(max_input_tokens=ceiling or budget.max_input_tokens, shadow=False)
         scorer_for(own).load()
         result.append(Scenario(", ".join(filter(None, (name, f"≤{ceiling:,}" * bool(ceiling), model))), own, model))
     return result

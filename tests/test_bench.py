@@ -10,7 +10,8 @@ from formats import as_anthropic, as_responses
 from processes import program
 from typer.testing import CliRunner
 
-from ctxbudget.benchmarks import cases, reader
+from ctxbudget import Budget
+from ctxbudget.benchmarks import cases, cost, reader
 from ctxbudget.benchmarks.cli import app
 
 
@@ -102,3 +103,10 @@ def test_the_speed_proxy_and_search_benchmarks_run():
     assert "× counting" in bench("speed", "--method", "lexical", "--limit", 2)
     assert "Resident MB" in bench("proxy", "--requests", 3, "--soak", 20, "--no-peers")
     assert "searched: 100.0% of 21" in bench("search")
+
+
+def test_a_replay_has_no_helper_even_for_one_model():
+    budget = Budget(models={"gpt-4o": {"helper": {"model": "small", "base_url": "http://127.0.0.1:1/v1"}}})
+    assert budget.for_model("gpt-4o").helper
+    [scenario] = cost.scenarios({"default": budget}, [], [])
+    assert scenario.budget.for_model("gpt-4o").helper is None
