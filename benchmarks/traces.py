@@ -16,6 +16,7 @@ import rich.progress
 from ctxbudget import BudgetError, files
 from ctxbudget.calls import api_of
 from ctxbudget.calls.recording import VERSION
+from ctxbudget.compressors.decoding import encoding_of
 
 from .cases import Request, regression_set
 
@@ -48,10 +49,10 @@ def read(path: Path, skip: Callable[[int, str], None]) -> Iterator[Traced]:
 
 def _documents(raw: IO[bytes]) -> Iterator[tuple[int, bytes]]:
     """The lines, or the whole file if it is one indented JSON document."""
-    start = raw.read(4)
+    encoding = encoding_of(raw.read(4096), strict=True)
     raw.seek(0)
     lines: Iterator[bytes] = iter(raw.readline, b"")
-    if (encoding := files.wide_encoding(start)) is not None:
+    if encoding.startswith(("utf-16", "utf-32")):  # their lines cannot be split as bytes
         lines = (line.encode() for line in io.TextIOWrapper(io.BufferedReader(raw), encoding, "replace"))  # type: ignore[type-var]
     numbered = ((number, line) for number, line in enumerate(lines, 1) if line.removeprefix(codecs.BOM_UTF8).strip())
     for number, line in numbered:

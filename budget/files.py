@@ -1,6 +1,5 @@
 """Read text and configuration files as people save them."""
 
-import codecs
 import contextlib
 import json
 import os
@@ -9,26 +8,18 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from ctxbudget.compressors import decoding
+
 from .errors import BudgetError
 
 _PREFIX = "CTXBUDGET__"
-_MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
-
-
-def wide_encoding(start: bytes) -> str | None:
-    """UTF-16 or UTF-32, if the first bytes of a file show it."""
-    unmarked = ("utf-16-be" if start[0] == 0 else "utf-16-le") if b"\x00" in start[:2] else None
-    return next((encoding for mark, encoding in _MARKS if start.startswith(mark)), unmarked)
 
 
 def decode(data: bytes, name: str) -> str:
-    wide = wide_encoding(data)
-    for encoding in [wide] if wide else ["utf-8-sig", "gb18030"]:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise BudgetError(f"{name}: not UTF-8, UTF-16 or GBK text; save it as UTF-8")
+    try:
+        return decoding.decode(data, strict=True)
+    except UnicodeDecodeError:
+        raise BudgetError(f"{name}: not UTF-8, UTF-16 or GBK text; save it as UTF-8") from None
 
 
 def read_text(path: str | Path) -> str:

@@ -1,0 +1,133 @@
+"""Files and pages in the encodings that people save them in."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from builders import chat, user
+from test_bench import bench
+from test_cli import run
+
+import ctxbudget
+from ctxbudget import Budget, BudgetError
+from ctxbudget.compressors.decoding import decode
+
+
+def blocked_word(folder, word, encoding, before=""):
+    text = f'{before}[deployments.default]\nsearch.blocked_words = ["{word}"]\n'
+    (folder / "b.toml").write_bytes(text.encode(encoding))
+    return Budget.from_file(folder / "b.toml").search.blocked_words[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("word", ["ads", "广告", "Müller", "Привет", "🙂"])
+def test_a_unicode_file_is_read(tmp_path, word, encoding):
+    assert blocked_word(tmp_path, word, encoding) == word
+
+
+def test_big_endian_utf_16_with_its_mark_is_read(tmp_path):
+    assert blocked_word(tmp_path, "广告", "utf-16-be", before="\ufeff") == "广告"
+
+
+@pytest.mark.parametrize("word", ["免费", "广告", "赌博", "张三", "专业版", "朱镕基", "免費用戶"])
+def test_a_gbk_file_with_one_word_of_chinese_is_read(tmp_path, word):
+    assert blocked_word(tmp_path, word, "gbk") == word
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_chinese_at_the_end_of_a_long_file_is_read(tmp_path, encoding):
+    assert blocked_word(tmp_path, "广告", encoding, before="# a comment\n" * 20_000) == "广告"
+
+
+@pytest.mark.parametrize("word", ["Müller", "café", "São Paulo", "Jürgen Müller", "don’t", "5 €"])
+def test_a_windows_1252_file_is_refused_rather_than_misread(tmp_path, word):
+    with pytest.raises(BudgetError, match=r"b\.toml: not UTF-8, UTF-16 or GBK text; save it as UTF-8"):
+        blocked_word(tmp_path, word, "cp1252")
+
+
+@pytest.mark.parametrize("content", [bytes(range(256)), b"\x89PNG\r\n\x1a\n\x00", b"# \xff\n", b"\xff\xfe#\x00\n"])
+def test_a_file_that_is_not_text_is_refused(tmp_path, content):
+    (tmp_path / "b.toml").write_bytes(content)
+    with pytest.raises(BudgetError, match="save it as UTF-8"):
+        Budget.from_file(tmp_path / "b.toml")
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "é",
+        "Ã©",
+        "a\u200bb →★☆♥",
+        "\x1b[0m\x00\x01",
+        "BMW begins as a bitmap does",
+        "1 +AGE- 2 ~{<:Ky~}",
+        '<meta charset="gbk">中文',
+        '<meta charset="windows-1252">Müller',
+        '<meta charset="utf-16">plain',
+        '<meta charset="cp500">plain',
+    ],
+)
+def test_utf_8_is_read_as_utf_8_whatever_it_looks_like(text, strict):
+    assert decode(text.encode(), strict=strict) == text
+
+
+@pytest.mark.parametrize(
+    "meta", ['<meta charset="{}">', '<meta http-equiv="Content-Type" content="text/html; charset={}">']
+)
+@pytest.mark.parametrize(
+    ("charset", "encoding", "text"),
+    [
+        ("Shift_JIS", "cp932", "①最終便は18時45分に出ます。"),
+        ("big5", "big5", "臺灣"),
+        ("gb2312", "gbk", "朱镕基"),
+        ("windows-1251", "cp1251", "Привет"),
+        ("windows-1252", "cp1252", "Größe, café – 5 €"),
+        ("iso-8859-1", "cp1252", "don’t"),
+    ],
+)
+def test_a_page_is_read_in_the_charset_that_it_declares(meta, charset, encoding, text):
+    page = f"<html><head>{meta.format(charset)}</head><body><p>{text}</p></body></html>"
+    assert decode(page.encode(encoding)) == page
+
+
+def test_a_real_gb2312_page_is_read(data):
+    page = (data / "page_gb2312.html").read_bytes()
+    assert decode(page) == page.decode("gb18030")
+
+
+def test_a_page_that_is_cut_short_or_is_no_text_does_not_raise():
+    assert decode("<p>最后一班船".encode()[:-1]) == "<p>最后一班\ufffd"
+    assert "\ufffd" in decode(bytes(range(256)))
+
+
+def test_a_request_file_is_read_or_refused(tmp_path):
+    request = chat(user("免费"))
+    (tmp_path / "gbk.json").write_text(json.dumps(request, ensure_ascii=False), encoding="gbk")
+    (tmp_path / "latin.json").write_text(json.dumps(chat(user("Müller")), ensure_ascii=False), encoding="cp1252")
+    assert int(run("count", tmp_path / "gbk.json").stdout) == ctxbudget.count(request)
+    assert "latin.json: not UTF-8" in run("count", tmp_path / "latin.json").stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "gbk"])
+def test_a_trace_is_read_line_by_line(tmp_path, encoding):
+    request = chat(user("上海"))  # in UTF-16, 上 holds the byte of a line feed
+    (tmp_path / "t.jsonl").write_text(f"{json.dumps(request, ensure_ascii=False)}\n" * 50, encoding=encoding)
+    bench("cost", tmp_path / "t.jsonl", "--out", tmp_path)
+    (scenario,) = json.loads((tmp_path / "cost.json").read_text())["scenarios"]
+    assert scenario["tokens_before"] == 50 * ctxbudget.count(request)
+
+
+def test_an_unreadable_line_of_a_trace_is_skipped_alone(tmp_path):
+    line = json.dumps(chat(user("Müller")), ensure_ascii=False) + "\n"
+    (tmp_path / "t.jsonl").write_bytes(line.encode() + line.encode("cp1252") + line.encode())
+    bench("cost", tmp_path / "t.jsonl", "--out", tmp_path)
+    (skipped,) = json.loads((tmp_path / "cost.json").read_text())["skipped"]
+    assert skipped["line"] == 2 and "not UTF-8" in skipped["reason"]
+
+
+def test_the_detector_is_not_imported_until_it_is_needed():
+    program = "import sys, ctxbudget; print('chardet' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "False\n"
