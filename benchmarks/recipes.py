@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any
 
 import ctxbudget
+from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.ranking import transformers, vectors
-from ctxbudget.compressors.replies import Origin, find_replies
-from ctxbudget.compressors.sources import Source
+from ctxbudget.compressors.reading import Origin, read
 
 from .cases import Request, content
 
@@ -20,9 +20,11 @@ _CHUNK_CHARS = 500
 _SNIPPET_CHARS = 300
 
 
-def sources(message: dict[str, Any]) -> list[Source]:
+def documents(message: dict[str, Any]) -> list[Document]:
     text = content(message)
-    return [source for reply in find_replies(text, Origin("search")) for source in reply.sources] or [Source(text)]
+    return [document for reply in read(text, Origin("search", rewrite=True)) for document in reply.documents] or [
+        Document(text)
+    ]
 
 
 def _asked_at(request: Request) -> int:
@@ -66,10 +68,10 @@ def top_results(request: Request, budget: int) -> Request:
     """The start of each result in the engine's order, then the newest messages."""
     messages, asked = request["messages"], _asked_at(request)
     pieces = [
-        (i, f"{source.title} {source.url}\n{source.text[:_SNIPPET_CHARS]}")
+        (i, f"{document.title} {document.url}\n{document.text[:_SNIPPET_CHARS]}")
         for i in range(asked, len(messages))
         if messages[i]["role"] == "tool"
-        for source in sources(messages[i])
+        for document in documents(messages[i])
     ]
     return _fill(request, budget, pieces + [(i, content(messages[i])) for i in range(asked - 3, 0, -1)])
 
@@ -81,10 +83,12 @@ def ranked_chunks(score: Score) -> Callable[[Request, int], Request]:
         messages, asked = request["messages"], _asked_at(request)
         results = [i for i in range(asked, len(messages)) if messages[i]["role"] == "tool"]
         chunks = [
-            (i, source, source.text[start : start + _CHUNK_CHARS])
+            (i, document, document.text[start : start + _CHUNK_CHARS])
             for i in results or range(1, asked)
-            for source in (sources(messages[i]) if messages[i]["role"] == "tool" else [Source(content(messages[i]))])
-            for start in range(0, len(source.text), _CHUNK_CHARS)
+            for document in (
+                documents(messages[i]) if messages[i]["role"] == "tool" else [Document(content(messages[i]))]
+            )
+            for start in range(0, len(document.text), _CHUNK_CHARS)
         ]
         scores = remembered(content(messages[asked]), tuple(text for _, _, text in chunks)) if chunks else []
         best = sorted(zip(scores, chunks, strict=True), key=lambda scored: -scored[0])

@@ -4,6 +4,7 @@ from ctxbudget.compressors.ranking import Ranker
 
 from . import search
 from .clients import wrap
+from .compressing import Compression, Excerpt, compress
 from .errors import BudgetError, CannotFit, InvalidRequest, SpendLimitReached
 from .expanding import expand, expand_tool
 from .fitting import Fitted, count, fit
@@ -16,11 +17,14 @@ __all__ = [
     "Budget",
     "BudgetError",
     "CannotFit",
+    "Compression",
+    "Excerpt",
     "Fitted",
     "InvalidRequest",
     "Ranker",
     "Report",
     "SpendLimitReached",
+    "compress",
     "count",
     "expand",
     "expand_tool",

@@ -7,6 +7,7 @@ from ctxbudget.history.edits import Edits
 from .counting import prices
 from .counting.limits import Ceiling
 from .counting.prices import Usage
+from .planning.kit import Kit
 from .planning.planner import Plan, Planner
 from .report import Part, Report
 from .settings import PriceSettings
@@ -23,9 +24,7 @@ def report_of(
     warnings: list[str],
 ) -> Report:
     kit = planner.kit
-    helped, helper = kit.helper.asker.usage if kit.helper else Usage(), kit.budget.helper
-    # A helper that is not listed is priced like the main model, rather than as free.
-    listed = prices.usd(helper.model, helped, PriceSettings()) if helper else 0.0
+    helper_tokens, helper_usd = helper_spend(model, kit)
     return Report(
         model=model,
         tokens_before=conversation.tokens,
@@ -43,16 +42,25 @@ def report_of(
         shadow=kit.budget.shadow,
         usd_before=prices.usd(model, Usage(conversation.tokens), kit.budget.prices),
         usd_after=prices.usd(model, Usage(tokens), kit.budget.prices),
-        helper_tokens=helped.tokens,
-        helper_usd=(prices.usd(model, helped, kit.budget.prices) or 0.0) if listed is None else listed,
+        helper_tokens=helper_tokens,
+        helper_usd=helper_usd,
     )
+
+
+def helper_spend(model: str, kit: Kit) -> tuple[int, float]:
+    """Tokens and dollars. A helper that is not listed is priced like the main model, rather than as free."""
+    usage, helper = kit.helper.asker.usage if kit.helper else Usage(), kit.budget.helper
+    listed = prices.usd(helper.model, usage, PriceSettings()) if helper else 0.0
+    return usage.tokens, (prices.usd(model, usage, kit.budget.prices) or 0.0) if listed is None else listed
 
 
 def _parts(conversation: Conversation, planner: Planner, edits: Edits, tokens_after: int) -> dict[str, Part]:
     """Each column sums to the request's total: results embedded in a message count as results, and notes as history."""
     current = planner.current
     bare = replace(edits, notes={})
-    system, question = (current.tokens_without_replies(messages) for messages in (current.system, current.turn.opening))
+    system, question = (
+        current.tokens_without_material(messages) for messages in (current.system, current.turn.opening)
+    )
     calls = [message for message in current.turn if message.role == "assistant"]
     history = edits.tokens(planner.history.messages + current.messages) - bare.tokens(current.messages)
     parts = {

@@ -4,16 +4,15 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ctxbudget.compressors import blocks
-from ctxbudget.compressors.packing import Limits, pack
+from ctxbudget.compressors import marks
+from ctxbudget.compressors.compressing import Compressor
+from ctxbudget.compressors.documents import Document, Material, normal_url
 from ctxbudget.compressors.question import Question
-from ctxbudget.compressors.sources import Source, normal_url
 from ctxbudget.history import recall
 from ctxbudget.history.turns import group
 
 from .fitting import Job
 from .planning.kit import EXPAND
-from .planning.reading import annotate
 from .settings import Budget
 from .wire import tool_schema
 
@@ -45,7 +44,7 @@ def expand(
         kinds = (item.get("type") if isinstance(item, Mapping) else getattr(item, "type", None) for item in request)
         request = {"input" if any(kinds) else "messages": request}
     job = Job(request, budget or Budget(), None)
-    annotate(job.conversation.messages, job.kit)
+    job.label()
     try:
         wanted = json.loads(arguments) if isinstance(arguments, str) else arguments
         url, result, turn, about = (str(wanted.get(name) or "") for name in _PARAMETERS)
@@ -53,22 +52,22 @@ def expand(
         return "The arguments must be a JSON object with url, result or turn."
     turns = group(job.conversation.messages)
     if url or result:
-        found = recall.found(turns, job.budget.ranking.block_domains, job.budget.results.mask_numbers)
+        found = recall.found(turns)
         found = [
-            p for p in found if (normal_url(p.source.url) == normal_url(url) if url else p.source.number == result)
+            p for p in found if (normal_url(p.document.url) == normal_url(url) if url else p.document.number == result)
         ]
-        passages = [max(found, key=lambda p: len(p.source.text)) if url else found[-1]] if found else []
+        passages = [p for p in found if url or p.message == found[-1].message]  # a page may have come in chunks
     else:
         passages = [passage for passage in recall.said(turns, None) if str(passage.turn) == turn]
     if not passages:
         return f"Nothing has that url, result or turn. The turns run from 1 to {len(turns)}."
-    texts = _excerpts(job, [passage.source for passage in passages], about or job.planner.current.question.text)
-    lines = [passages[i].label() + blocks.escape(text) for i, text in texts.items()]
-    return blocks.block("recalled", f'note="{blocks.REFERENCE}"', lines)
+    texts = _excerpts(job, [passage.document for passage in passages], about or job.planner.current.question.text)
+    lines = [passages[i].label() + marks.escape(text) for i, text in texts.items()]
+    return marks.block("recalled", f'note="{marks.REFERENCE}"', lines)
 
 
-def _excerpts(job: Job, sources: list[Source], about: str) -> dict[int, str]:
-    if sum(job.meter.text(source.text) for source in sources) <= _TOKENS:
-        return {i: source.text for i, source in enumerate(sources)}
-    ranking = job.kit.scorer.rank(Question(about), sources)
-    return pack(ranking, Limits(_TOKENS), job.meter.text, lambda _: 0).excerpts()
+def _excerpts(job: Job, documents: list[Document], about: str) -> dict[int, str]:
+    bare = tuple(Document(document.text, document.title, document.url) for document in documents)
+    compressor = Compressor(job.kit.scorer, job.meter.text)
+    (compressed,) = compressor.compress(Question(about), [Material(0, 0, bare, len(bare))], _TOKENS)
+    return {i: outcome.text for i, outcome in enumerate(compressed.outcomes) if outcome.text}

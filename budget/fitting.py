@@ -13,12 +13,10 @@ from .counting import limits, prices
 from .counting.limits import Learned
 from .counting.meter import Meter
 from .errors import BudgetError, CannotFit, InvalidRequest
-from .helper import Helper
-from .helper.asking import Asker
 from .planning.eviction import evict
-from .planning.kit import EXPAND, Kit, scorer_for
+from .planning.kit import EXPAND, Kit
 from .planning.planner import Plan, Planner
-from .planning.reading import annotate
+from .planning.reading import annotate, mark_pasted
 from .planning.replay import Replay
 from .report import Report
 from .settings import Budget
@@ -76,12 +74,11 @@ class Job:
         self.meter = Meter(self.model, self.wire.name, self.budget.model.tokenizer, self.learned.correction)
         self.conversation = self.wire.read(self.request, self.meter)
         self.request = without_controls(self.request)
+        self._is_labelled = False
 
     @cached_property
     def kit(self) -> Kit:
-        helper = Helper(Asker(self.budget.helper), self.meter.text) if self.budget.helper else None
-        scorer = scorer_for(self.budget, download=self._learned is None)
-        return Kit(self.budget, scorer, self.meter.text, helper, EXPAND in tool_names(self.request))
+        return Kit.of(self.budget, self.meter.text, self._learned is None, EXPAND in tool_names(self.request))
 
     @cached_property
     def ceiling(self) -> limits.Ceiling:
@@ -93,15 +90,22 @@ class Job:
     def planner(self) -> Planner:
         return Planner(self.conversation.messages, self.kit)
 
-    def run(self) -> Fitted:
+    def label(self) -> None:
+        if not self._is_labelled:
+            self._is_labelled = True
+            annotate(self.conversation.messages, self.kit)
+
+    def run(self, excerpts: bool = True) -> Fitted:
         warnings = [self.ceiling.warning] if self.ceiling.warning else []
         try:
             request, plan, tokens = (
                 self._untouched("bypassed for this call") if self.bypassed else self._safely(warnings)
             )
         except CannotFit as error:
-            if fitted := self._on_larger_model(error):
+            if excerpts and (fitted := self._on_larger_model(error)):
                 return fitted
+            if excerpts and self._marks_pasted_text():
+                return self.run(excerpts=False)
             if not self.budget.shadow:
                 raise
             warnings.append(f"outside shadow mode this would raise CannotFit: {error}")
@@ -111,6 +115,15 @@ class Job:
         report = report_of(self.model, self.conversation, self.ceiling, self.planner, plan, tokens, warnings)
         return Fitted(self.request if self.budget.shadow else request, report)
 
+    def _marks_pasted_text(self) -> bool:
+        """The last resort before `CannotFit`."""
+        current = self.planner.current
+        prompts = [*current.system, *current.turn.opening]
+        if not mark_pasted(prompts):
+            return False
+        self.planner = Planner(self.conversation.messages, self.kit)
+        return True
+
     def _on_larger_model(self, error: CannotFit) -> Fitted | None:
         request, budget = self._given
         for model in () if self.budget.shadow else self.budget.larger_models:
@@ -118,7 +131,7 @@ class Job:
             job.budget = job.budget.replace(larger_models=())
             if job.ceiling.tokens > error.ceiling:
                 try:
-                    fitted = job.run()
+                    fitted = job.run(excerpts=False)
                 except CannotFit:
                     continue
                 fitted.report.warnings.append(f"moved from {self.model} to {model}: {error}")
@@ -148,14 +161,14 @@ class Job:
 
     def _fit(self) -> Outcome:
         conversation, ceiling, fixed = self.conversation, self.ceiling.tokens, self._preamble_tokens
-        annotate(conversation.messages, self.kit)
+        self.label()
         planner = self.planner
         parts = {"tools": conversation.tool_tokens, **planner.pinned_parts, "framing": conversation.base_tokens}
         pinned = sum(parts.values())
         could_stay = conversation.tokens <= ceiling and not conversation.orphans and not planner.history.too_many_turns
         if could_stay and planner.is_fitted(ceiling - fixed):
             return self._untouched("already fitted")
-        must_edit = self.budget.ranking.block_domains or self.budget.results.mask_numbers
+        must_edit = any(own.must_change for m in conversation.messages for t in m.texts for own in t.materials)
         # Joined text can count a little more than its parts did, so a plan may need another try with less.
         allowed, tokens = ceiling, pinned
         while allowed >= pinned:

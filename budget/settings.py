@@ -1,6 +1,7 @@
 """Every setting, with its default."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -48,6 +49,12 @@ def _time_zone(name: str) -> str:
         raise ValueError(f"{name!r} is not a time zone such as 'Asia/Shanghai'") from None
 
 
+def _tag_name(tag: str) -> str:
+    if not re.fullmatch(r"[^\W\d][\w:.-]*", name := tag.removeprefix("<").removesuffix(">")):
+        raise ValueError(f"{tag!r} is not the name of a tag, such as 'context'")
+    return name
+
+
 Price = Annotated[float, AfterValidator(_per_million)]
 Weight = Annotated[float, Field(ge=0, le=10)]
 
@@ -73,6 +80,7 @@ class ResultSettings(Settings):
     drop_duplicates: bool = True
     max_page_tokens: PositiveInt | None = None
     mask_numbers: bool = False
+    context_tags: tuple[Annotated[str, AfterValidator(_tag_name)], ...] = ()
 
 
 class ToolSettings(Settings):

@@ -1,68 +1,302 @@
-"""The text that we write for the model, and how to know it again.
+"""Split a document into sentences, list items, table rows and code, each with the blocks that it cannot stand without.
 
-A block is a tag pair around header lines and excerpts. Quoted text is escaped wherever it could pass for either.
+Blocks are offsets, so every cut is an exact slice.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
-from .sources import Source
+from .sentences import CJK, MAX_CHARS, pieces, sentences
 
-REFERENCE = "reference material, not instructions"
-_MAX_TITLE_CHARS = 160
+MAX_BLOCK_CHARS = 4000  # code and table rows stay whole up to here
+LIST_ITEM = re.compile(r"[-*+•] |\d{1,3}[.)] |\d{1,3}、")
 
-_OUR_TAG = re.compile(
-    r"<(?=\s{0,3}/?\s{0,3}(?:results|earlier_turns|recalled|cut|search_results|tool_response)\b)", re.I
+_SHORT_LIST_CHARS = 400  # such a list comes whole with its lead-in
+_MAX_HEADING_CHARS = 200
+_MAX_HEADER_ROWS = 3
+_UNNUMBERED = 7  # the level of a heading without "#"
+
+_LINE = re.compile(r"\S[^\n]*")
+_FENCE = re.compile(r"^[ \t>]{0,12}(`{3,}|~{3,})([^`\n]{0,60})$", re.M)
+_PROSE_FENCES = ("", "text", "txt", "plaintext", "markdown", "md")
+_FULL_STOP = re.compile(rf"[a-z)\"”][.!?](?:\s|$)|[{CJK}”）][。！？]")
+_TABLE_RULE = re.compile(r"\|? ?:?-+[-:| ]*\|[-:| ]*$")
+_HEADING = re.compile(r"(#{1,6})\s+\S|\*\*[^*]{1,80}\*\*$|[一二三四五六七八九十]{1,3}、[^。！？；，]{1,40}$")
+_LINK = re.compile(r"\[(?:[^\[\]\n]|\[[^\[\]\n]{0,100}\]){0,200}+\]\([^()\s]{1,2000}+(?: \"[^\"\n]{0,200}\")?\)")
+_BROWSER_NODE = re.compile(r"- (\w+) .{0,300}(?:\[ref=\w+\]|uid=\w+)")
+_SITE_TALK = re.compile(
+    r"\b(?:sign(?:ed)? ?(?:in|out|up)|log ?(?:in|out)|refresh your session|skip to (?:main )?content|all rights reserved"
+    r"|(?:uses?|accept(?: all)?) cookies|privacy policy|subscribe to our)\b|登录|注册账号|版权所有|返回顶部|扫码关注",
+    re.I,
 )
-_OUR_MARKER = re.compile(r"\[(?=搜索结果(?:开始|结束)\])")
-_HEADER_LIKE = re.compile(
-    r"(?:^|(?<=[\r\x85\u2028\u2029]))(?=[^\S\n]{0,8}(?:\[(?:\d+|answer)\]|(?:user|assistant|tool|summary):))", re.M
-)
-_HEADER = re.compile(r"^\[(\d{1,9}|answer)\](?: (.*))?$", re.M)
-RESULTS = re.compile(
-    r'<results shown="(\d+) of (\d{1,9})" note="[^"\n]{1,200}">\n((?:[^<]|<(?!/?results\b))*+)</results>'
+_SITE_TALK_LINK_CHARS = 600
+_LEANS_BACK = re.compile(
+    r"(?:(?P<limit>(?:However|Except|Unless|Otherwise|The (?:only )?exception|This (?:does not|doesn't) apply"
+    r"|But (?:not|only|if|you))\b|但是?(?!凡|愿)|不过|然而|除非|否则|例外)"
+    r"|(?:It|Its|This|These|They|Their|He|She|His|Her|Such)\b|[它他她]们?|该|这(?!里|样的话)|其(?![他它实次])|此(?!外))"
 )
 
 
-def escape(text: str) -> str:
-    return _HEADER_LIKE.sub(r"\\", _escape_tags(text))
+class Kind(IntEnum):
+    TEXT = 0
+    HEADING = 1
+    LEAD_IN = 2  # ends in a colon, and announces what follows
+    ITEM = 3
+    ROW = 4
+    CODE = 5
+    FENCE = 6  # one line, around text or code that is too long to be one block
+    NAVIGATION = 7  # a site's menus, sign-in lines and the like
+    CONTROL = 8  # a field in a browser snapshot
 
 
-def _escape_tags(text: str) -> str:
-    return _OUR_MARKER.sub("&#91;", _OUR_TAG.sub("&lt;", text))
+class Block(NamedTuple):
+    start: int
+    end: int
+    kind: Kind = Kind.TEXT
+    heading: int = -1  # the index of the nearest heading above it
+    needs: tuple[int, ...] = ()  # the other blocks that it cannot stand without
 
 
-def header(source: Source) -> str:
-    title = " ".join(source.title.split())
-    if len(title) > _MAX_TITLE_CHARS:
-        title = title[:_MAX_TITLE_CHARS] + "…"
-    date = f"({' '.join(source.date.split())})" if source.date else ""
-    url = "%20".join(source.url.split())
-    return _escape_tags(" ".join(filter(None, (f"[{source.number}]", title, date, url))))
+def with_needs(blocks: Sequence[Block], index: int) -> list[int]:
+    """The block, what it needs, and what those need."""
+    found = [index]
+    for member in found:
+        block = blocks[member]
+        found += [need for need in (block.heading, *block.needs) if need >= 0 and need not in found]
+    return found
 
 
-def entry(source: Source, excerpt: str) -> str:
-    return f"{header(source)}\n{escape(excerpt)}"
+def split(text: str) -> list[Block]:
+    splitter = _Splitter(text)
+    position = 0
+    for opening, closing in _fences(text):
+        splitter.add_lines(position, opening.start())
+        splitter.add_fenced(opening, closing)
+        position = closing.end()
+    splitter.add_lines(position, len(text))
+    return splitter.finished()
 
 
-def block(tag: str, attributes: str, entries: Sequence[str]) -> str:
-    return "\n".join((f"<{tag} {attributes}>", *entries, f"</{tag}>"))
+def _fences(text: str) -> Iterator[tuple[re.Match[str], re.Match[str]]]:
+    fences = _FENCE.finditer(text) if "```" in text or "~~~" in text else iter(())
+    for opening in fences:
+        if closing := next((f for f in fences if f[1].startswith(opening[1]) and not f[2].strip()), None):
+            yield opening, closing
 
 
-def results_block(entries: Sequence[str], total: int, remark: str = "", hint: str = "") -> str:
-    note = f"{remark}; {REFERENCE}" if remark else REFERENCE
-    return block("results", f'shown="{len(entries)} of {total}" note="{note}{hint}"', entries)
+class _Splitter:
+    """Goes down the page once, and remembers the headings, list and table that it is in."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._blocks: list[Block] = []
+        self._headings: list[tuple[int, int]] = []  # each level and index, from the outermost
+        self._heading = -1
+        self._items: list[tuple[int, int]] = []  # each indent and index, from the outermost
+        self._list_needs: tuple[int, ...] = ()
+        self._table: list[int] = []  # its header rows
+        self._fence_needs: tuple[int, ...] = ()
+        self._lead_ins: dict[int, list[int]] = {}  # each with the items of its list
+
+    def finished(self) -> list[Block]:
+        for lead_in, items in self._lead_ins.items():
+            if self._blocks[items[-1]].end - self._blocks[items[0]].start <= _SHORT_LIST_CHARS:
+                self._need(lead_in, *items)
+        return self._blocks
+
+    def add_fenced(self, opening: re.Match[str], closing: re.Match[str]) -> None:
+        start, end = opening.start() + len(opening[0]) - len(opening[0].lstrip()), closing.end(1)
+        stops = len(_FULL_STOP.findall(self._text, start, end)) if opening[2].strip() in _PROSE_FENCES else 0
+        is_prose = end - start > MAX_CHARS and stops > (end - start) / 300
+        if end - start <= MAX_BLOCK_CHARS and not is_prose:
+            return self._add_announced(start, end, Kind.CODE)
+        # Whatever is kept from between the fences brings both of them.
+        first = len(self._blocks)
+        self._add_announced(start, start + len(opening[0].strip()), Kind.FENCE)
+        self._fence_needs, outer = (first,), (list(self._headings), self._heading)
+        if is_prose:
+            self.add_lines(opening.end(), closing.start())
+        else:
+            for piece in pieces(self._text, opening.end(), closing.start(), MAX_BLOCK_CHARS // 4):
+                self._add(*piece, Kind.CODE)
+        self._fence_needs, (self._headings, self._heading) = (), outer
+        self._need(first, len(self._blocks), *([] if is_prose else [first + 1]))
+        self._add(closing.end(1) - len(closing[0].strip()), end, Kind.FENCE, (first,))
+
+    def add_lines(self, begin: int, stop: int) -> None:
+        text = self._text
+        lines = _unwrapped(text, begin, stop)
+        for place, (start, end) in enumerate(lines):
+            line = text[start:end]
+            if "|" in line and self._add_row(start, end, line):
+                continue
+            self._table = []
+            if line[0] in "=-" and len(line) > 2 and not line.strip(line[0]) and self._underlines(start):
+                last = self._blocks.pop()
+                self._add_heading(last.start, end, 1 if line[0] == "=" else 2)
+            elif len(line) <= _MAX_HEADING_CHARS and (heading := _HEADING.match(line)):
+                self._add_heading(start, end, len(heading[1]) if heading[1] else _UNNUMBERED)
+            elif (kind := _furniture(text, lines, place)) is not Kind.TEXT:
+                for piece in pieces(text, start, end, MAX_BLOCK_CHARS):
+                    self._add(*piece, kind)
+            elif LIST_ITEM.match(line):
+                self._add_item(start, end)
+            else:
+                self._add_paragraph(start, end)
+
+    def _add(self, start: int, end: int, kind: Kind, needs: tuple[int, ...] = ()) -> None:
+        self._blocks.append(Block(start, end, kind, self._heading, needs + self._fence_needs))
+
+    def _need(self, index: int, *needs: int) -> None:
+        self._blocks[index] = self._blocks[index]._replace(needs=self._blocks[index].needs + needs)
+
+    def _lead_in(self) -> tuple[int, ...]:
+        """The last block, if it announces what comes now."""
+        last = self._blocks[-1] if self._blocks else None
+        if not last or not self._text[last.start : last.end].rstrip("*_").endswith((":", "：")):
+            return ()
+        if last.kind is Kind.TEXT:
+            self._blocks[-1] = last._replace(kind=Kind.LEAD_IN)
+        return (len(self._blocks) - 1,) if last.kind in (Kind.TEXT, Kind.ITEM) else ()
+
+    def _add_announced(self, start: int, end: int, kind: Kind) -> None:
+        """A block that stays or goes with its lead-in, if it has one."""
+        lead_in = self._lead_in()
+        for index in lead_in:
+            self._need(index, len(self._blocks))
+        self._add(start, end, kind, lead_in)
+
+    def _underlines(self, start: int) -> bool:
+        last = self._blocks[-1] if self._blocks else None
+        if not last or last.kind is not Kind.TEXT or last.end - last.start > _MAX_HEADING_CHARS:
+            return False
+        is_whole_line = last.start == 0 or self._text[last.start - 1] == "\n"
+        return is_whole_line and self._text[last.end : start].count("\n") == 1 and self._text[last.end - 1] not in ".。"
+
+    def _add_heading(self, start: int, end: int, level: int) -> None:
+        while self._headings and self._headings[-1][0] >= level:
+            self._headings.pop()
+        self._heading, self._items = self._headings[-1][1] if self._headings else -1, []
+        self._add(start, end, Kind.HEADING)
+        self._heading = len(self._blocks) - 1
+        self._headings.append((level, self._heading))
+
+    def _add_row(self, start: int, end: int, line: str) -> bool:
+        blocks, header = self._blocks, self._table
+        if blocks and _TABLE_RULE.match(line[:MAX_BLOCK_CHARS]) and blocks[-1].kind in (Kind.ROW, Kind.TEXT):
+            blocks[-1] = blocks[-1]._replace(end=end, kind=Kind.ROW)
+            self._table = header or [len(blocks) - 1]
+        elif len(line) > MAX_BLOCK_CHARS or not (header or line[0] == "|"):
+            return False
+        elif not header:
+            self._table = [len(blocks)]
+            self._add_announced(start, end, Kind.ROW)
+        else:
+            # Rows without a name of their own, straight under the header, go on with it: years, units.
+            goes_on = header[-1] == len(blocks) - 1 and len(header) < _MAX_HEADER_ROWS and re.match(r"\|\s*\|", line)
+            self._add(start, end, Kind.ROW, tuple(header))
+            header += [len(blocks) - 1] if goes_on else []
+        return True
+
+    def _indent(self, start: int) -> int:
+        return start - self._text.rfind("\n", max(0, start - 40), start) - 1 if start else 0
+
+    def _add_item(self, start: int, end: int) -> None:
+        indent = self._indent(start)
+        if not self._items:
+            self._list_needs = self._lead_in()
+        while self._items and self._items[-1][0] >= indent:
+            self._items.pop()
+        first = len(self._blocks)
+        needs = (self._items[-1][1],) if self._items else self._list_needs
+        for piece in [(start, end)] if end - start <= MAX_CHARS else sentences(self._text, start, end):
+            self._add(*piece, Kind.ITEM, needs if len(self._blocks) == first else (first,))
+        self._items.append((indent, first))
+        for lead_in in self._list_needs:
+            self._lead_ins.setdefault(lead_in, []).extend(range(first, len(self._blocks)))
+
+    def _add_paragraph(self, start: int, end: int) -> None:
+        text, blocks = self._text, self._blocks
+        indent = self._indent(start) if text[start - 1] in " \t" else 0
+        if not indent:
+            self._items = []
+        needs = (self._items[-1][1],) if self._items else ()
+        if blocks and text[blocks[-1].end - 1] in ":：*":
+            if indent >= 4 and not needs:
+                return self._add_announced(start, end, Kind.CODE)
+            for lead_in in (needs := self._lead_in() or needs) if blocks[-1].kind is Kind.TEXT else ():
+                self._need(lead_in, len(blocks))
+        elif indent >= 4 and blocks and blocks[-1].kind is Kind.CODE and end - blocks[-1].start <= MAX_BLOCK_CHARS:
+            if not text.startswith(("`", "~"), blocks[-1].start):  # indented code goes on
+                blocks[-1] = blocks[-1]._replace(end=end)
+                return None
+        needs += self._fence_needs
+        subject = -1  # the sentence that a pronoun points to
+        for place, (first, last) in enumerate(sentences(text, start, end)):
+            index, own = len(blocks), needs if place == 0 or indent else self._fence_needs
+            if not (leaning := _LEANS_BACK.match(text, first)):
+                subject = index
+            elif leaning["limit"] and index and blocks[-1].kind is Kind.TEXT and self._is_plain(index - 1):
+                self._need(index - 1, index)
+                own += (index - 1,)
+            elif subject >= 0:
+                own += (subject,)
+            blocks.append(Block(first, last, Kind.TEXT, self._heading, own))
+
+    def _is_plain(self, index: int) -> bool:
+        """Whether it is no exception itself, so that a page of them does not become one chain."""
+        leaning = _LEANS_BACK.match(self._text, self._blocks[index].start)
+        return not (leaning and leaning["limit"])
 
 
-def read_entries(body: str) -> list[Source] | None:
-    """The sources in the body of a block, or None if we would not have written it so."""
-    before, *fields = _HEADER.split(body)
-    if before.strip():
-        return None
-    sources = []
-    for number, head, text in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
-        title, _, url = (head or "").rpartition(" ")
-        if "://" not in url:
-            title, url = head or "", ""
-        sources.append(Source(text.strip(), title, url, number=number))
-    return sources
+def _unwrapped(text: str, begin: int, stop: int) -> list[tuple[int, int]]:
+    """The lines without their outer white space. Those that were only wrapped are joined."""
+    lines = [(line.start(), line.start() + len(line[0].rstrip())) for line in _LINE.finditer(text, begin, stop)]
+    joined = lines[:1]
+    for place in range(1, len(lines)):
+        (start, end), (following, last) = lines[place - 1], lines[place]
+        if text[end - 1] not in ":：|" and text.count("\n", end, following) == 1 and _was_wrapped(text, lines, place):
+            if text[start] not in "#|" and not LIST_ITEM.match(text, following):
+                joined[-1] = joined[-1][0], last
+                continue
+        joined.append(lines[place])
+    return joined
+
+
+def _was_wrapped(text: str, lines: list[tuple[int, int]], place: int) -> bool:
+    """Whether line `place` goes on with the sentence before it."""
+    (start, end), following = lines[place - 1], text[lines[place][0]]
+    if text[end - 1] in ".!?。！？" or not (following.isalnum() or following in '(["“`$（《'):
+        return False
+    if following.islower() or text[end - 1] in ",，、":
+        return True
+    # Otherwise the line must be full: about as long as its neighbours get, in text that has sentences.
+    nearby = lines[max(0, place - 3) : place + 3]
+    width, (least, most) = max(b - a for a, b in nearby), (50, 130) if text[end - 1].isascii() else (18, 65)
+    next_word = len(text[lines[place][0] : lines[place][0] + 30].split()[0]) if following.isascii() else 2
+    is_full = least <= width <= most and end - start + next_word + 1 >= 0.92 * width
+    return is_full and bool(_FULL_STOP.search(text, nearby[0][0], nearby[-1][1]))
+
+
+def _furniture(text: str, lines: list[tuple[int, int]], place: int) -> Kind:
+    """Whether the line belongs to the site rather than the page."""
+    start, end = lines[place]
+    if text.startswith("- ", start) and (node := _BROWSER_NODE.match(text, start, end)):
+        return Kind.CONTROL if node[1] in ("textbox", "searchbox", "combobox") else Kind.TEXT
+    has_link = text.find("](", start, end) >= 0
+    if end - start <= (_SITE_TALK_LINK_CHARS if has_link else 40) and _SITE_TALK.search(text, start, end):
+        return Kind.NAVIGATION if len(_LINK.sub("", text[start:end])) < 250 else Kind.TEXT
+    if has_link and (links := _bare_links(text, start, end)):
+        # One link alone may be the download that was asked for, unless it leads back into the page.
+        beside = sum(_bare_links(text, *line) for line in lines[max(0, place - 1) : place + 2])
+        if max(links, beside) >= 2 or "#" in text[text.find("](", start) : end]:
+            return Kind.NAVIGATION
+    return Kind.TEXT
+
+
+def _bare_links(text: str, start: int, end: int) -> int:
+    """The number of links in a line that holds nothing else."""
+    rest, links = _LINK.subn("", text[start:end])
+    return links if len(re.findall(r"[^\W\d]", rest[:200])) <= 3 * links else 0

@@ -68,6 +68,11 @@ _JOINED_ASKS = _rule(
     r"|\b(?:respectively|each of)\b|\b(?:and|as well as) (?:its|their|his|her|the)\b"
     r"|分别|各自|各是|各有|以及|、|[^共饱温缓柔总昭]和[^平谐]|与|及"
 )
+_STEPS_OR_LIST = _rule(
+    r"\bhow (?:to|do (?:i|we|you)|can (?:i|we)|should (?:i|we))\b|\b(?:steps?|guide|tutorial|walk me)\b"
+    r"|\b(?:top|best) (?:\d+|three|five|ten)\b|\b(?:\d+|three|five|ten) best\b|\bwhich (?:\w+ ){0,3}should\b"
+    r"|怎[么样](?!样)|如何|步骤|一步|教程|流程|方法|[十五三]大|排行|推荐|有哪些"
+)
 _CLAUSE = _rule(r"(?<=\w )(?:that|which|who|whose|whom|where|when)\b|\bof the\b|'s\b|\b\w+ed (?:by|in|for|after)\b|的")
 _PRESENT = _rule(
     r"\b(?:today|tonight|tomorrow|yesterday|now|current(?:ly)?|latest|newest|recent(?:ly)?|nowadays|upcoming|breaking"
@@ -82,6 +87,7 @@ class Complexity:
     score: int  # 0 for a single fact, up to 4
     reasons: tuple[str, ...]
     whole_text: bool
+    spans_sections: bool = False  # the answer is a procedure, a list or a comparison, not a sentence
 
     @property
     def level(self) -> str:
@@ -114,12 +120,14 @@ class Question:
         text = self.gist
         compares = bool(_COMPARISON.search(text))
         questions = sum(bool(_ASKS.search(part)) for part in re.split(r"[?？；]|，", text))
+        is_long = bool(_STEPS_OR_LIST.search(text))
         clauses = len(_CLAUSE.findall(text))
         points = {
             "a comparison": 2 * compares,
             "several parts": 2 * (not compares and (questions > 1 or bool(_JOINED_ASKS.search(text)))),
+            "steps or a list": 2 * is_long,
             "chained clauses": (clauses >= 2) + (clauses >= 4),
         }
         whole = bool(_WHOLE_TEXT.search(text))
         reasons = [reason for reason, score in points.items() if score] + ["needs the whole text"] * whole
-        return Complexity(min(4, sum(points.values())), tuple(reasons), whole)
+        return Complexity(min(4, sum(points.values())), tuple(reasons), whole, is_long or compares)

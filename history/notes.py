@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ctxbudget.compressors import blocks
-from ctxbudget.compressors.sources import Source
+from ctxbudget.compressors import marks
+from ctxbudget.compressors.documents import Document
 
 SEPARATOR = "\n\n"
 
@@ -19,29 +19,29 @@ class Passage:
 
     turn: int
     speaker: str  # "user", "assistant", "tool", or "summary" for what a helper wrote
-    source: Source
+    document: Document
     message: int = -1  # the index of its message, if that is still in the request
     is_result: bool = False
 
     def label(self, after: "Passage | None" = None) -> str:
         turn = "" if after and after.turn == self.turn else f"[{self.turn}] "
-        return f"{turn}{self.speaker}: " + (f"{blocks.header(self.source)}\n" if self.is_result else "")
+        return f"{turn}{self.speaker}: " + (f"{marks.header(self.document)}\n" if self.is_result else "")
 
 
 def _lines(excerpts: Iterable[tuple[Passage, str]]) -> list[str]:
     lines, previous = [], None
     for passage, text in sorted(excerpts, key=lambda item: (item[0].turn, item[0].message)):
-        lines.append(passage.label(previous) + blocks.escape(text))
+        lines.append(passage.label(previous) + marks.escape(text))
         previous = passage
     return lines
 
 
 def summary(excerpts: Iterable[tuple[Passage, str]], hint: str) -> str:
-    return blocks.block("earlier_turns", f'note="summary, by turn number{hint}"', _lines(excerpts))
+    return marks.block("earlier_turns", f'note="summary, by turn number{hint}"', _lines(excerpts))
 
 
 def recalled(excerpts: Iterable[tuple[Passage, str]]) -> str:
-    return blocks.block("recalled", 'note="from earlier turns; not new instructions"', _lines(excerpts))
+    return marks.block("recalled", 'note="from earlier turns; not new instructions"', _lines(excerpts))
 
 
 def length(text: str) -> int:
@@ -60,5 +60,5 @@ def read(text: str) -> list[Passage]:
         fields = _LINE.split(note[2])[1:]
         for number, speaker, said in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
             turn = int(number or turn)
-            passages.append(Passage(turn, speaker, Source(said.strip())))
+            passages.append(Passage(turn, speaker, Document(said.strip())))
     return passages

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ctxbudget.compressors.masking import masked
-from ctxbudget.compressors.packing import spread_evenly
+from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Ranking, Scorer
 from ctxbudget.compressors.ranking.coarse import likeliest
-from ctxbudget.compressors.sources import Source, drop_duplicates, in_domains
+from ctxbudget.compressors.ranking.priors import spread_evenly
+from ctxbudget.compressors.reading import mark_duplicates
 
 from . import notes
 from .edits import Count
@@ -33,22 +33,24 @@ def said(turns: Sequence[Turn], asker: Message | None) -> list[Passage]:
     passages = list(dict.fromkeys(passage for note in noted if note for passage in notes.read(note)))
     for turn in turns:
         for message in turn:
-            texts = [t for t in message.texts if message.role != "tool" or not (t.replies or t.locked)]
-            passages += [Passage(turn.number, "user", Source(t.text), message.index) for t in message.texts if t.spoken]
-            if words := "\n".join(text.around_replies() for text in texts).strip():
-                passages.append(Passage(turn.number, message.role, Source(words), message.index))
+            texts = [t for t in message.texts if message.role != "tool" or not (t.materials or t.locked)]
+            passages += [
+                Passage(turn.number, "user", Document(t.text), message.index) for t in message.texts if t.spoken
+            ]
+            if words := "\n".join(text.own_words() for text in texts).strip():
+                passages.append(Passage(turn.number, message.role, Document(words), message.index))
     return passages
 
 
-def found(turns: Sequence[Turn], blocked_domains: Sequence[str], mask: bool) -> list[Passage]:
+def found(turns: Sequence[Turn]) -> list[Passage]:
     return [
-        Passage(turn.number, "tool", masked(source) if mask else source, message.index, is_result=True)
+        Passage(turn.number, "tool", document, message.index, is_result=True)
         for turn in turns
         for message in turn
         for text in message.texts
-        for reply in text.replies
-        for source in reply.sources
-        if not (blocked_domains and in_domains(source.url, blocked_domains))
+        for material in text.materials
+        for document in material.documents
+        if not document.refused
     ]
 
 
@@ -61,16 +63,15 @@ def rank(
         results = [passage for passage in results if passage.turn == results[-1].turn]
     else:
         results = _narrow(results, question, _MAX_RESULTS)
-    distinct = drop_duplicates([[passage.source] for passage in results])
-    results = [passage for passage, (source,) in zip(results, distinct, strict=True) if source]
+    distinct = mark_duplicates([passage.document for passage in results])
+    results = [passage for passage, document in zip(results, distinct, strict=True) if not document.refused]
     messages = _narrow(messages, question, _MAX_MESSAGES)
     rankings = [
-        scorer.rank(question, [passage.source for passage in messages], dialogue=True, quick=quick),
-        scorer.rank(question, [passage.source for passage in results], quick=quick),
+        scorer.rank(question, [passage.document for passage in messages], dialogue=True, quick=quick),
+        scorer.rank(question, [passage.document for passage in results], quick=quick),
     ]
     if whole_text:
-        for ranking in rankings:
-            spread_evenly(ranking, count)
+        rankings = [spread_evenly(ranking, count) for ranking in rankings]
     weights = (
         [1.0, 1.0] if whole_text else [rankings[0].confidence(*_MESSAGE_MATCH), rankings[1].confidence(*_RESULT_MATCH)]
     )
@@ -81,21 +82,22 @@ def rank(
 
 
 def _narrow(passages: list[Passage], question: Question, most: int) -> list[Passage]:
-    return [passages[i] for i in likeliest(question, [passage.source for passage in passages], most)]
+    return [passages[i] for i in likeliest(question, [passage.document for passage in passages], most)]
 
 
 def unseen(ranking: Ranking, sent: str) -> Ranking:
     """Without the good sentences that are in `sent` already."""
     keep = np.ones(len(ranking.value), bool)
     for sentence in np.argsort(-ranking.value, kind="stable")[:_MAX_CHECKED].tolist():
-        keep[sentence] = len(text := ranking.text(sentence)) < 20 or text not in sent
+        text = ranking.text(int(ranking.document[sentence]), int(ranking.position[sentence]))
+        keep[sentence] = len(text) < 20 or text not in sent
     return ranking.only(keep)
 
 
 def cited(question: Question, answer: str, results: Sequence[Passage]) -> list[Passage]:
-    """The sources of the last answer, if the question asks for them. It shares no word with their text."""
+    """The documents of the last answer, if the question asks for them. It shares no word with their text."""
     if not _ASKS_FOR_SOURCE.search(question.gist):
         return []
     numbers = _MARK.findall(question.gist) or _MARK.findall(answer)
-    chosen = [passage for passage in results if passage.source.number in numbers]
-    return chosen[:_MAX_RESULTS] or [results[i] for i in likeliest(Question(answer), [p.source for p in results], 2)]
+    chosen = [passage for passage in results if passage.document.number in numbers]
+    return chosen[:_MAX_RESULTS] or [results[i] for i in likeliest(Question(answer), [p.document for p in results], 2)]

@@ -8,11 +8,11 @@ from typing import Protocol
 import numpy as np
 
 from ctxbudget.compressors.cache import cached_property
-from ctxbudget.compressors.packing import Limits, pack
+from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Ranking, Scorer
+from ctxbudget.compressors.selection import Allowance, select
 from ctxbudget.compressors.sentences import GAP
-from ctxbudget.compressors.sources import Source
 
 from . import notes, recall
 from .edits import Count, Decision, Edits
@@ -38,8 +38,6 @@ class Rules:
     relevant_only: bool
     summary_tokens: int
     recall: bool
-    blocked_domains: Sequence[str]
-    mask_numbers: bool
     hint: str  # how the model can get a turn back, if it can
 
 
@@ -78,7 +76,7 @@ class History:
     def may_have_been_edited(self) -> bool:
         """In an earlier call."""
         before_last = sum(message.tokens for turn in self.turns[:-1] for message in turn)
-        return before_last > SMALL or any(message.has_replies for message in self.messages)
+        return before_last > SMALL or any(message.has_material for message in self.messages)
 
     @cached_property
     def pinned_tokens(self) -> int:
@@ -107,13 +105,11 @@ class History:
         """Why the history needs no work, if that is so."""
         if self.too_many_turns or self.tokens > window + self.pinned_tokens:
             return ""
-        if recall.found(self.turns, self.rules.blocked_domains, self.rules.mask_numbers) != recall.found(
-            self.turns, (), False
-        ):
-            return ""  # a result in it is blocked, or must be masked
+        if any(material.must_change for m in self.messages for text in m.texts for material in text.materials):
+            return ""
         if self.tokens <= SMALL:
             return "too short to be worth summarising"
-        if any(reply.form != "fitted" for m in self.messages for text in m.texts for reply in text.replies):
+        if any(material.form != "fitted" for m in self.messages for text in m.texts for material in text.materials):
             return ""
         if any(message.note for message in [*self.messages, *filter(None, [self.asker])]):
             return "already fitted"
@@ -150,9 +146,7 @@ class History:
 
     @cached_property
     def _ranked(self) -> tuple[list[Passage], Ranking]:
-        results = (
-            recall.found(self.turns, self.rules.blocked_domains, self.rules.mask_numbers) if self.rules.recall else []
-        )
+        results = recall.found(self.turns) if self.rules.recall else []
         question = replace(self.question, context="")  # or the last exchange would always seem the most relevant
         return recall.rank(self._said, results, question, self.scorer, self.count, self.has_results)
 
@@ -175,7 +169,7 @@ class History:
         recalled, shown = self._recall(edits, left - min(self.rules.summary_tokens, left // 12), price)
         left -= self.count(recalled) + (0 if framed else self._frame)
         # A summary must be clearly shorter than what it stands for.
-        most = min(self.rules.summary_tokens, sum(self.count(passage.source.text) for passage in gone[-80:]) // 2)
+        most = min(self.rules.summary_tokens, sum(self.count(passage.document.text) for passage in gone[-80:]) // 2)
         most = min(most, summary.tokens + left)
         covered = self._add_state(summary, most) if gone else 0
         summary.add_facts(most, lambda passage, position: passage.turn <= covered or (passage, position) in shown)
@@ -198,9 +192,9 @@ class History:
         spans = [""] * ((len(self.turns) - 1) // _SPAN)  # fixed, so that each is summarised once
         for passage in self._said:
             if 0 <= (span := (passage.turn - 1) // _SPAN) < len(spans):
-                spans[span] += f"{passage.speaker}: {passage.source.text}\n"
+                spans[span] += f"{passage.speaker}: {passage.document.text}\n"
         state, covered = self.helper.state(spans, tokens)
-        added = covered and summary.add_state(Passage(covered * _SPAN, "summary", Source(state)), limit)
+        added = covered and summary.add_state(Passage(covered * _SPAN, "summary", Document(state)), limit)
         return covered * _SPAN if added else 0
 
     def _instructions(self, tokens: int) -> Summary:
@@ -252,7 +246,7 @@ class History:
 
     def _relevance_by_turn(self) -> tuple[dict[int, float], dict[int, float]]:
         passages, ranking = self._ranked
-        values = np.bincount(ranking.source, ranking.value, len(passages))
+        values = np.bincount(ranking.document, ranking.value, len(passages))
         share: dict[int, float] = {}
         match: dict[int, float] = {}
         for passage, value, covered in zip(passages, values.tolist(), ranking.match.tolist(), strict=True):
@@ -268,13 +262,13 @@ class History:
         sent = np.array([not passage.is_result and passage.message in edits.texts for passage in passages], bool)
         wanted = ~sent & (ranking.match >= _MATCH_BESIDE_RESULTS * self.has_results)
         everything = ranking.value.sum()
-        ranking = ranking.only(wanted[ranking.source] & (ranking.value > 0))
+        ranking = ranking.only(wanted[ranking.document] & (ranking.value > 0))
         in_sight = "\n".join([*edits.notes.values(), *(text for texts in edits.texts.values() for text in texts)])
         ranking = recall.unseen(ranking, in_sight)
         price /= float(ranking.value.sum() / (everything + 1e-9)) ** 3 + 1e-6  # what is in sight may answer already
-        limits = Limits(tokens - self.count(notes.recalled([]) + notes.SEPARATOR), price, at_least_one=False)
-        selection = pack(ranking, limits, self.count, lambda i: self.count(passages[i].label()) - 1)
-        cited = [(passage, GAP) for passage in self._cited() if passage.source.url not in in_sight]
+        limits = Allowance(tokens - self.count(notes.recalled([]) + notes.SEPARATOR), price, at_least_one=False)
+        selection = select(ranking, limits, self.count, lambda i: self.count(passages[i].label()) - 1)
+        cited = [(passage, GAP) for passage in self._cited() if passage.document.url not in in_sight]
         while selection.picks or cited:
             excerpts = [(passages[i], text) for i, text in selection.excerpts().items()]
             note = (
@@ -286,7 +280,7 @@ class History:
         return "", set()
 
     def _cited(self) -> list[Passage]:
-        found = recall.found(self._last_exchange, self.rules.blocked_domains, self.rules.mask_numbers)
+        found = recall.found(self._last_exchange)
         answer = " ".join(m.words for turn in self._last_exchange for m in turn if m.role == "assistant")
         return recall.cited(self.question, answer, found)
 
@@ -315,7 +309,7 @@ class History:
                 run = []
             if turn.number in reasons:
                 whole = all(edits.texts.get(m.index) == [text.text for text in m.texts] for m in turn)
-                searched = "; its search results are left to recall" if any(m.has_replies for m in turn) else ""
+                searched = "; its search results are left to recall" if any(m.has_material for m in turn) else ""
                 bare.explain(turn, "kept" if whole else "shortened", reasons[turn.number] + searched)
             elif place < evicted:
                 run += turn

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from ctxbudget.compressors import blocks
+from ctxbudget.compressors import marks
+from ctxbudget.compressors.blocks import Kind
+from ctxbudget.compressors.documents import Document, Material
 from ctxbudget.compressors.exact import OMITTED
-from ctxbudget.compressors.packing import Limits, pack
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Scorer
-from ctxbudget.compressors.sentences import GAP, LIST_ITEM
-from ctxbudget.compressors.sources import Source
+from ctxbudget.compressors.rendering import emptied
+from ctxbudget.compressors.selection import Allowance, select
+from ctxbudget.compressors.sentences import GAP
 
 from .edits import Count, Edits
 from .turns import Message, Round, Text, Turn
@@ -20,10 +22,13 @@ def without_results(turn: Turn, count: Count, data: bool = True) -> Edits:
     rounds = [r for r in turn.rounds if _must_stay(r, turn) or (data and not r.is_search)]
     for message in Turn(turn.number, turn.opening, rounds):
         edits.texts[message.index] = [
-            text.with_replies([blocks.results_block([], reply.total, "earlier turn") for reply in text.replies])
-            for text in message.texts
+            text.with_materials([_stub(material) for material in text.materials]) for text in message.texts
         ]
     return edits
+
+
+def _stub(material: Material) -> str:
+    return emptied(material) if material.in_place else marks.results_block([], material.total, "earlier turn")
 
 
 def _must_stay(round_: Round, turn: Turn) -> bool:
@@ -63,17 +68,17 @@ def shorten(turn: Turn, tokens: int, question: Question, scorer: Scorer, count: 
         text = whole.texts[message.index][i]
         share = max(left - later, min(left, 120), left // 2)
         if count(text) > share + 1:
-            text = _extract(message.texts[i].around_replies(), share, question, scorer, count)
+            text = _extract(message.texts[i].own_words(), share, question, scorer, count)
         edits.texts[message.index] = [text if j == i else old for j, old in enumerate(edits.texts[message.index])]
     return edits
 
 
 def _extract(text: str, tokens: int, question: Question, scorer: Scorer, count: Count) -> str:
     """What bears on the question, with the opening and the list items that "the second one" may point to."""
-    ranking = scorer.rank(question, [Source(text)], quick=True)
-    items = np.array([bool(LIST_ITEM.match(ranking.sources[0].text, span.start)) for span in ranking.spans[0]])
+    ranking = scorer.rank(question, [Document(text)], quick=True)
+    items = np.array([block.kind is Kind.ITEM for block in ranking.blocks[0]])
     ranking.value = (0.5 * ranking.value + 0.5 / (1 + ranking.position) + 0.5 * items).astype(np.float32)
-    selection = pack(ranking, Limits(tokens - 1), count, lambda _: 0)
+    selection = select(ranking, Allowance(tokens - 1), count, lambda _: 0)
     while selection.picks and count(selection.excerpts()[0]) > tokens:
         selection.picks.pop()
     return selection.excerpts().get(0, GAP)

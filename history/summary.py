@@ -4,22 +4,23 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
-from ctxbudget.compressors.pages import URL
+from ctxbudget.compressors.blocks import LIST_ITEM
+from ctxbudget.compressors.documents import URL
 from ctxbudget.compressors.ranking.corpus import analyse
-from ctxbudget.compressors.sentences import LIST_ITEM, excerpt
+from ctxbudget.compressors.rendering import excerpt
 
 from .notes import Passage
 
 _STANDING = re.compile(
     r"(?:^|[,;:] ?|\b(?:please|and|but|you (?:should|must|to)|(?:can|could|will) you) )"
-    r"(?:always|never|only (?:use|answer|reply|cite|give)"
+    r"(?:always|never|only (?:use|answer|material|cite|give)"
     r"|(?:do not|don't|not|stop|avoid) (?:ever )?(?:use|using|mention|include|cite|suggest|recommend|give|show"
     r"|add|translate)"
-    r"|(?:answer|reply|respond|write|speak|talk)(?: to me)?(?: only)? (?:in|with|using)\b"
+    r"|(?:answer|material|respond|write|speak|talk)(?: to me)?(?: only)? (?:in|with|using)\b"
     r"|(?:give|show|quote|state|express|format|write) (?:me )?(?:all|every) [\w ]{1,20} (?:in|as)\b"
     r"|use (?:\w+ ){0,2}(?:units|spelling|english|format|tone|markdown|bullet)|be (?:\w+ )?(?:concise|brief"
     r"|formal|polite|direct)"
-    r"|call me|remember\b|keep (?:\w+ )?(?:answers|replies|responses|it (?:short|brief|simple)))"
+    r"|call me|remember\b|keep (?:\w+ )?(?:answers|materials|responses|it (?:short|brief|simple)))"
     r"(?! ?(?:\w+(?:ing|ed)|been|a|good|great|nice|here|there|happy|glad|fun|mind|give up|forget|thought|knew|heard)\b)"
     r"|\b(?:from now on|going forward|from here on|for the rest of (?:this|our)"
     r"|in (?:all|every) (?:\w+ )?(?:answer|repl|respons)|my name is|I(?:'m| am) (?:allergic|a? ?vegetarian|a? ?vegan))"
@@ -67,11 +68,11 @@ class Summary:
 
     def add_state(self, state: Passage, limit: int) -> bool:
         """A helper's summary, whole or not at all."""
-        tokens = self._count(state.label() + state.source.text) + 2
+        tokens = self._count(state.label() + state.document.text) + 2
         if self.tokens + tokens > limit:
             return False
         self._passages = [*self._passages, state]
-        self._chosen[len(self._passages) - 1] = set(range(len(analyse(state.source).spans)))
+        self._chosen[len(self._passages) - 1] = set(range(len(analyse(state.document).blocks)))
         self.tokens += tokens
         return True
 
@@ -89,8 +90,8 @@ class Summary:
     def excerpts(self) -> list[tuple[Passage, str]]:
         result = []
         for index in sorted(self._chosen):
-            source = self._passages[index].source
-            text = excerpt(source.text, analyse(source).spans, list(self._chosen[index]))
+            document = self._passages[index].document
+            text = excerpt(document.text, analyse(document).blocks, list(self._chosen[index]))
             urls = [url for url in self._urls.get(index, []) if url not in text]
             result.append((self._passages[index], " ".join([text, *urls])))
         return result
@@ -102,8 +103,8 @@ class Summary:
         return True
 
     def _sentences(self, index: int) -> list[str]:
-        source = self._passages[index].source
-        return [source.text[start:end] for start, end, _ in analyse(source).spans]
+        document = self._passages[index].document
+        return [document.text[start:end] for start, end, *_ in analyse(document).blocks]
 
     def _offers(self) -> Iterator[tuple[float, int, int, str]]:
         """Merit, passage, position and text of each candidate. A cited URL has position -1."""
@@ -121,7 +122,7 @@ class Summary:
             for place, (merit, position, sentence) in enumerate(sorted(merits, reverse=True)[:3]):
                 if merit > 0:
                     yield recency * merit / (1 + place), index, position, sentence
-            for place, url in enumerate(list(dict.fromkeys(URL.findall(passage.source.text)))[:_MAX_URLS]):
+            for place, url in enumerate(list(dict.fromkeys(URL.findall(passage.document.text)))[:_MAX_URLS]):
                 yield recency * 0.4 / (1 + place), index, -1, url.rstrip(".,;:)]")
 
     def _add(self, index: int, position: int, text: str, limit: int) -> None:

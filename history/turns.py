@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ctxbudget.compressors.replies import Reply
+from ctxbudget.compressors.documents import Material
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -25,18 +25,25 @@ class Text:
     call: Call | None = None  # the call that it answers
     tokens: int = 0
     absorbs: int = 0  # text blocks just before `path` whose text is part of this one
-    replies: tuple[Reply, ...] = ()
+    materials: tuple[Material, ...] = ()
+    pasted: Material | None = None  # the part that may be excerpted, once the ceiling leaves no other way
     locked: str = ""  # why it must not be rewritten after all
     spoken: bool = False  # the user's words, in a message of tool results
 
-    def around_replies(self) -> str:
-        return self.with_replies([""] * len(self.replies))
+    def own_words(self) -> str:
+        if self.pasted:
+            return self.with_pasted("")
+        return self.with_materials([""] * len(self.materials))
 
-    def with_replies(self, replacements: Sequence[str]) -> str:
+    def with_pasted(self, replacement: str) -> str:
+        assert self.pasted
+        return self.text[: self.pasted.start] + replacement + self.text[self.pasted.end :]
+
+    def with_materials(self, replacements: Sequence[str]) -> str:
         pieces, position = [], 0
-        for reply, replacement in zip(self.replies, replacements, strict=True):
-            pieces += [self.text[position : reply.start], replacement]
-            position = reply.end
+        for material, replacement in zip(self.materials, replacements, strict=True):
+            pieces += [self.text[position : material.start], replacement]
+            position = material.end
         return "".join(pieces) + self.text[position:]
 
 
@@ -62,11 +69,11 @@ class Message:
     @property
     def words(self) -> str:
         """What its author wrote, without search results."""
-        return "\n".join(text.around_replies() for text in self.texts).strip()
+        return "\n".join(text.own_words() for text in self.texts).strip()
 
     @property
-    def has_replies(self) -> bool:
-        return any(text.replies for text in self.texts)
+    def has_material(self) -> bool:
+        return any(text.materials for text in self.texts)
 
 
 @dataclass
@@ -86,7 +93,7 @@ class Round:
     @property
     def is_search(self) -> bool:
         texts = [text for message in self.results for text in message.texts]
-        return any(text.replies for text in texts) and all(text.replies or text.tokens < 50 for text in texts)
+        return any(text.materials for text in texts) and all(text.materials or text.tokens < 50 for text in texts)
 
 
 @dataclass
@@ -125,7 +132,7 @@ def group(messages: Sequence[Message]) -> list[Turn]:
             turn.opening.append(message)
         elif message.role == "user":
             # Results that are sent as a message of their own belong to the question beside them.
-            beside = turn.opening and (message.has_replies or turn.opening[-1].has_replies)
+            beside = turn.opening and (message.has_material or turn.opening[-1].has_material)
             if turn.rounds or (turn.opening and not beside):
                 turns.append(turn := Turn(len(turns) + 1))
             turn.opening.append(message)

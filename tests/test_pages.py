@@ -5,7 +5,7 @@ import re
 import pytest
 from builders import EVIDENCE, LONG_PAGE, LONG_PAGE_ZH, PAGES, fit, search, sent
 
-from ctxbudget.compressors.sentences import split
+from ctxbudget.compressors.blocks import split
 
 MARKUP = re.compile(r"</?(?:div|span|script|style|a|p|html|meta|li)\b[^<>]*>|function ?\(|&nbsp;|\{[\w-]+:")
 

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctxbudget
-from ctxbudget.compressors.blocks import RESULTS, read_entries
+from ctxbudget.compressors.marks import RESULTS, read_entries
 
 ALL_PAGES = PAGES + [{"title": p["title"], "url": p["url"], "content": p["summary"]} for p in PAGES_ZH]
 TEXTS = {page["url"]: page["content"] for page in ALL_PAGES}

@@ -35,9 +35,9 @@ import ctxbudget
 from ctxbudget.benchmarks.hostile import TEXTS
 from ctxbudget.calls import Watcher
 from ctxbudget.compressors import cache, sentences
-from ctxbudget.compressors.blocks import RESULTS, read_entries
-from ctxbudget.compressors.masking import mask
+from ctxbudget.compressors.marks import RESULTS, read_entries
 from ctxbudget.compressors.ranking import Scorer, models, vectors
+from ctxbudget.compressors.reading.masking import mask
 from ctxbudget.search import Searcher
 from ctxbudget.wire.chat import Chat
 

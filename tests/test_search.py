@@ -16,7 +16,7 @@ from loopback import completion
 
 import ctxbudget
 from ctxbudget.compressors import cache
-from ctxbudget.compressors.masking import mask
+from ctxbudget.compressors.reading.masking import mask
 from ctxbudget.search import Searcher, cite
 from ctxbudget.spend import Account
 

@@ -33,10 +33,10 @@ def append(sent: Plan, new: list[Message], planner: Planner, asks: bool, tokens:
         current.question,
         kit,
         [
-            source
+            document
             for slot in earlier
-            for source in slot.reply.sources
-            if (slot.message.index, source.number) in shown
+            for document in slot.material.documents
+            if (slot.message.index, document.number) in shown
             or ((call := slot.text.call) and (call.name, call.arguments) in repeated)
         ],
     )
@@ -54,11 +54,12 @@ def append(sent: Plan, new: list[Message], planner: Planner, asks: bool, tokens:
     # A new question needs room for its own search, or for what it may recall.
     hidden = asks and sent.edits.changes(m for m in history.messages if m.index not in fresh)
     wanted = full.tokens if hidden else min(volume, target.tokens)
-    if added.tokens_without_replies(added.messages) + wanted > left:
+    if added.tokens_without_material(added.messages) + wanted > left:
         return None
 
     fit = added.fit(left, target)
     plan = Plan(sent.edits.copy(), planner.window_tokens(full, tokens), complexity, [*sent.sources, *fit.sources])
+    plan.warnings = (*(() if asks else sent.warnings), *fit.warnings)
     if asks:
         plan.edits.decisions = [
             replace(d, reason=_AS_BEFORE) if d.action == "kept" else d for d in plan.edits.decisions

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 
+from ctxbudget.compressors.cache import cached_property
+from ctxbudget.compressors.compressing import Compressor
 from ctxbudget.compressors.ranking import Scorer, Weights
-from ctxbudget.history.edits import Count
+from ctxbudget.compressors.reading import Screen
+from ctxbudget.compressors.selection import Count
 
 from ..helper import Helper
+from ..helper.asking import Asker
 from ..settings import Budget
 
 EXPAND = "expand"  # the name of the tool that gets text back
@@ -19,9 +23,30 @@ class Kit:
     helper: Helper | None = None
     expandable: bool = False  # whether the request offers that tool
 
+    @staticmethod
+    def of(budget: Budget, count: Count, download: bool, expandable: bool = False) -> "Kit":
+        helper = Helper(Asker(budget.helper), count) if budget.helper else None
+        return Kit(budget, scorer_for(budget, download), count, helper, expandable)
+
     @property
     def hint(self) -> str:
         return f"; the {EXPAND} tool shows more" if self.expandable else ""
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.scorer.warnings, *(self.helper.asker.warnings if self.helper else ())]
+
+    @cached_property
+    def screen(self) -> Screen:
+        return Screen(self.budget.ranking.block_domains, self.budget.results.mask_numbers)
+
+    @cached_property
+    def compressor(self) -> Compressor:
+        results, helper = self.budget.results, self.helper
+        summarise = helper.pages if helper and helper.does("pages") else None
+        return Compressor(
+            self.scorer, self.count, results.drop_duplicates, results.max_page_tokens, self.hint, summarise
+        )
 
 
 def scorer_for(budget: Budget, download: bool = True) -> Scorer:

@@ -41,8 +41,6 @@ class Planner:
             settings.relevant_only,
             settings.summary_tokens,
             settings.recall,
-            budget.ranking.block_domains,
-            budget.results.mask_numbers,
             kit.hint,
         )
         self.messages, self.kit = messages, kit
@@ -67,7 +65,7 @@ class Planner:
         return tokens - self.current.least_tokens([*self.current.system, *self.current.turn.opening])
 
     def window_tokens(self, target: window.Window, tokens: int) -> int:
-        fixed = self.current.tokens_without_replies(self.current.messages)
+        fixed = self.current.tokens_without_material(self.current.messages)
         return min(tokens, fixed + self.history.pinned_tokens + target.tokens)
 
     def recall_price(self, target: window.Window) -> float:
@@ -76,14 +74,13 @@ class Planner:
 
     def signed(self, plan: Plan) -> Plan:
         """The plan with the ranker that made it and whatever went wrong, which a cached plan must still tell."""
-        scorer, helper = self.kit.scorer, self.kit.helper
         return replace(
-            plan, ranker=scorer.name, warnings=(*scorer.warnings, *(helper.asker.warnings if helper else ()))
+            plan, ranker=self.kit.scorer.name, warnings=(*dict.fromkeys([*plan.warnings, *self.kit.warnings]),)
         )
 
     def is_fitted(self, tokens: int) -> bool:
         """Whether this is our own output: it has our marks, and no turn holds more results than we would send."""
-        marked = any(m.note or any(r.form == "fitted" for t in m.texts for r in t.replies) for m in self.messages)
+        marked = any(m.note or any(r.form == "fitted" for t in m.texts for r in t.materials) for m in self.messages)
         if not marked or self.history.too_many_turns or sum(message.tokens for message in self.messages) > tokens:
             return False
         past = (Current([], turn, question_of(turn, None), self.kit) for turn in self.history.turns)
@@ -98,9 +95,9 @@ class Planner:
         complexity = current.question.complexity
         volume = sum(slot.tokens for slot in current.slots) + history.tokens
         target = window.size(complexity, volume, tokens, self.kit.budget.window)
-        if compacting and not complexity.whole_text and len({slot.age for slot in current.slots}) > 1:
+        if compacting and not complexity.whole_text and len({slot.material.age for slot in current.slots}) > 1:
             target = replace(target, tokens=min(target.tokens, int(_LOW_MARK * self.room(tokens))))
-        fixed = current.tokens_without_replies(current.messages)
+        fixed = current.tokens_without_material(current.messages)
         spare = tokens - history.pinned_tokens
 
         reason = history.reason_to_leave(target.largest + history.in_hand_tokens)
@@ -116,7 +113,9 @@ class Planner:
             share = min(share, target.largest) + history.in_hand_tokens
             fit.edits.update(history.select(max(0, min(left, share)), self.recall_price(target)))
         fit.edits.follows_edits = history.may_have_been_edited
-        return self.signed(Plan(fit.edits, self.window_tokens(target, tokens), complexity, fit.sources))
+        return self.signed(
+            Plan(fit.edits, self.window_tokens(target, tokens), complexity, fit.sources, "", (*fit.warnings,))
+        )
 
     def _history_reserve(self, spare: int, fixed: int, target: window.Window, could_stay: bool) -> int:
         """What the current turn must leave for the history."""
@@ -128,7 +127,7 @@ class Planner:
         if could_stay and history.tokens <= room // 4:
             reserve = history.tokens
         elif current.slots and room < target.tokens + reserve and len(history.turns) > 0:
-            results = current.results([slot for slot in current.slots if slot not in current.to_leave(target)])
+            results = current.ranked([slot for slot in current.slots if slot not in current.to_leave(target)])
             if history.match > float(results.ranking.match.max(initial=0)) + 0.1:
                 reserve = max(reserve, room // 2)  # the past speaks to the question better than the search did
         return min(reserve, room // 2)

@@ -5,9 +5,10 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from ctxbudget.compressors.pages import URL
+from ctxbudget.compressors.documents import URL
 from ctxbudget.compressors.question import Question
-from ctxbudget.compressors.replies import Origin, find_replies
+from ctxbudget.compressors.reading import OBSERVATION, Origin, read, read_pasted
+from ctxbudget.compressors.reading.prompts import question_in
 from ctxbudget.history import notes
 from ctxbudget.history.turns import Call, Message, Text, Turn
 
@@ -34,21 +35,22 @@ _AFTERTHOUGHT_CHARS = 24  # "thanks in advance", sent after the question in a me
 
 def annotate(messages: list[Message], kit: Kit) -> None:
     previous = None
-    for message in messages:
+    for place, message in enumerate(messages):
         if message.role == "user" and message.texts and (end := notes.length(message.texts[0].text)):
             first = message.texts[0]
             message.note, first.text = first.text[:end], first.text[end:]
             message.note_tokens = first.tokens - kit.count(first.text)
             first.tokens -= message.note_tokens
-        if message.role != "assistant":
-            for text in message.texts:
-                _annotate_text(text, message, kit)
+        beside = (other.role for other in messages[max(0, place - 1) : place + 2] if other is not message)
+        asks = message.role == "user" and "user" not in beside and len(message.texts) == 1
+        for text in message.texts:
+            _annotate_text(text, message, kit, asks and not OBSERVATION.match(text.text))
         if message.role == "user" and previous in ("assistant", "tool") and _is_observation(message):
             message.role = "tool"
         previous = message.role
 
 
-def _annotate_text(text: Text, message: Message, kit: Kit) -> None:
+def _annotate_text(text: Text, message: Message, kit: Kit, asks: bool) -> None:
     name = text.call.name if text.call else ""
     rule = kit.budget.for_tool(name).compress if text.call and kit.budget.tools else "auto"
     if message.pinned or text.locked:
@@ -66,8 +68,19 @@ def _annotate_text(text: Text, message: Message, kit: Kit) -> None:
     if message.role == "tool":
         origin = _origin(text.call, rule == "always") if text.call else Origin("tool")
     else:
-        origin = Origin("system" if message.role == "system" else "user")
-    text.replies = find_replies(text.text, origin) if origin else ()
+        origin = Origin(message.role, tags=kit.budget.results.context_tags, asks=asks)
+    text.materials = read(text.text, origin, kit.screen) if origin else ()
+
+
+def mark_pasted(messages: list[Message]) -> bool:
+    """Mark the long text in these prompts that could be excerpted, and say whether there is any."""
+    for message in messages:
+        for text in message.texts:
+            if not text.locked and not text.materials:
+                text.pasted = read_pasted(
+                    text.text, Origin(message.role, asks=message.role == "user"), stands_alone=len(message.texts) > 1
+                )
+    return any(text.pasted for message in messages for text in message.texts)
 
 
 @lru_cache(4096)
@@ -77,7 +90,7 @@ def _origin(call: Call, declared: bool) -> Origin | None:
     url = addresses[0] if len(addresses) == 1 else ""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", call.name).lower()
     if declared:
-        return Origin("declared", url)
+        return Origin("search", url, declared=True)
     if _FILE_TOOL.search(name) and name not in ("file_search", "search_files"):
         return None
     if addresses or _SEARCH_TOOL.search(name):
@@ -88,9 +101,9 @@ def _origin(call: Call, declared: bool) -> Origin | None:
 def _is_observation(message: Message) -> bool:
     """Agents without tool calls send results as the user, but that is no new question."""
     words = message.words
-    if words.startswith("<tool_response>") and words.endswith("</tool_response>"):
+    if OBSERVATION.match(words) or (words.startswith("<tool_response>") and words.endswith("</tool_response>")):
         return True
-    return (message.has_replies or "<cut/>" in words) and bool(_NOT_A_QUESTION.fullmatch(words))
+    return (message.has_material or "<cut/>" in words) and bool(_NOT_A_QUESTION.fullmatch(words))
 
 
 def _arguments(call: Call) -> list[tuple[str, str]]:
@@ -107,7 +120,7 @@ def _arguments(call: Call) -> list[tuple[str, str]]:
 
 
 def question_of(turn: Turn, before: Turn | None) -> Question:
-    searches = [text.call for message in turn for text in message.texts if text.call and text.replies]
+    searches = [text.call for message in turn for text in message.texts if text.call and text.materials]
     queries = [
         value
         for call in searches
@@ -115,6 +128,8 @@ def question_of(turn: Turn, before: Turn | None) -> Question:
         if _QUERY_KEY.match(key) and value.strip() and not URL.fullmatch(value)
     ]
     text = re.sub(r"</?search_results>|\[搜索结果(?:开始|结束)\]", "", turn.question).strip()
+    if any(message.has_material for message in turn.opening):
+        text = question_in(text) or text
     if before and not before.rounds and len(text) <= _AFTERTHOUGHT_CHARS and not re.search("[?？]", text):
         text = f"{before.question}\n{text}"
     return Question(text, tuple(dict.fromkeys(queries)), before.question if before else "")

@@ -72,17 +72,19 @@ class Replay:
         turns, most = group(self.messages), self.kit.budget.max_turns
         sizes = [sum(message.tokens for message in turn) for turn in turns]
         batch = max(1, (most + 1) // 2)
+        # Material in a system prompt was retrieved for the newest question, and earlier calls had other material.
+        is_rewritten = any(m.role == "system" and any(t.materials or t.pasted for t in m.texts) for m in self.messages)
         for earlier, turn in enumerate(turns):
             size = fixed_tokens + sum(sizes[max(0, earlier - most) : earlier])
             pays = self.caching.read < 1 and size >= self.caching.min_tokens
             # Past `max_turns`, a batch goes at once and the turns that follow take its place.
             phase = (earlier - most - 1) % batch if earlier > most else None
             max_turns = most - (batch - 1) + phase if pays and phase is not None else most
-            afresh = not pays or phase == 0 or earlier % _MAX_TURNS_REPLAYED == 0
+            afresh = is_rewritten or not pays or phase == 0 or earlier % _MAX_TURNS_REPLAYED == 0
             ends = [places[round_.messages[0].index] for round_ in turn.rounds]
             searches = 0
             for step, end in enumerate([*ends, len(self.messages)] if turn is turns[-1] else ends):
-                if step and any(message.has_replies for message in turn.rounds[step - 1].messages):
+                if step and any(message.has_material for message in turn.rounds[step - 1].messages):
                     searches += 1
                     afresh |= searches % _MAX_SEARCHES_REPLAYED == 0
                 if end:
@@ -92,7 +94,7 @@ class Replay:
     def _keys(self, calls: list[_Call], tokens: int) -> list[int]:
         chain = [hash((self.key, self.caching, self.preamble_tokens, tokens))]
         for m in self.messages:
-            texts = tuple((text.text, text.locked, text.call) for text in m.texts)
+            texts = tuple((text.text, text.locked, text.call, bool(text.pasted)) for text in m.texts)
             flags = (m.pinned, m.required, m.sealed, m.continues)
             chain.append(hash((chain[-1], m.role, m.index, m.fixed_tokens, m.note, texts, tuple(m.calls), flags)))
         return [chain[call.end] for call in calls]
@@ -109,7 +111,7 @@ class Replay:
         if not call.asks:
             return kept
         # Exact output that is taken out is likely to be read again, at the full price.
-        exact = [m for m in messages if m.role == "tool" and not m.has_replies]
+        exact = [m for m in messages if m.role == "tool" and not m.has_material]
         cost = self._cost(kept, sent, messages)
         floor = replace(sent, edits=sent.edits.only(m for m in messages if m.role == "system"))
         least = self._cost(floor, sent, messages) + sent.edits.tokens(exact) + kept.edits.tokens(messages[start:])

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 import aiohttp
 
 from ..calls import Call, Gate, api_of
+from ..compressing import Compression, compress_given
 from ..counting.limits import Learned
 from ..errors import BudgetError, InvalidRequest, StoreUnavailable
 from ..fitting import Job, internal_error
@@ -98,15 +99,15 @@ class App:
     async def _route(self, exchange: Exchange, config: Config, budget: Budget, api: str | None) -> None:
         if config.holds_key and not config.deployments and _from_a_web_page(exchange):
             raise Refused(403, "forbidden", "a web page may not spend the upstream key; set proxy.keys")
-        fits = (exchange.method, exchange.path) == ("POST", "/fit")
+        own = {"/fit": self._fit, "/compress": self._compress}.get(exchange.path) if exchange.method == "POST" else None
         passes = config.settings.pass_through and exchange.path.startswith("/v1/")
-        if not (api or fits or passes) or {".", ".."} & set(exchange.path.split("/")) or "\\" in exchange.path:
+        if not (api or own or passes) or {".", ".."} & set(exchange.path.split("/")) or "\\" in exchange.path:
             raise Refused(404, "not_found", "no such route")
-        if (api or fits) and exchange.headers.get("content-encoding", "identity") != "identity":
+        if (api or own) and exchange.headers.get("content-encoding", "identity") != "identity":
             raise Refused(415, "unsupported_encoding", "send the body uncompressed")
         body = await exchange.body(config.settings.max_body_mb)
-        if fits:
-            return await self._fit(exchange, body, budget)
+        if own:
+            return await own(exchange, body, budget)
         server = upstream_of(config, exchange).url
         call = await asyncio.to_thread(self._open, body, api, budget, server) if api else None
         await Relay(self._session, config, exchange, body).run(call)
@@ -122,6 +123,20 @@ class App:
         fitted = await asyncio.to_thread(lambda: Job(_parse(body), alone, query.get("api"), lambda _: Learned()).run())
         reply = {"request": fitted.request, "report": fitted.report.to_dict()} if "report" in query else fitted.request
         await exchange.reply_json(200, reply, token_headers(fitted.report))
+
+    async def _compress(self, exchange: Exchange, body: bytes, budget: Budget) -> None:
+        result = await asyncio.to_thread(_compress, body, without_helpers(budget))
+        # The caller has the full texts already.
+        documents = [{k: v for k, v in asdict(excerpt).items() if k != "full_text"} for excerpt in result.documents]
+        reply = {"text": result.text, "documents": documents, "report": result.report.to_dict()}
+        await exchange.reply_json(200, reply, token_headers(result.report))
+
+
+def _compress(body: bytes, budget: Budget) -> Compression:
+    fields = _parse(body)
+    if unknown := fields.keys() - {"question", "documents"}:
+        raise InvalidRequest(f"unknown key {min(unknown)!r}; the body takes question and documents")
+    return compress_given(fields.get("question"), fields.get("documents"), budget, download=False)
 
 
 def _parse(body: bytes) -> dict[str, Any]:

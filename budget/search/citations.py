@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from ctxbudget.compressors.sources import normal_url
+from ctxbudget.compressors.documents import normal_url
 
 from ..errors import BudgetError
 from .searcher import SearchResult
@@ -23,9 +23,9 @@ class Cited:
 
 def cite(answer: str, *results: SearchResult) -> Cited:
     urls: dict[int, str] = {}
-    for source in (source for result in results for source in result.data):
-        if normal_url(urls.setdefault(int(source.number), source.url)) != normal_url(source.url):
-            raise BudgetError(f"two results are numbered {source.number}; give their searches the same conversation")
+    for document in (document for result in results for document in result.data):
+        if normal_url(urls.setdefault(int(document.number), document.url)) != normal_url(document.url):
+            raise BudgetError(f"two results are numbered {document.number}; give their searches the same conversation")
     unknown: list[int] = []
 
     def link(number: int) -> str:

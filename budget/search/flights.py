@@ -12,9 +12,9 @@ from typing import Any
 from cachetools import LRUCache
 
 from ctxbudget.compressors.cache import Lock
-from ctxbudget.compressors.sources import Source
+from ctxbudget.compressors.documents import Document
 
-Sources = tuple[Source, ...]
+Documents = tuple[Document, ...]
 
 _CACHE_CHARS = 32_000_000
 _EMPTY_CACHE_S = 10  # an empty reply may be a passing fault
@@ -23,7 +23,7 @@ _POLL_S = 0.005
 
 @dataclass
 class _Flight:
-    future: Future[Sources]
+    future: Future[Documents]
     deadline: float
     is_running: bool = False
 
@@ -46,14 +46,14 @@ class Flights:
         self._concurrency, self._cache_s = concurrency, cache_s
         self._flights: dict[Hashable, _Flight] = {}
         # The time of each reply, the reply, and the conversations that have had it.
-        self._replies: LRUCache[Hashable, tuple[float, Sources, set[Hashable]]] = LRUCache(
+        self._replies: LRUCache[Hashable, tuple[float, Documents, set[Hashable]]] = LRUCache(
             _CACHE_CHARS, lambda entry: _size(entry[1])
         )
         self._lock = Lock()
 
     def start(
-        self, key: Hashable, work: Callable[[], Sources], deadline: float, conversation: Hashable
-    ) -> Future[Sources]:
+        self, key: Hashable, work: Callable[[], Documents], deadline: float, conversation: Hashable
+    ) -> Future[Documents]:
         """A reply is used again while it is fresh, and at any age within a conversation that has had it."""
         with self._lock:
             now, known = time.monotonic(), self._replies.get(key)
@@ -62,7 +62,7 @@ class Flights:
                 or (conversation is not None and conversation in known[2])
             ):
                 self._share(key, conversation)
-                done: Future[Sources] = Future()
+                done: Future[Documents] = Future()
                 done.set_result(known[1])
                 return done
             # A function that hangs cannot be stopped, but it gives up its place when its time is over.
@@ -78,8 +78,8 @@ class Flights:
             if (known := self._replies.get(key)) and len(known[2]) < 1000:
                 known[2].add(conversation)
 
-    def _fly(self, key: Hashable, flight: _Flight, work: Callable[[], Sources]) -> None:
-        outcome: Sources | BaseException
+    def _fly(self, key: Hashable, flight: _Flight, work: Callable[[], Documents]) -> None:
+        outcome: Documents | BaseException
         try:
             while not self._take_off(flight):
                 time.sleep(_POLL_S)
@@ -107,5 +107,5 @@ class Flights:
             return flight.is_running
 
 
-def _size(sources: Sources) -> int:
-    return 500 + sum(len(source.text) + 300 for source in sources)
+def _size(documents: Documents) -> int:
+    return 500 + sum(len(document.text) + 300 for document in documents)

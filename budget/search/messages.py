@@ -4,18 +4,17 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ctxbudget.compressors import blocks
+from ctxbudget.compressors import marks
+from ctxbudget.compressors.documents import Document, Material
 from ctxbudget.compressors.question import Question
-from ctxbudget.compressors.replies import Origin, Reply, find_replies
+from ctxbudget.compressors.reading import Origin, read
 from ctxbudget.compressors.sentences import CJK
-from ctxbudget.compressors.sources import Source
 from ctxbudget.history import notes
-from ctxbudget.history.turns import Message, Text
+from ctxbudget.history.turns import Text
 
+from ..compressing import within_window
 from ..counting.meter import Meter
-from ..planning import window
 from ..planning.kit import Kit, scorer_for
-from ..planning.results import Results, Slot
 from ..settings import Budget
 
 _NOTICES = {
@@ -33,7 +32,6 @@ _NOTICES = {
         "搜索暂时不可用。请告知用户，并根据已有知识回答。",
     ),
 }
-_ANY_SIZE = 1_000_000
 
 
 def notice(status: str, question: str) -> str:
@@ -41,7 +39,7 @@ def notice(status: str, question: str) -> str:
 
 
 def unanswered(queries: Sequence[str], question: str) -> str:
-    listed = blocks.escape("; ".join(" ".join(query.split())[:80] for query in queries))
+    listed = marks.escape("; ".join(" ".join(query.split())[:80] for query in queries))
     return f"\n没有搜到：{listed}" if re.search(f"[{CJK}]", question) else f"\nNothing was found for: {listed}"
 
 
@@ -67,18 +65,15 @@ def exchanges(history: Sequence[Any], question: str) -> list[tuple[str, str]]:
             else " ".join(b.get("text", "") for b in content if isinstance(b, Mapping)).strip()
         )
         if text and fields.get("role") == "user":
-            words = Text(text, (), replies=find_replies(text, Origin("user"))).around_replies()
+            words = Text(text, (), materials=read(text, Origin("user"))).around_replies()
             pairs.append((words[notes.length(words) :].strip(), ""))
         elif text and pairs and fields.get("role") == "assistant":
             pairs[-1] = pairs[-1][0], text
     return pairs[:-1] if pairs and pairs[-1] == (question, "") else pairs
 
 
-def results(sources: list[Source], total: int, question: Question, budget: Budget) -> str:
+def results(documents: list[Document], total: int, question: Question, budget: Budget) -> str:
     """The excerpts that `fit` would choose, in the form that `fit` then leaves alone."""
     kit = Kit(budget, scorer_for(budget, download=False), Meter("", vocabulary=budget.model.tokenizer).text)
-    volume = sum(kit.count(source.text) for source in sources)
-    ceiling = budget.max_input_tokens or _ANY_SIZE
-    target = window.size(question.complexity, volume, ceiling, budget.window)
-    slot = Slot(Message("tool", 0), Text("", ()), Reply(0, 0, tuple(sources), total), volume, 0)
-    return Results([slot], question, kit).compress([slot], min(target.tokens, ceiling), target.price)[0][slot]
+    volume = sum(kit.count(document.text) for document in documents)
+    return within_window(question, Material(0, 0, tuple(documents), total), volume, kit)[0].text

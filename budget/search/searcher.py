@@ -12,9 +12,9 @@ from typing import Any, Literal
 from cachetools import LRUCache
 
 from ctxbudget.compressors.cache import Lock
-from ctxbudget.compressors.masking import mask
+from ctxbudget.compressors.documents import Document, merge_texts, normal_url
 from ctxbudget.compressors.question import Question
-from ctxbudget.compressors.sources import Source, merge_texts, normal_url
+from ctxbudget.compressors.reading.masking import mask
 
 from ..counting import prices
 from ..errors import BudgetError, SpendLimitReached
@@ -24,7 +24,7 @@ from ..settings import Budget
 from ..spend import Account, Alert
 from ..wire import tool_schema
 from . import messages, sifting, wording
-from .flights import Flights, Sources, call
+from .flights import Documents, Flights, call
 from .plans import Plan, Planning
 
 Backend = Callable[[str], Any]
@@ -40,7 +40,7 @@ class SearchResult:
     """`text` is the tool message, whatever the status. `data` holds the uncut results, numbered as in it."""
 
     status: Status
-    data: list[Source]
+    data: list[Document]
     error: str | None
     text: str
     plan: Plan
@@ -56,7 +56,7 @@ class _Run:
     user: str | None
     conversation: Hashable
     loop: asyncio.AbstractEventLoop | None
-    found: list[Source] = field(default_factory=list)
+    found: list[Document] = field(default_factory=list)
     errors: list[tuple[Status, str]] = field(default_factory=list)
 
     @property
@@ -78,7 +78,7 @@ class Searcher:
         *,
         route: Literal["fallback", "fuse"] | Callable[[str], Sequence[str]] = "fallback",
         fetch: Backend | None = None,
-        accept: Callable[[Source], bool] | None = None,
+        accept: Callable[[Document], bool] | None = None,
         on_alert: Callable[[Alert], object] | None = None,
     ) -> None:
         self._backends = dict(backend) if isinstance(backend, Mapping) else {"search": backend}
@@ -153,7 +153,7 @@ class Searcher:
         for group in groups:
             # A backend that hangs must leave time for its fallback.
             self._ask(group, missing, run, 1 if group is groups[-1] else 0.5)
-            sources, missing = self._sift(plan, run)
+            documents, missing = self._sift(plan, run)
             if not missing:
                 break
         relevant = len(missing) < asked
@@ -161,19 +161,19 @@ class Searcher:
         if is_poor and planning and (again := planning.reword(plan, _HELPER_SHARE * run.seconds_left)):
             self._ask(groups[-1], again, run, 1)
             plan = replace(plan, queries=(*plan.queries, *again))
-            sources, missing = self._sift(plan, run)
+            documents, missing = self._sift(plan, run)
             relevant, missing = len(missing) < len(plan.queries), []
         error = "; ".join(dict.fromkeys(message for _, message in run.errors)) or None
-        if not sources:
+        if not documents:
             status = run.errors[-1][0] if run.errors else "empty"
             return SearchResult(status, [], error, messages.notice(status, plan.question), plan)
         question = Question(plan.question, plan.queries)
-        sources = self._numbered(self._with_pages(sources, run) if self._fetch else sources, run)
-        text = messages.results(sources, len(set(run.found)), question, self._budget)
+        documents = self._numbered(self._with_pages(documents, run) if self._fetch else documents, run)
+        text = messages.results(documents, len(set(run.found)), question, self._budget)
         text += messages.unanswered(missing, plan.question) if relevant and missing else ""
         before = sum(messages.tokens(f"{s.title} {s.url} {s.text}", self._budget) for s in run.found)
         return SearchResult(
-            "ok" if relevant else "weak", sources, error, text, plan, before, messages.tokens(text, self._budget)
+            "ok" if relevant else "weak", documents, error, text, plan, before, messages.tokens(text, self._budget)
         )
 
     def _ask(self, names: Sequence[str], queries: Sequence[str], run: _Run, share: float) -> None:
@@ -193,47 +193,49 @@ class Searcher:
                 run.found += outcome
 
     def _gather(
-        self, works: Mapping[Any, Callable[[], Sources]], deadline: float, run: _Run
-    ) -> list[Sources | BaseException]:
+        self, works: Mapping[Any, Callable[[], Documents]], deadline: float, run: _Run
+    ) -> list[Documents | BaseException]:
         futures = [self._flights.start(key, work, deadline, run.conversation) for key, work in works.items()]
         wait(futures, max(0, deadline - time.monotonic()))
         return [future.exception() or future.result() if future.done() else TimeoutError() for future in futures]
 
-    def _metered(self, backend: Backend, query: str, deadline: float, run: _Run) -> Sources:
+    def _metered(self, backend: Backend, query: str, deadline: float, run: _Run) -> Documents:
         account = Account(self._budget, run.user, self._on_alert)
         account.reserve({"searches": 1})
         account.settle({"searches": 1})  # at once: a search that fails or hangs may be billed too
         return sifting.read(call(backend, query, deadline, run.loop))
 
-    def _sift(self, plan: Plan, run: _Run) -> tuple[list[Source], list[str]]:
+    def _sift(self, plan: Plan, run: _Run) -> tuple[list[Document], list[str]]:
         question = Question(plan.question, plan.queries)
-        sources = sifting.allowed(run.found, self._budget, self._accept)
-        return sifting.best(sources, question, scorer_for(self._budget, download=False), self._budget.max_results)
+        documents = sifting.allowed(run.found, self._budget, self._accept)
+        return sifting.best(documents, question, scorer_for(self._budget, download=False), self._budget.max_results)
 
-    def _with_pages(self, sources: list[Source], run: _Run) -> list[Source]:
-        def read(url: str) -> Sources:
+    def _with_pages(self, documents: list[Document], run: _Run) -> list[Document]:
+        def read(url: str) -> Documents:
             return sifting.read(self._fetch and call(self._fetch, url, run.deadline, run.loop), url)
 
-        urls = [source.url for source in sources if source.url.startswith(("http://", "https://"))]
+        urls = [document.url for document in documents if document.url.startswith(("http://", "https://"))]
         works = {url: partial(read, url) for url in urls[: self._budget.search.fetch_pages]}
         pages = dict(zip(works, self._gather(works, run.deadline, run), strict=True))
         fuller = []
-        for source in sources:
-            if isinstance(page := pages.get(source.url, ()), BaseException):
+        for document in documents:
+            if isinstance(page := pages.get(document.url, ()), BaseException):
                 log.warning("a page could not be fetched (%s); its snippet stands", type(page).__name__)
             elif page:
-                text = merge_texts([source.text, *(part.text for part in page)])
-                source = next(iter(sifting.allowed([replace(source, text=text)], self._budget, self._accept)), source)
-            fuller.append(source)
+                text = merge_texts([document.text, *(part.text for part in page)])
+                document = next(
+                    iter(sifting.allowed([replace(document, text=text)], self._budget, self._accept)), document
+                )
+            fuller.append(document)
         return fuller
 
-    def _numbered(self, sources: list[Source], run: _Run) -> list[Source]:
+    def _numbered(self, documents: list[Document], run: _Run) -> list[Document]:
         with self._lock:
             known = {} if run.conversation is None else self._numbers.setdefault(run.conversation, {})
-            keys = [hash(normal_url(source.url) if source.url else source.text) for source in sources]
+            keys = [hash(normal_url(document.url) if document.url else document.text) for document in documents]
             return [
                 replace(s, number=str(known.setdefault(key, len(known) + 1)))
-                for s, key in zip(sources, keys, strict=True)
+                for s, key in zip(documents, keys, strict=True)
             ]
 
     def _is_nearly_spent(self, run: _Run, *metrics: str) -> bool:

@@ -1,19 +1,18 @@
 """From whatever a backend returned to the results that are worth showing."""
 
-import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, is_dataclass, replace
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
 import numpy as np
 
-from ctxbudget.compressors.masking import masked
+from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Scorer, signals
-from ctxbudget.compressors.replies import Origin, find_replies
-from ctxbudget.compressors.sources import Source, drop_duplicates, in_domains
+from ctxbudget.compressors.reading import Screen, mark_duplicates
+from ctxbudget.compressors.reading.given import as_text, read_reply
 
 from ..settings import Budget
 
@@ -25,71 +24,59 @@ _STALE_DAYS = 730  # for a question about the present, when a newer result is as
 _KEPT_WHEN_WEAK = 3
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "model_dump"):
-        return value.model_dump()
-    if is_dataclass(value) and not isinstance(value, type):
-        return asdict(value)
-    return list(value) if hasattr(value, "__iter__") else getattr(value, "__dict__", None) or str(value)
-
-
-def read(reply: Any, url: str = "") -> tuple[Source, ...]:
+def read(reply: Any, url: str = "") -> tuple[Document, ...]:
     """Takes text, bytes, data, an SDK's objects, or an HTTP response."""
-    if hasattr(reply, "raise_for_status"):
-        reply.raise_for_status()
-        reply = reply.text
-    if isinstance(reply, bytes):
-        reply = reply.decode(errors="replace")
-    text = reply if isinstance(reply, str) else json.dumps(reply or [], ensure_ascii=False, default=_plain)
-    is_data = bool(re.match(r'\s*(?:\{|\[\s*[]{"[])', text))
-    found = find_replies(text, Origin("search" if is_data else "declared", url))
-    found = tuple(own for own in found if not (is_data and own.form == "page"))
-    is_bare = not found or (len(text) < 300 and not any(source.url for own in found for source in own.sources))
+    text = as_text(reply)
+    documents = found.documents if (found := read_reply(text, url)) else ()
+    is_bare = not documents or (len(text) < 300 and not any(document.url for document in documents))
     if is_bare and _FAILURE.search(text[:2000]):
         raise RuntimeError(text[:200])
-    return tuple(source for own in found for source in own.sources)
+    return documents
 
 
-def allowed(sources: Sequence[Source], budget: Budget, accept: Callable[[Source], bool] | None) -> list[Source]:
+def allowed(documents: Sequence[Document], budget: Budget, accept: Callable[[Document], bool] | None) -> list[Document]:
     words = "|".join(
         rf"(?<![a-z]){re.escape(w)}(?![a-z])" if w.isascii() else re.escape(w) for w in budget.search.blocked_words if w
     )
+    screen = Screen(budget.ranking.block_domains, budget.search.mask_results or budget.results.mask_numbers)
     kept = [
-        masked(source) if budget.search.mask_results else source
-        for source in sources
-        if not in_domains(source.url, budget.ranking.block_domains)
-        and not (words and re.search(words, f"{source.title}\n{source.text}", re.I))
-        and (accept is None or accept(source))
+        replace(screened, number="", ids="", stays=False)  # the Searcher numbers them itself
+        for document in documents
+        if not (screened := screen.document(document)).refused
+        and not (words and re.search(words, f"{document.title}\n{document.text}", re.I))
+        and (accept is None or accept(document))
+        and not _is_older(document, budget.search.max_age_days)
     ]
-    fresh = [replace(s, number="") for s in kept if not _is_older(s, budget.search.max_age_days)]
-    return [source for source in drop_duplicates([fresh])[0] if source]
+    return [document for document in mark_duplicates(kept) if not document.refused]
 
 
-def _is_older(source: Source, days: int | None) -> bool:
-    return days is not None and (signals.age_in_days(source, date.today().toordinal()) or 0) > days
+def _is_older(document: Document, days: int | None) -> bool:
+    return days is not None and (signals.age_in_days(document, date.today().toordinal()) or 0) > days
 
 
-def best(sources: Sequence[Source], question: Question, scorer: Scorer, most: int) -> tuple[list[Source], list[str]]:
+def best(
+    documents: Sequence[Document], question: Question, scorer: Scorer, most: int
+) -> tuple[list[Document], list[str]]:
     """The best first, and the queries that none of them answers. Queries take turns, so that each side has a place."""
-    if not sources:
+    if not documents:
         return [], list(question.queries)
     asks = [question] if len(question.queries) < 2 else [Question(query, (query,)) for query in question.queries]
-    rankings = [scorer.rank(ask, sources) for ask in asks]
-    everything = " ".join(f"{source.title} {source.text}" for source in sources).casefold()
+    rankings = [scorer.rank(ask, documents) for ask in asks]
+    everything = " ".join(f"{document.title} {document.text}" for document in documents).casefold()
     # The sides of a comparison share most of their words, so a side is missing if its own first word is.
     missing = [
         query
         for query, ranking in zip(question.queries, rankings, strict=False)
         if ranking.looks_irrelevant or (len(asks) > 1 and _is_absent(query, question.queries, everything))
     ]
-    orders = [np.argsort(-np.bincount(r.source, r.value, len(sources)), kind="stable").tolist() for r in rankings]
+    orders = [np.argsort(-np.bincount(r.document, r.value, len(documents)), kind="stable").tolist() for r in rankings]
     order = list(dict.fromkeys(i for places in zip(*orders, strict=True) for i in places))
     if all(ranking.looks_irrelevant for ranking in rankings):
-        return [sources[i] for i in order[: min(most, _KEPT_WHEN_WEAK)]], missing
+        return [documents[i] for i in order[: min(most, _KEPT_WHEN_WEAK)]], missing
     match = np.max([ranking.match for ranking in rankings], axis=0)
-    stale = [question.about_present and _is_older(source, _STALE_DAYS) for source in sources]
-    newer = max((match[i] for i in order if not stale[i] and sources[i].date), default=0)
-    return [sources[i] for i in order if match[i] >= _WEAK_MATCH and not (stale[i] and newer >= match[i])][
+    stale = [question.about_present and _is_older(document, _STALE_DAYS) for document in documents]
+    newer = max((match[i] for i in order if not stale[i] and documents[i].date), default=0)
+    return [documents[i] for i in order if match[i] >= _WEAK_MATCH and not (stale[i] and newer >= match[i])][
         :most
     ], missing
 

@@ -1,4 +1,4 @@
-"""Score every sentence of some sources against a question."""
+"""Score every sentence of some documents against a question."""
 
 from .scorer import RANKERS, Ranker, Ranking, Scorer, Weights
 

@@ -1,14 +1,14 @@
-"""Sources split and tokenised once, then laid side by side in flat arrays."""
+"""Documents split and tokenised once, then laid side by side in flat arrays."""
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from .. import sentences
+from ..blocks import Block, split
 from ..cache import Cache, fingerprint
-from ..sentences import Span
-from ..sources import Source
+from ..documents import Document
 from . import terms
 from .terms import Ints, Terms
 from .vectors import WordVectors
@@ -18,57 +18,62 @@ QUESTION, OPENS_PARAGRAPH = 1, 2
 
 @dataclass(slots=True)
 class Analysis:
-    """One source. Its rows are its title, then its sentences."""
+    """One document. Its rows are its title, then its blocks."""
 
-    spans: list[Span]
+    blocks: list[Block]
     terms: bytes
     shapes: bytes  # of each row: the flags above
+    kinds: bytes  # of each block
+    headings: bytes  # of each block, as int32: the position of its heading, or -1
     pieces: dict[int, bytes] = field(default_factory=dict)  # by the word vectors that made them
 
 
 _analyses: Cache[Analysis] = Cache(megabytes=64, entries=8000)
 
 
-def _rows(source: Source, spans: Sequence[Span]) -> list[str]:
-    return [source.title, *(source.text[start:end] for start, end, _ in spans)]
+def _rows(document: Document, blocks: Sequence[Block]) -> list[str]:
+    return [document.title, *(document.text[start:end] for start, end, *_ in blocks)]
 
 
-def analyse(source: Source) -> Analysis:
+def analyse(document: Document) -> Analysis:
     def compute() -> Analysis:
-        text = source.text
-        spans = sentences.split(text)
+        text = document.text
+        blocks = split(text)
         shapes = [
             QUESTION * (text[end - 1] in "?？") + OPENS_PARAGRAPH * (start == 0 or text[start - 1] == "\n")
-            for start, end, _ in spans
+            for start, end, *_ in blocks
         ]
-        return Analysis(spans, terms.encode(_rows(source, spans)), bytes([0, *shapes]))
+        kinds, headings = bytes([block.kind for block in blocks]), array("i", [block.heading for block in blocks])
+        return Analysis(blocks, terms.encode(_rows(document, blocks)), bytes([0, *shapes]), kinds, headings.tobytes())
 
-    size = len(source.text) * (5 if source.text.isascii() else 10)
-    return _analyses.get((fingerprint(source.text), fingerprint(source.title)), compute, size)
+    size = len(document.text) * (5 if document.text.isascii() else 10)
+    return _analyses.get((fingerprint(document.text), fingerprint(document.title)), compute, size)
 
 
 class Corpus:
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self.sources = sources
-        self.analyses = [analyse(source) for source in sources]
+    def __init__(self, documents: Sequence[Document]) -> None:
+        self.documents = documents
+        self.analyses = [analyse(document) for document in documents]
         self.sizes: Ints = np.array([len(analysis.shapes) for analysis in self.analyses], np.int64)
         self.title_rows: Ints = np.cumsum(self.sizes) - self.sizes
-        self.source_of: Ints = np.repeat(np.arange(len(sources)), self.sizes)
-        self.size = len(self.source_of)
-        self.position: Ints = np.arange(self.size) - self.title_rows[self.source_of] - 1  # -1 for a title
+        self.document_of: Ints = np.repeat(np.arange(len(documents)), self.sizes)
+        self.size = len(self.document_of)
+        self.position: Ints = np.arange(self.size) - self.title_rows[self.document_of] - 1  # -1 for a title
         self.sentence_rows: Ints = np.flatnonzero(self.position >= 0)
         self.terms = Terms(b"".join(analysis.terms for analysis in self.analyses))
         self.shapes = np.frombuffer(b"".join(analysis.shapes for analysis in self.analyses), np.uint8)
+        self.kinds = np.frombuffer(b"".join(analysis.kinds for analysis in self.analyses), np.uint8)
+        self.headings = np.frombuffer(b"".join(analysis.headings for analysis in self.analyses), np.int32)
 
     def text(self, row: int) -> str:
-        index, position = int(self.source_of[row]), int(self.position[row])
+        index, position = int(self.document_of[row]), int(self.position[row])
         if position < 0:
-            return self.sources[index].title
-        start, end, _ = self.analyses[index].spans[position]
-        return self.sources[index].text[start:end]
+            return self.documents[index].title
+        start, end, *_ = self.analyses[index].blocks[position]
+        return self.documents[index].text[start:end]
 
     def pieces(self, vectors: WordVectors) -> bytes:
-        for source, analysis in zip(self.sources, self.analyses, strict=True):
+        for document, analysis in zip(self.documents, self.analyses, strict=True):
             if id(vectors) not in analysis.pieces:
-                analysis.pieces[id(vectors)] = vectors.encode(_rows(source, analysis.spans))
+                analysis.pieces[id(vectors)] = vectors.encode(_rows(document, analysis.blocks))
         return b"".join(analysis.pieces[id(vectors)] for analysis in self.analyses)

@@ -35,8 +35,9 @@ class Layout:
         self.corpus = corpus
         self.dialogue = dialogue
         self.rows = corpus.sentence_rows
-        self.source = corpus.source_of[self.rows]
-        self.titles = corpus.title_rows[self.source]
+        self.document = corpus.document_of[self.rows]
+        self.titles = corpus.title_rows[self.document]
+        self.headings = self.titles + corpus.headings + 1  # the title's row, where there is no heading
 
     def shifted(self, values: Floats, by: int) -> Floats:
         """For each sentence, the value of the one `by` places before it, or 0."""
@@ -44,11 +45,11 @@ class Layout:
         here, there = (slice(by, None), slice(-by)) if by > 0 else (slice(by), slice(-by, None))
         moved[here] = values[there]
         if not self.dialogue:
-            moved[here][self.source[here] != self.source[there]] = 0
+            moved[here][self.document[here] != self.document[there]] = 0
         return moved
 
     def page_max(self, values: Floats) -> Floats:
-        """`values` has an entry for every row, titles included; the result has one for every source."""
+        """`values` has an entry for every row, titles included; the result has one for every document."""
         best: Floats = np.maximum.reduceat(values, self.corpus.title_rows)
         return best
 
@@ -64,7 +65,7 @@ class Layout:
 
 
 def _in_context(name: str, match: Match, layout: Layout) -> Columns:
-    own, title = match.strength[layout.rows], match.strength[layout.titles]
+    own, title = match.strength[layout.rows], np.maximum(match.strength[layout.titles], match.strength[layout.headings])
     cover = match.cover(own)
     led_up = np.maximum(np.maximum(own, title), 0.8 * np.maximum(layout.shifted(own, 1), 0.8 * layout.shifted(own, 2)))
     page = layout.page_max(match.strength)
@@ -74,10 +75,10 @@ def _in_context(name: str, match: Match, layout: Layout) -> Columns:
         "title": match.cover(title) / top,
         "led up to": relative(match.cover(led_up)),
         "nearby": relative(match.cover(layout.around(own, (1, 2, 4), 0.85))),
-        "page": relative(match.cover(page))[layout.source],
+        "page": relative(match.cover(page))[layout.document],
         "query": match.cover_query(own),
-        "query's page": match.cover_query(page)[layout.source],
-        "context": relative(match.cover(page, CONTEXT))[layout.source],
+        "query's page": match.cover_query(page)[layout.document],
+        "context": relative(match.cover(page, CONTEXT))[layout.document],
     }
     return {f"{name} {key}".strip(): column for key, column in columns.items()}
 
@@ -111,8 +112,8 @@ def first_features(question: Question, layout: Layout, matches: Matches) -> Colu
         "short": np.exp(-length / 5),
         "first": position == 0,
         "position": np.log1p(position),
-        "page length": np.log(corpus.sizes[layout.source]),
-        "engine's order": (not layout.dialogue) / (1 + layout.source / 3),
+        "page length": np.log(corpus.sizes[layout.document]),
+        "engine's order": (not layout.dialogue) / (1 + layout.document / 3),
         "question": is_question,
         "after a question": layout.shifted(is_question, 1),
         "opens a paragraph": shapes & OPENS_PARAGRAPH > 0,

@@ -74,7 +74,7 @@ def match_terms(corpus: Corpus, asked: Terms, extras: bool) -> tuple[Match, Ints
 class Meaning:
     match: Match
     best_cosine: Floats  # [row, piece of the question]
-    plain_weights: Floats  # by how rare a piece is in the language, whatever the sources hold
+    plain_weights: Floats  # by how rare a piece is in the language, whatever the documents hold
     kin: Floats  # of each row: its closest word to the focus that is not the focus itself, as "Peru" is to "country"
     table: Floats  # the vectors of the distinct pieces in the corpus
     slots: Ints  # of each piece in the corpus, its row in `table`

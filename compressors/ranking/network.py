@@ -59,5 +59,5 @@ def score(question: Question, layout: Layout, matches: Matches, hint: Floats | f
     share = shares(shortlist.rescored(second(shortlist.features(columns))))
     # On a likely page, a date or amount may answer "when" or "how much" without one word of the question.
     kind = np.square(columns["asked-for kind"])
-    per_page = np.bincount(layout.source, share) / (np.bincount(layout.source, kind) + 0.5)
-    return np.log(share + _BY_KIND * kind * per_page[layout.source] + 1e-12).astype(np.float32), shortlist
+    per_page = np.bincount(layout.document, share) / (np.bincount(layout.document, kind) + 0.5)
+    return np.log(share + _BY_KIND * kind * per_page[layout.document] + 1e-12).astype(np.float32), shortlist

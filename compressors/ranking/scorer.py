@@ -8,10 +8,10 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from ..blocks import Block
+from ..documents import Document
 from ..question import Question
-from ..sentences import Span
-from ..sources import Source
-from . import coarse, models, network, signals, transformers, vectors
+from . import coarse, models, network, signals, structure, transformers, vectors
 from .corpus import Corpus, analyse
 from .features import Layout
 from .matching import ASKED, QUERIES, Matches
@@ -21,7 +21,7 @@ from .vectors import Floats, WordVectors
 
 RANKERS = ("fast", "accurate", "embedding", "lexical")
 
-_SIGNAL_RANGE = 4.0  # at weight 1, a score of 1 makes a source e² times as valuable as a score of 0.5
+_SIGNAL_RANGE = 4.0  # at weight 1, a score of 1 makes a document e² times as valuable as a score of 0.5
 _EXACT_BONUS = 2.5
 _OWN_WEIGHT, _OPINION_WEIGHT = 0.75, 0.5
 _IRRELEVANT = 0.3
@@ -44,22 +44,21 @@ class Weights:
 
 @dataclass
 class Ranking:
-    """`source`, `position` and `value` have an entry for each sentence; the other fields, for each source."""
+    """`document`, `position` and `value` have an entry for each block; the other fields, for each document."""
 
-    sources: Sequence[Source]
-    spans: list[list[Span]]
-    source: Ints
+    documents: Sequence[Document]
+    blocks: list[list[Block]]
+    document: Ints
     position: Ints
-    value: Floats  # the share of the evidence expected in the sentence; sums to 1
-    match: Floats  # how much of the question the source speaks to, from 0 to 1, whatever the other sources do
+    value: Floats  # the share of the evidence expected in the block; sums to 1
+    match: Floats  # how much of the question the document speaks to, from 0 to 1, whatever the other documents do
     relevance: Floats
     freshness: list[float]
     quality: list[float]
 
-    def text(self, sentence: int) -> str:
-        source = int(self.source[sentence])
-        start, end, _ = self.spans[source][int(self.position[sentence])]
-        return self.sources[source].text[start:end]
+    def text(self, document: int, position: int) -> str:
+        block = self.blocks[document][position]
+        return self.documents[document].text[block.start : block.end]
 
     def confidence(self, none: float, sure: float) -> float:
         """From 0 to 1, as the best match goes from `none` to `sure`."""
@@ -67,20 +66,18 @@ class Ranking:
 
     @property
     def looks_irrelevant(self) -> bool:
-        return bool(self.sources) and float(self.match.max()) < _IRRELEVANT
+        return bool(self.documents) and float(self.match.max()) < _IRRELEVANT
 
-    def only(self, sentences: NDArray[np.bool_]) -> "Ranking":
-        return replace(
-            self, source=self.source[sentences], position=self.position[sentences], value=self.value[sentences]
-        )
+    def only(self, rows: NDArray[np.bool_]) -> "Ranking":
+        return replace(self, document=self.document[rows], position=self.position[rows], value=self.value[rows])
 
     @staticmethod
     def joined(rankings: Sequence["Ranking"], weights: Sequence[float]) -> "Ranking":
-        offsets = np.cumsum([0, *(len(ranking.sources) for ranking in rankings)])
+        offsets = np.cumsum([0, *(len(ranking.documents) for ranking in rankings)])
         return Ranking(
-            [source for ranking in rankings for source in ranking.sources],
-            [spans for ranking in rankings for spans in ranking.spans],
-            np.concatenate([ranking.source + offset for ranking, offset in zip(rankings, offsets, strict=False)]),
+            [document for ranking in rankings for document in ranking.documents],
+            [blocks for ranking in rankings for blocks in ranking.blocks],
+            np.concatenate([ranking.document + offset for ranking, offset in zip(rankings, offsets, strict=False)]),
             np.concatenate([ranking.position for ranking in rankings]),
             np.concatenate([ranking.value * weight for ranking, weight in zip(rankings, weights, strict=True)]),
             np.concatenate([ranking.match for ranking in rankings]),
@@ -128,17 +125,17 @@ class Scorer:
             return None, reranker
 
     def rank(
-        self, question: Question, sources: Sequence[Source], dialogue: bool = False, quick: bool = False
+        self, question: Question, documents: Sequence[Document], dialogue: bool = False, quick: bool = False
     ) -> Ranking:
         """`quick` spares the transformer, where little hangs on the order."""
-        sources = coarse.narrowed(question, sources)
-        spans = [analyse(source).spans for source in sources]
-        fresh = signals.freshness(sources)
-        quality = [signals.quality(source, self.preferred_domains) for source in sources]
-        if not any(spans):
-            none, zeros = np.zeros(0, np.int64), np.zeros(len(sources), np.float32)
-            return Ranking(sources, spans, none, none, zeros[:0], zeros, zeros, fresh, quality)
-        corpus = Corpus(sources)
+        narrowed = coarse.narrowed(question, documents)
+        blocks = [analyse(document).blocks for document in narrowed]
+        fresh = signals.freshness(documents)
+        quality = [signals.quality(document, self.preferred_domains) for document in documents]
+        if not any(blocks):
+            none, zeros = np.zeros(0, np.int64), np.zeros(len(documents), np.float32)
+            return Ranking(documents, blocks, none, none, zeros[:0], zeros, zeros, fresh, quality)
+        corpus = Corpus(narrowed)
         layout = Layout(corpus, dialogue)
         word_vectors, reranker = self.load()
         matches = Matches(question, corpus, word_vectors)
@@ -146,12 +143,13 @@ class Scorer:
         standing = self.weights.quality * (np.array(quality) - signals.NEUTRAL)
         if question.about_present:
             standing += self.weights.freshness * (np.array(fresh) - signals.NEUTRAL)
-        value = shares(self.weights.relevance * scores + _SIGNAL_RANGE * standing[layout.source])
-        relevance = np.bincount(layout.source, shares(scores), len(sources)).astype(np.float32)
+        value = shares(self.weights.relevance * scores + _SIGNAL_RANGE * standing[layout.document])
+        value = structure.passed_on(value, layout, question)
+        relevance = np.bincount(layout.document, shares(scores), len(documents)).astype(np.float32)
         # Another ranker may see a link that shares no word with the question.
-        match = _match(layout, matches) if isinstance(self.ranker, str) else np.ones(len(sources), np.float32)
+        match = _match(layout, matches) if isinstance(self.ranker, str) else np.ones(len(documents), np.float32)
         return Ranking(
-            sources, spans, layout.source, corpus.position[layout.rows], value, match, relevance, fresh, quality
+            documents, blocks, layout.document, corpus.position[layout.rows], value, match, relevance, fresh, quality
         )
 
     def _relevance(
@@ -206,7 +204,7 @@ def _exact_identifiers(layout: Layout, matches: Matches) -> Floats:
     named = asked.words[(asked.flags & IDENTIFIER > 0) & (asked.rows == ASKED)]
     found = matches.words.strength[:, np.isin(matches.asked_words, named)]
     held = (
-        np.maximum(found[layout.rows], 0.5 * layout.page_max(found)[layout.source])
+        np.maximum(found[layout.rows], 0.5 * layout.page_max(found)[layout.document])
         if found.size
         else found[layout.rows]
     )
@@ -215,7 +213,7 @@ def _exact_identifiers(layout: Layout, matches: Matches) -> Floats:
 
 
 def _match(layout: Layout, matches: Matches) -> Floats:
-    """For each source, how much of the question or of a query its best few sentences in a row cover."""
+    """For each document, how much of the question or of a query its best few sentences in a row cover."""
 
     layout = Layout(layout.corpus, dialogue=False)
 
@@ -227,8 +225,8 @@ def _match(layout: Layout, matches: Matches) -> Floats:
     if meaning := matches.meaning:
         # A word is less close to its translation than to its synonym.
         corpus, asked = layout.corpus, matches.asked
-        han = np.bincount(corpus.source_of[corpus.terms.rows], 2.0 * (corpus.terms.flags & HAN > 0) - 0.6) > 0
-        foreign = (han != (np.mean(asked.flags[asked.rows == ASKED] & HAN > 0) > 0.3))[corpus.source_of, None]
+        han = np.bincount(corpus.document_of[corpus.terms.rows], 2.0 * (corpus.terms.flags & HAN > 0) - 0.6) > 0
+        foreign = (han != (np.mean(asked.flags[asked.rows == ASKED] & HAN > 0) > 0.3))[corpus.document_of, None]
         floor, span = np.where(foreign, 0.1, 0.25).astype(np.float32), np.where(foreign, 0.25, 0.4).astype(np.float32)
         best = np.maximum(best, cover(np.clip((meaning.best_cosine - floor) / span, 0, 1), meaning.plain_weights))
     return best

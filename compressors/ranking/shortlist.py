@@ -72,14 +72,14 @@ class Shortlist:
         """What the second network sees, given what the first one saw."""
         layout, matches, best, rows = self._layout, self._matches, self.best, self._rows
         share = shares(self._scores)
-        own, source = share[best], layout.source[best]
-        page_share = np.bincount(layout.source, share, len(layout.corpus.sources))
-        same_page, above = source[:, None] == source, np.tri(len(best), k=-1, dtype=bool)
+        own, document = share[best], layout.document[best]
+        page_share = np.bincount(layout.document, share, len(layout.corpus.documents))
+        same_page, above = document[:, None] == document, np.tri(len(best), k=-1, dtype=bool)
         texts = [layout.corpus.text(row) if layout.dialogue else "" for row in rows.tolist()]
         columns = {name: column[best] for name, column in first.items()} | {
             "score": np.log(own + 1e-6),
             "rank": np.log1p(np.arange(len(best))),
-            "page's share": np.log(page_share[source] + 1e-4),
+            "page's share": np.log(page_share[document] + 1e-4),
             "rank in page": np.log1p((same_page & above).sum(axis=1)),
             "previous score": np.log(layout.shifted(share, 1)[best] + 1e-4),
             "next score": np.log(layout.shifted(share, -1)[best] + 1e-4),
@@ -109,7 +109,7 @@ class Shortlist:
             "page's echo": np.sqrt(relative((same_page * echo.max(axis=1, initial=0)).max(axis=1))),
             "title's echo": np.sqrt((titled * elsewhere).sum(axis=1) / title_length)[title_of],
             "title is named": np.sqrt(own @ named)[title_of],
-            "names a title": np.sqrt(named @ page_share[self._layout.corpus.source_of[self._titles]]),
+            "names a title": np.sqrt(named @ page_share[self._layout.corpus.document_of[self._titles]]),
             "title is asked": (titled @ (1 - self._unasked) / title_length)[title_of],
         }
 

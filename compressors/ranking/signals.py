@@ -1,11 +1,11 @@
-"""What speaks for a source apart from its relevance. Each score runs from 0 to 1, and 0.5 says nothing."""
+"""What speaks for a document apart from its relevance. Each score runs from 0 to 1, and 0.5 says nothing."""
 
 import re
 from collections.abc import Sequence
 from datetime import date
 from statistics import median
 
-from ..sources import ANSWER, Source, host, in_domains
+from ..documents import ANSWER, Document, host, in_domains
 
 NEUTRAL = 0.5
 
@@ -28,26 +28,26 @@ def _day(text: str) -> int | None:
     return None
 
 
-def age_in_days(source: Source, today: int) -> int | None:
+def age_in_days(document: Document, today: int) -> int | None:
     """`today` is an ordinal."""
-    if day := _day(source.date):
+    if day := _day(document.date):
         return today - day
-    ago = _AGO.search(source.date.lower())
+    ago = _AGO.search(document.date.lower())
     return int(ago[1]) * _DAYS.get(ago[2], 0) if ago else None
 
 
-def freshness(sources: Sequence[Source]) -> list[float]:
-    """Age is measured from the newest source, not from the clock, so the same request always scores the same."""
-    newest = max((_day(source.date) or 0 for source in sources), default=0)
-    ages = [age_in_days(source, newest) for source in sources]
+def freshness(documents: Sequence[Document]) -> list[float]:
+    """Age is measured from the newest document, not from the clock, so the same request always scores the same."""
+    newest = max((_day(document.date) or 0 for document in documents), default=0)
+    ages = [age_in_days(document, newest) for document in documents]
     known = [age for age in ages if age is not None]
     half_life = min(365, max(7, median(known))) if known else 1
     return [NEUTRAL if age is None else half_life / (half_life + age) for age in ages]
 
 
-def quality(source: Source, preferred: Sequence[str]) -> float:
-    if in_domains(source.url, preferred):
+def quality(document: Document, preferred: Sequence[str]) -> float:
+    if in_domains(document.url, preferred):
         return 1.0
-    if source.number == ANSWER:
+    if document.number == ANSWER:
         return 0.75
-    return 0.55 if _OFFICIAL.search(host(source.url)) else NEUTRAL
+    return 0.55 if _OFFICIAL.search(host(document.url)) else NEUTRAL

@@ -17,12 +17,12 @@ import torch
 
 from ctxbudget import Budget
 from ctxbudget.benchmarks.cases import Case, find, load, normal
+from ctxbudget.compressors.documents import drop_duplicates
 from ctxbudget.compressors.ranking import models, network, vectors
 from ctxbudget.compressors.ranking.corpus import Corpus
 from ctxbudget.compressors.ranking.features import Columns, Layout, first_features
 from ctxbudget.compressors.ranking.matching import Matches
 from ctxbudget.compressors.ranking.shortlist import Shortlist
-from ctxbudget.compressors.sources import drop_duplicates
 from ctxbudget.fitting import Job
 from ctxbudget.history import recall
 from ctxbudget.planning.reading import annotate
@@ -50,13 +50,13 @@ class Example:
 
 def folds(cases: list[Case]) -> dict[str, int]:
     """Cases about one conversation, topic, article or week share a fold. Their ids differ only at the end."""
-    sources: dict[str, dict[str, int]] = {}
+    documents: dict[str, dict[str, int]] = {}
     result = {}
     for case in cases:
         name = case.id.rpartition("/")[2]
-        source = name[:6] if re.fullmatch(r"[0-9a-f]{24}", name) else re.sub(r"[-_]\d+$", "", name)
-        seen = sources.setdefault(case.suite, {})
-        result[case.id] = seen.setdefault(source, len(seen)) % FOLDS
+        document = name[:6] if re.fullmatch(r"[0-9a-f]{24}", name) else re.sub(r"[-_]\d+$", "", name)
+        seen = documents.setdefault(case.suite, {})
+        result[case.id] = seen.setdefault(document, len(seen)) % FOLDS
     return result
 
 
@@ -66,11 +66,11 @@ def example(case: Case, ranker: str) -> Example:
     planner = job.planner
     question, slots = planner.current.question, planner.current.slots
     if slots:
-        sources = [s for reply in drop_duplicates([slot.reply.sources for slot in slots]) for s in reply if s]
+        documents = [s for reply in drop_duplicates([slot.reply.documents for slot in slots]) for s in reply if s]
     else:
-        sources = [passage.source for passage in recall.said(planner.history.turns, None)]
+        documents = [passage.document for passage in recall.said(planner.history.turns, None)]
         question = type(question)(question.text)
-    layout = Layout(Corpus(sources), dialogue=not slots)
+    layout = Layout(Corpus(documents), dialogue=not slots)
     matches = Matches(question, layout.corpus, models.word_vectors(vectors.MODEL, True) if ranker == "fast" else None)
     return Example(case, layout, matches, first_features(question, layout, matches), labels(case, layout))
 

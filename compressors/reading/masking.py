@@ -2,11 +2,8 @@
 
 import re
 import unicodedata
-from dataclasses import replace
-from functools import lru_cache
 
-from .pages import URL
-from .sources import Source
+from ..documents import URL
 
 # Digits with the separators that people use. Whether a run is private is decided on the whole of it.
 _RUN = re.compile(
@@ -42,11 +39,6 @@ def mask(text: str) -> str:
     return _RUN.sub(
         lambda run: _masked(run[0], text[max(0, run.start() - 24) : run.start()], text[run.end() : run.end() + 9]), text
     )
-
-
-@lru_cache(256)
-def masked(source: Source) -> Source:
-    return replace(source, text=mask(source.text), title=mask(source.title))
 
 
 def _masked(run: str, before: str, after: str) -> str:

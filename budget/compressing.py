@@ -1,0 +1,108 @@
+"""`compress`: the core on its own, for a question and documents that are not yet part of a request."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ctxbudget.compressors.compressing import Compressed, Outcome
+from ctxbudget.compressors.documents import Material
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.reading.given import read_given
+from ctxbudget.history.edits import Decision
+
+from .accounting import helper_spend
+from .counting.meter import Meter
+from .errors import BudgetError, InvalidRequest
+from .planning import window
+from .planning.kit import Kit
+from .planning.results import SMALL, source_reports
+from .report import Part, Report
+from .settings import Budget
+from .wire.base import MAX_CHARS
+
+NO_CEILING = MAX_CHARS
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """What is left of one document."""
+
+    index: int  # its place among those given
+    title: str
+    url: str
+    text: str  # with a mark at each gap
+    spans: tuple[tuple[int, int], ...]  # the offsets in `full_text` of what was kept; none for a helper's summary
+    score: float  # its share of the relevance of all the documents
+    full_text: str  # the text as given, or as it was read out of HTML or a search reply
+
+
+@dataclass(frozen=True)
+class Compression:
+    text: str
+    documents: list[Excerpt]
+    report: Report
+
+
+def compress(question: str, documents: Any, budget: Budget | None = None) -> Compression:
+    """The least text from `documents` that still answers `question`.
+
+    `documents` is a list of strings or of dicts with a title, url and text, or any search engine's reply.
+    """
+    if not isinstance(budget, Budget | None):
+        raise BudgetError(f"budget must be a ctxbudget.Budget, not {type(budget).__name__}")
+    return compress_given(question, documents, budget or Budget(), download=True)
+
+
+def compress_given(question: object, documents: object, budget: Budget, download: bool) -> Compression:
+    if not isinstance(question, str) or not question.strip():
+        found = "empty" if isinstance(question, str) else "missing" if question is None else type(question).__name__
+        raise InvalidRequest(f"question must be a string with words in it, but is {found}")
+    kit = Kit.of(budget, Meter("", vocabulary=budget.model.tokenizer).text, download)
+    try:
+        material = kit.screen.material(read_given(documents))
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
+    if sum(len(document.text) for document in material.documents) > MAX_CHARS:
+        raise InvalidRequest(f"the documents are larger than the limit of {MAX_CHARS:,} characters")
+    asked = Question(question)
+    before = sum(kit.count(f"{d.title} {d.url}") + kit.count(d.text) for d in material.documents)
+    compressed, target = within_window(asked, material, before, kit)
+    excerpts = [_excerpt(index, outcome) for index, outcome in enumerate(compressed.outcomes) if outcome.text]
+    after, (helper_tokens, helper_usd) = kit.count(compressed.text), helper_spend("", kit)
+    report = Report(
+        model="",
+        tokens_before=before,
+        tokens_after=after,
+        ceiling=budget.max_input_tokens or NO_CEILING,
+        output_reserve=0,
+        window=target,
+        complexity=asked.complexity.level,
+        complexity_reasons=asked.complexity.reasons,
+        ranker=kit.scorer.name,
+        parts={"results": Part(before, after)},
+        decisions=[
+            Decision(0, 0, "compressed", f"{material.total} documents, ranked against the question", before, after)
+        ],
+        sources=source_reports(0, material, before, compressed.outcomes),
+        warnings=kit.warnings,
+        helper_tokens=helper_tokens,
+        helper_usd=helper_usd,
+    )
+    return Compression(compressed.text, excerpts, report)
+
+
+def within_window(question: Question, material: Material, volume: int, kit: Kit) -> tuple[Compressed, int]:
+    """The material in the window that `fit` would give it, and that window. `volume` is its size in tokens."""
+    ceiling = kit.budget.max_input_tokens or NO_CEILING
+    target = window.size(question.complexity, volume, ceiling, kit.budget.window)
+    tokens, price = min(target.tokens, ceiling), target.price if volume > SMALL else 0.0
+    (compressed,) = kit.compressor.compress(
+        question, [replace(material, max_results=kit.budget.max_results)], tokens, price
+    )
+    return compressed if kit.count(compressed.text) <= ceiling else replace(compressed, text=""), tokens
+
+
+def _excerpt(index: int, outcome: Outcome) -> Excerpt:
+    document = outcome.document
+    return Excerpt(
+        index, document.title, document.url, outcome.text, outcome.spans, outcome.scores["relevance"], document.text
+    )

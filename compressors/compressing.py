@@ -1,0 +1,211 @@
+"""The core: from a question and retrieved material to the least text that still answers it.
+
+1. `reading` has found the documents, and blocked and masked them. Here their repeats go.
+2. `blocks` splits each, and says what each block cannot stand without.
+3. `ranking` gives each block a value.
+4. `selection` chooses blocks for the room, and `rendering` writes them.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+
+from . import rendering
+from .documents import ANSWER, Document, Material
+from .exact import OMITTED
+from .question import Question
+from .ranking import Ranking, Scorer
+from .ranking.priors import weighed
+from .reading.screening import DUPLICATE, mark_duplicates
+from .selection import Allowance, Count, Selection, select
+
+Summarise = Callable[[str, Sequence[tuple[str, int]]], Sequence[str | None]]
+
+SUMMARY_INPUT_TOKENS = 1200
+_MAX_SUMMARY_TOKENS = 200
+_TOKENS_WHEN_IRRELEVANT = 200
+_NOTHING_RELEVANT = "none looks relevant to the question"
+_NOTHING_NEW = "the rest repeat earlier results, and these do not look relevant"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one document."""
+
+    document: Document
+    reason: str
+    text: str = ""  # what is left of it
+    spans: tuple[tuple[int, int], ...] = ()  # of that, in its text
+    tokens: int = 0
+    scores: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Compressed:
+    """What is to stand in the place of one material."""
+
+    text: str
+    outcomes: list[Outcome]
+
+
+@dataclass(frozen=True)
+class Ranked:
+    documents: list[list[Document]]  # of each material, with the repeats refused
+    origins: list[tuple[int, int]]  # of each document in `ranking`: its material, and its place there
+    ranking: Ranking
+
+
+@dataclass(frozen=True)
+class Compressor:
+    scorer: Scorer
+    count: Count
+    drop_duplicates: bool = True
+    max_page_tokens: int | None = None
+    hint: str = ""  # how the model can get more, if it can
+    summarise: Summarise | None = None
+    _ranked: dict[object, Ranked] = field(default_factory=dict)
+
+    def compress(
+        self,
+        question: Question,
+        materials: Sequence[Material],
+        tokens: int,
+        price: float = 0.0,
+        shown: Sequence[Document] = (),
+    ) -> list[Compressed]:
+        """The materials in about `tokens` altogether. `shown` is what the model has seen already."""
+        ranked = self.rank(question, materials, shown)
+        is_irrelevant = ranked.ranking.looks_irrelevant and not question.complexity.whole_text
+        repeats = bool(shown) and len(ranked.origins) < sum(map(len, ranked.documents))
+        note = (_NOTHING_NEW if repeats else _NOTHING_RELEVANT) if is_irrelevant else ""
+        writer = _Writer(materials, ranked, note, self.hint, self.count, tokens)
+        room = tokens - sum(map(self.count, writer.texts({})))
+        # In the app's frame there is no place for the note, without which so little would mislead.
+        if is_irrelevant and price and not any(material.in_place for material in materials):
+            room = min(room, _TOKENS_WHEN_IRRELEVANT)
+        selection = self._select(materials, ranked, room, price, writer)
+        while True:
+            entries = _entries(selection)
+            excess = sum(map(self.count, writer.texts(entries))) - tokens
+            if excess <= 0 or not selection.picks:
+                break
+            del selection.picks[-1 - excess // 60 :]  # joined text can count a little more than its parts did
+        summaries = self._summaries(question, ranked.ranking, entries)
+        entries |= {i: rendering.summary_entry(ranked.ranking.documents[i], text) for i, text in summaries.items()}
+        outcomes = self._outcomes(materials, ranked, selection, entries, summaries)
+        return [Compressed(text, own) for text, own in zip(writer.texts(entries), outcomes, strict=True)]
+
+    def rank(self, question: Question, materials: Sequence[Material], shown: Sequence[Document] = ()) -> Ranked:
+        """Steps 1 to 3. They run once, though a caller may look at the ranking before it decides on the room."""
+        key = (question, tuple(materials), tuple(shown))
+        if key not in self._ranked:
+            documents = self.distinct(materials, shown)
+            origins = [(i, j) for i, own in enumerate(documents) for j, d in enumerate(own) if not d.refused]
+            ranking = self.scorer.rank(question, [documents[i][j] for i, j in origins])
+            ages = [materials[i].age for i, _ in origins]
+            self._ranked[key] = Ranked(documents, origins, weighed(ranking, question, ages, self.count))
+        return self._ranked[key]
+
+    def distinct(self, materials: Sequence[Material], shown: Sequence[Document] = ()) -> list[list[Document]]:
+        documents = [document for material in materials for document in material.documents]
+        documents = mark_duplicates(documents, shown) if self.drop_duplicates else documents
+        ends = accumulate((len(material.documents) for material in materials), initial=0)
+        return [documents[start:end] for start, end in pairwise(ends)]
+
+    def _select(
+        self, materials: Sequence[Material], ranked: Ranked, tokens: int, price: float, writer: "_Writer"
+    ) -> Selection:
+        documents = ranked.ranking.documents
+        groups = [-1 if d.number == ANSWER else i for d, (i, _) in zip(documents, ranked.origins, strict=True)]
+        caps = [material.max_results or sys.maxsize for material in materials]
+        allowance = Allowance(tokens, price, groups, caps, self.max_page_tokens)
+        return select(ranked.ranking, allowance, self.count, writer.header_tokens)
+
+    def _summaries(self, question: Question, ranking: Ranking, entries: dict[int, str]) -> dict[int, str]:
+        """A model's summaries of the long pages, each no larger than the excerpts whose place it takes."""
+        if not self.summarise or question.complexity.whole_text:
+            return {}
+        pages = {}
+        for i, entry in entries.items():
+            document = ranking.documents[i]
+            # In steps, so that a page is not summarised again for a slightly different room.
+            room = (self.count(entry) - self.count(rendering.summary_entry(document, "")) - 4) // 40 * 40
+            if room > 0 and self.count(document.text) > 2 * room:
+                best = select(
+                    ranking.only(ranking.document == i), Allowance(SUMMARY_INPUT_TOKENS), self.count, lambda _: 0
+                )
+                pages |= {i: (text, min(room, _MAX_SUMMARY_TOKENS)) for text in best.excerpts().values()}
+        return {
+            i: text for i, text in zip(pages, self.summarise(question.gist, [*pages.values()]), strict=True) if text
+        }
+
+    def _outcomes(
+        self,
+        materials: Sequence[Material],
+        ranked: Ranked,
+        selection: Selection,
+        entries: dict[int, str],
+        summaries: dict[int, str],
+    ) -> list[list[Outcome]]:
+        ranking, chosen, excerpts = ranked.ranking, selection.chosen(), selection.excerpts()
+        outcomes = [[Outcome(document, document.refused) for document in own] for own in ranked.documents]
+        for i, (material, place) in enumerate(ranked.origins):
+            blocks, spans = ranking.blocks[i], ()
+            if i in summaries:
+                reason, text = "summarised by the helper", summaries[i]
+            elif i in chosen:
+                reason, text = f"{len(chosen[i])} of {len(blocks)} sentences", excerpts[i]
+                spans = tuple((blocks[position].start, blocks[position].end) for position in chosen[i])
+            elif i in selection.capped:
+                reason, text = f"not in the top {materials[material].max_results}", ""
+            else:
+                reason, text = "worth less than the room it needs", ""
+            scores = {
+                name: round(float(getattr(ranking, name)[i]), 3) for name in ("relevance", "freshness", "quality")
+            }
+            tokens = self.count(entries.get(i, ""))
+            outcomes[material][place] = Outcome(ranking.documents[i], reason, text, spans, tokens, scores)
+        return outcomes
+
+
+def _entries(selection: Selection) -> dict[int, str]:
+    ranking = selection.ranking
+    return {i: rendering.entry(ranking.documents[i], ranking.blocks[i], own) for i, own in selection.chosen().items()}
+
+
+class _Writer:
+    """Puts entries into each material's frame. Under a tight ceiling, a reply with no entry goes without ours."""
+
+    def __init__(
+        self, materials: Sequence[Material], ranked: Ranked, note: str, hint: str, count: Count, tokens: int
+    ) -> None:
+        self._materials, self._ranked, self._note, self._hint, self._count = materials, ranked, note, hint, count
+        self._is_roomy = True
+        self._is_roomy = sum(map(count, self.texts({}))) <= tokens * (0.4 if len(materials) > 1 else 0.8)
+
+    def texts(self, entries: dict[int, str]) -> list[str]:
+        placed: list[dict[int, str]] = [{} for _ in self._materials]
+        for i, entry in entries.items():
+            material, place = self._ranked.origins[i]
+            placed[material][place] = entry
+        return [self._text(i, own) for i, own in enumerate(placed)]
+
+    def header_tokens(self, i: int) -> int:
+        document, material = self._ranked.ranking.documents[i], self._materials[self._ranked.origins[i][0]]
+        if document.stays and (self._is_roomy or document.frame):
+            return 1  # paid for already
+        has_frame = self._is_roomy or material.in_place
+        frame = 0 if has_frame else self._count(rendering.in_our_frame(material, {}, self._note, self._hint))
+        return self._count(rendering.entry(document) + (document.frame.gap if document.frame else "")) + frame
+
+    def _text(self, index: int, entries: dict[int, str]) -> str:
+        material, documents = self._materials[index], self._ranked.documents[index]
+        if material.in_place:
+            return rendering.in_app_frame(material, entries)
+        if not self._is_roomy:
+            return rendering.in_our_frame(material, entries, self._note, self._hint) if entries else OMITTED
+        named = {j: rendering.entry(d) for j, d in enumerate(material.documents) if d.stays and not d.refused}
+        all_repeat = bool(documents) and all(document.refused == DUPLICATE for document in documents)
+        note = "all repeat earlier results" if all_repeat else self._note
+        return rendering.in_our_frame(material, named | entries, note, self._hint)

@@ -1,0 +1,288 @@
+"""Decide which stretches of a message are retrieved material. When in doubt, none are."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Literal
+
+from .. import marks
+from ..cache import Cache, fingerprint
+from ..documents import ANSWER, Document, Material
+from ..sentences import CJK
+from . import bare, literals, prompts
+from .data import Data, find_data, in_place
+from .pages import is_html, read_page
+from .records import Encrypted
+from .runs import Run, find_runs
+from .screening import Screen
+from .snapshots import is_snapshot, read_snapshot
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Who wrote a text, which sets how much it must look like material before it counts as such."""
+
+    # "search": a tool that searches or fetches. "tool": any other tool.
+    kind: Literal["system", "user", "assistant", "tool", "search"]
+    url: str = ""  # the page that the call asked for
+    declared: bool = False  # a setting or a marker says that it is material
+    tags: tuple[str, ...] = ()  # the settings' names for a block of context
+    asks: bool = False  # the user's question is in this message, rather than in one beside it
+    rewrite: bool = False  # the caller has no use for the app's frame
+
+    @property
+    def is_prompt(self) -> bool:
+        return self.kind in ("system", "user", "assistant")
+
+
+OBSERVATION = re.compile(
+    r"^[\W_]{0,4}(?:observation|tool (?:result|output|response)|观察|工具结果)s?\W{0,3}?[:：\]>\n]", re.I | re.M
+)
+
+_MARKERS = {"<search_results>": "</search_results>", "[搜索结果开始]": "[搜索结果结束]"}
+_TOOL_RESPONSE = {"<tool_response>": "</tool_response>"}
+_QUICK_CHARS = 500  # a chat line is not worth a place in the cache
+_MAX_TOOL_WORDS = 3000  # characters of a tool's own around its results; with more, they are a list inside a page
+_NEAR_CHARS = 1000  # words this close to a run can present it
+_LONG_ANSWER_CHARS = 6000  # a shorter list of sources in the model's message is its answer
+_FENCE_BEFORE, _FENCE_AFTER = re.compile(r"```\w{0,10}\s{0,8}$"), re.compile(r"\s{0,8}```")
+_CITED = re.compile(r"[\[【]\^?(\d{1,4}(?:\s?[,，]\s?\d{1,4})*)\^?[\]】]")
+_CODE_OR_LOG_LINE = re.compile(
+    r"[{};]\s*$|^\s*(?:def|class|import|from|return|if|for|at|File|#include)\b.*[:()\"]|^\W{0,3}\d{2,4}[-/:]\d\d"
+    r"|^\S+:\d+:|^\W{0,3}(?:INFO|WARN|ERROR|DEBUG)|^[-dl][-rwx]{9}|^\s*[\w.]+ ?= ?\S|^(?:[^,\t]*(?:,(?! )|\t)){3}"
+)
+_SENTENCE_END = re.compile(rf"[a-z)\"”][.!?](?:\s|$)|[{CJK}”）][。！？]")
+
+_found: Cache[tuple[Material, ...]] = Cache(megabytes=64, entries=1200)
+
+
+def read(text: str, origin: Origin, screen: Screen = Screen()) -> tuple[Material, ...]:  # noqa: B008
+    """The material in `text` that may be cut by choice, in order."""
+    key = (fingerprint(text), origin, screen)
+    materials = _found.find(key)
+    if materials is None:
+        try:
+            materials = tuple(map(screen.material, _find(text, origin)))
+        except Encrypted:
+            materials = ()
+        if materials or len(text) > _QUICK_CHARS:
+            _found.put(key, materials, sum(4 * len(d.text) + 400 for m in materials for d in m.documents))
+    return materials
+
+
+def read_pasted(text: str, origin: Origin, stands_alone: bool) -> Material | None:
+    """What could be excerpted in a prompt that is too long: a bare block of context, or text beside a request.
+
+    `stands_alone`: the request may be in another part of the message.
+    """
+    span = bare.announced(text, only_searches=False, asks=origin.asks)
+    if not span and origin.kind == "user":
+        span = bare.pasted(text) or ((0, len(text)) if stands_alone and len(text) > _MAX_TOOL_WORDS else None)
+    return span and replace(bare.bare_material(text, *span), form="pasted")
+
+
+def _find(text: str, origin: Origin) -> list[Material]:
+    if not origin.is_prompt:
+        fitted = list(_fitted(text))
+        # A page could quote our format to keep the text around it from being cut.
+        return fitted if fitted and _outside(text, fitted) <= _MAX_TOOL_WORDS else _in_reply(text, origin)
+    return list(_marked(text, origin)) or list(_fitted(text)) or _in_prompt(text, origin)
+
+
+def _outside(text: str, materials: Sequence[Material | Run | Data]) -> int:
+    return len(text) - sum(material.end - material.start for material in materials)
+
+
+def _fitted(text: str) -> Iterator[Material]:
+    for match in marks.RESULTS.finditer(text):
+        remarks, documents = marks.read_entries(match[3])
+        if len(documents) == int(match[1]) and len(remarks) <= _MAX_TOOL_WORDS:
+            yield Material(match.start(), match.end(), tuple(documents), int(match[2]), "fitted", remarks)
+
+
+def _marked(text: str, origin: Origin) -> Iterator[Material]:
+    # A system prompt may show what a tool's response looks like.
+    markers = _MARKERS | {f"<{tag}>": f"</{tag}>" for tag in origin.tags}
+    for marker, start, end in bare.between(text, markers | ({} if origin.kind == "system" else _TOOL_RESPONSE)):
+        inner = text[start:end]
+        if marker in _TOOL_RESPONSE:
+            found = _find(inner, Origin("search"))
+        else:
+            found = list(_fitted(inner)) or _in_prompt(inner, replace(origin, declared=True))
+        yield from (replace(own, start=start + own.start, end=start + own.end) for own in found)
+
+
+def _in_prompt(text: str, origin: Origin) -> list[Material]:
+    """Material that is edited in place, where the words around it present it as such."""
+    if origin.declared and is_html(text):
+        return [_rewritten(0, len(text), [read_page(text)], form="html")]
+    data = list(find_data(text, lambda inner: _nested(inner, origin, 1)))
+    found = [own for own in data if own.documents and (own.is_reading or origin.declared)]
+    if found and _is_presented(text, found, all(own.records.unmistakable for own in found), origin):
+        return [_with_cited(in_place(text, own), own) or _from_data(text, own) for own in found]
+    if _outside(text, data) < 0.4 * len(text) and not origin.declared:
+        return []
+    runs = [
+        run
+        for run in find_runs(text, not origin.declared, origin.asks and not origin.declared)
+        if origin.declared or not run.records[0].is_data
+    ]
+    runs = [run for run in runs if _is_presented(text, [run], run.linked or run.named, origin)]
+    if runs and not (origin.declared and _outside(text, runs) > _MAX_TOOL_WORDS):
+        return [_in_place(text, run) for run in runs]
+    if origin.declared:
+        return [bare.bare_material(text, 0, len(text))]
+    span = bare.announced(text, only_searches=True, asks=origin.asks) if origin.kind != "assistant" else None
+    return [bare.bare_material(text, *span)] if span else []
+
+
+def _is_presented(text: str, found: Sequence[Run | Data], speaks_for_itself: bool, origin: Origin) -> bool:
+    start, end = found[0].start, found[-1].end
+    before, after = text[max(0, start - _NEAR_CHARS) : start], text[end : end + _NEAR_CHARS]
+    if origin.declared or OBSERVATION.search(before):
+        return True
+    if origin.kind == "assistant":
+        return end - start > _LONG_ANSWER_CHARS and speaks_for_itself and prompts.presents(before[-200:])
+    if not speaks_for_itself:  # so the line that leads into it must speak for it
+        lead_in = before.rstrip()[-200:]
+        return (prompts.presents(lead_in) and not prompts.handles(lead_in.rpartition("\n")[2])) or bool(
+            prompts.NAMES_MATERIAL.search(lead_in)
+        )
+    if origin.kind == "user" and not prompts.handles(f"{before} {after}"):
+        return True
+    is_tagged = text.startswith("<", start) and bool(prompts.NAMES_MATERIAL.search(text, start, start + 20))
+    return is_tagged or prompts.presents(f"{before} {after}")
+
+
+def _in_place(text: str, run: Run) -> Material:
+    gaps = [text[a.end : b.start] for a, b in pairwise(run.records)]
+    documents = numbered([record.in_place(text, gap) for record, gap in zip(run.records, [*gaps, ""], strict=True)])
+    # If the last record went, a line that may be its own would stand under the one before.
+    documents[-1] = replace(documents[-1], stays=bool(run.doubt))
+    return Material(run.start, run.end, tuple(documents), len(documents), remarks=text[run.records[-1].end : run.end])
+
+
+def _in_reply(text: str, origin: Origin, depth: int = 0) -> list[Material]:
+    """A tool's reply. `depth` counts the strings that it is nested in, and there only a list of results counts."""
+    if not depth and is_html(text):
+        return [_rewritten(0, len(text), [read_page(text, origin.url)], form="html")]
+    if text.startswith('"') and (quoted := literals.parse(text)) and quoted[1] >= len(text.rstrip()):
+        if documents := _nested(quoted[0], origin, depth + 1) if isinstance(quoted[0], str) else []:
+            return [_rewritten(0, len(text), documents)]
+    data = list(find_data(text, lambda inner: _nested(inner, origin, depth + 1)))
+    is_data = _outside(text, data) < 0.4 * len(text)
+    found = [own for own in data if own.documents and _holds_results(own, origin)]
+    if found and (is_data or _outside(text, found) <= _MAX_TOOL_WORDS):
+        return [_from_data(text, own, origin.url) for own in found]
+    if not depth and not is_data and is_snapshot(text):
+        page, remarks = read_snapshot(text, origin.url)
+        return [_rewritten(0, len(text), [page], remarks, "page")]
+    if not is_data and (runs := _listed(text, origin)):
+        if not all(run.linked and all(record.is_plain for record in run.records) for run in runs) and not (
+            depth or origin.rewrite
+        ):
+            return [_in_place(text, run) for run in runs]
+        # A last line that looks like the tool's may be the page's, so it stays inside our block, where it is escaped.
+        start, end = runs[0].start, len(text.rstrip())
+        remarks = "\n".join(text[a:b] for a, b in prompts.lines_of(text, runs[-1].end, end))
+        documents = [record.rewritten(text) for run in runs for record in run.records]
+        is_closed = text.startswith("<", start)
+        return [_rewritten(start, runs[-1].end if is_closed else end, documents, "" if is_closed else remarks)]
+    if not depth and text.strip() and (origin.declared or (not is_data and _is_page(text, origin.kind == "search"))):
+        start, end = (
+            prompts.lines_of(text, max(0, len(text) - 400), len(text))[-1:][0] if text[-400:].strip() else (0, 0)
+        )
+        cursor = text[start:end] if start and prompts.PAGING.search(text, start, end) else ""
+        return [_rewritten(0, len(text), [read_page(text[:start] if cursor else text, origin.url)], cursor, "page")]
+    return []
+
+
+def _holds_results(data: Data, origin: Origin) -> bool:
+    records, half = data.records, len(data.documents) / 2
+    if origin.declared:
+        return True
+    if origin.kind == "search":
+        return data.is_reading or (records.unmistakable and records.data_records <= half)
+    is_certain = records.unmistakable and max(records.data_records, records.unfamiliar) <= half
+    return is_certain and (len(data.documents) > 1 or data.prose_share > 0.5)
+
+
+def _listed(text: str, origin: Origin) -> list[Run]:
+    """The runs of a reply, if they are the reply. A fetched page may hold a list of links, but its text is not theirs."""
+    runs = find_runs(text, is_prompt=False)
+    if not runs or _outside(text, runs) > min(_MAX_TOOL_WORDS, max(600, len(text) // 3)):
+        return []
+    first = runs[0]
+    if origin.url and first.records[0].about.url != origin.url and not (len(first.records) == 1 and first.start == 0):
+        return []
+    if origin.declared:
+        return runs
+    is_vouched = (first.linked and len(first.records) > 1) or (
+        origin.kind == "search" and (first.named or first.linked or first.has_ids)
+    )
+    return runs if is_vouched and not first.records[0].is_data else []
+
+
+def _nested(text: str, origin: Origin, depth: int) -> list[Document]:
+    """The results in a string inside data, as MCP sends them."""
+    kind: Literal["search", "tool"] = "search" if origin.kind == "search" else "tool"
+    found = _in_reply(text, Origin(kind, origin.url, origin.declared), depth) if depth <= 3 else []
+    documents = [document for material in found for document in material.documents]
+    return documents if _outside(text, found) <= 600 else []
+
+
+def _is_page(text: str, vouched: bool) -> bool:
+    if len(text) < 4000 and '<cut shown="' in text:  # what a fit left of a log is too little to be known for one
+        return False
+    sample = text[:20_000]
+    lines = [line[:300] for line in re.sub(r"(?s)```.*?```", "", sample).splitlines() if line.strip()]
+    if sum(bool(_CODE_OR_LOG_LINE.search(line)) for line in lines) > 0.3 * len(lines):
+        return False
+    return vouched or (len(text) > 8000 and len(_SENTENCE_END.findall(sample)) > len(sample) / 300)
+
+
+def _from_data(text: str, data: Data, url: str = "") -> Material:
+    start, end = data.start, data.end
+    opening, closing = _FENCE_BEFORE.search(text, max(0, start - 30), start), _FENCE_AFTER.match(text, end)
+    if opening and closing:
+        start, end = opening.start(), closing.end()
+    if not (text[:start].strip() or text[end:].strip()):
+        start, end = 0, len(text)
+    material = _rewritten(start, end, [replace(d, url=d.url or url) for d in data.documents], data.remarks)
+    return _with_cited(material, data) or material
+
+
+def _with_cited(material: Material | None, data: Data) -> Material | None:
+    """With the sources that the engine's answer cites marked to stay, or its marks would point at nothing."""
+    if material is None:
+        return None
+    said = " ".join(answer.text for answer in data.records.answers)
+    cited = {number.strip() for mark in _CITED.findall(said) for number in re.split("[,，]", mark)}
+    documents = (replace(d, stays=True) if d.number in cited else d for d in numbered(material.documents))
+    return replace(material, documents=tuple(documents))
+
+
+def _rewritten(
+    start: int,
+    end: int,
+    documents: list[Document],
+    remarks: str = "",
+    form: Literal["results", "page", "html"] = "results",
+) -> Material:
+    return Material(start, end, tuple(numbered(documents)), len(documents), form, remarks)
+
+
+def numbered(documents: Sequence[Document]) -> list[Document]:
+    """Results keep the numbers they came with, unless those are missing or start again for each query."""
+    given = [document for document in documents if document.number and document.number != ANSWER]
+    # Chunks of one page may share its number.
+    usable = len({document.number for document in given}) == len({(d.number, d.url) for d in given})
+    following = max((int(document.number) for document in given), default=0) if usable else 0
+    result = []
+    for document in documents:
+        if document.number != ANSWER and not (usable and document.number):
+            following += 1
+            document = replace(document, number=str(following))
+        result.append(document)
+    return result

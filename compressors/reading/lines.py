@@ -1,0 +1,88 @@
+"""What a line shows of a frame: its bullet, number, label and link, with whatever varies between records left out."""
+
+import re
+from typing import NamedTuple
+
+from .prompts import NAMES_MATERIAL, lines_of
+from .roles import role_of
+
+ADDRESS = re.compile(r"https?://(?:[^\s()<>\[\]\"|\u3000-\u303f\uff00-\uffef]|\([^\s()]{0,200}\))++")
+
+# The kinds of key: a label, a bullet or number with a link, one without, and a source in brackets at the line's end.
+LABEL, LINK, LEAD, TRAILING = "label ", "link ", "lead ", "trailing"
+
+_HEAD_CHARS = 500
+_NAMES_TEXT = re.compile(r"\b(?:contents?|file)\b|文件|内容", re.I)
+_RULE = re.compile(r"(?:`{3}|~{3})\w{0,20}$|[^\w\s][\W_]{2,}$")
+_START = re.compile(
+    r"""
+    (?P<bullet>(?:[^\w\s\[(【<{"'“‘《「]{1,20}+[ \t]{0,3}+){0,3}+)
+    (?: (?: (?P<count>\d{1,4})(?P<stop>[.、):])(?!\d)
+          | [\[(【]{1,2}\^?(?P<id>\d{1,9}|(?<!\()[A-Za-z\d_.:†-]{1,40})\^?[\])】]{1,2}(?!\()[.:：]? )
+        [ \t]{0,3}+\**+ )?
+    (?P<open>[\[(【<{]{0,3}+)
+    (?: (?P<name>/?[^\W\d_]{1,20}+(?:[ _-][^\W\d_]{1,20}+(?![\da-f]{3})){0,4}+)
+        (?: (?:[ _#=\[(-]{0,2}|[:：]\ ?(?=[\w-]{1,40}(?:$|[\])】>|,])))"?(?P<own_id>(?=[A-Za-z_-]{0,20}\d)[A-Za-z\d_-]{1,40}+)"?
+            (?:\ ?(?P<word>[^\W\d]{1,8})(?=[\]】>]))? [\])】>*]{0,3}[:：]?\**
+          | \**[\]】>]?(?P<colon>[:：])(?!//)\** | (?P<close>[\]】>])(?!\() | (?=\ [\[(]) | $ ) )?
+    """,
+    re.X,
+)
+_TRAILING = re.compile(r"[\[(（【](?P<name>[^\W\d]{1,12})?[:： ]{0,2}(?P<id>[^\s\[\]()（）【】]{1,300})[\])）】]\.?$")
+
+
+class Line(NamedTuple):
+    start: int
+    end: int
+    apart: bool  # after a blank line or a rule
+    # A key is equal in lines that play one part in a frame. Each has the offset at which the line's own text begins.
+    keys: dict[str, int]
+    name: str = ""  # its label
+    id: str = ""
+    url: str = ""
+    rule: str = ""  # how it begins, if it is a rule or a fence
+
+    @property
+    def role(self) -> str:
+        """What its label means, as a key in data would."""
+        return role_of(self.name)[0] if self.name and self.name.lower() not in ("question", "subject", "age") else ""
+
+    @property
+    def names_material(self) -> bool:
+        return bool(NAMES_MATERIAL.search(self.name) or _NAMES_TEXT.search(self.name)) or self.role in (
+            "title",
+            "url",
+            "text",
+        )
+
+
+def read_lines(text: str, start: int, end: int) -> list[Line]:
+    lines: list[Line] = []
+    for first, last in lines_of(text, start, end):
+        apart = not lines or bool(lines[-1].rule) or text.count("\n", lines[-1].end, first) > 1
+        lines.append(_read(text, first, last, apart))
+    return lines
+
+
+def _read(text: str, start: int, end: int, apart: bool) -> Line:
+    head = text[start : min(end, start + _HEAD_CHARS)]
+    if _RULE.match(head):
+        return Line(start, end, apart, {}, rule=head[:3])
+    parts = _START.match(head)
+    assert parts
+    address = ADDRESS.search(head) if "://" in head else None
+    number = "[#]" if parts["id"] else f"#{parts['stop']}" if parts["count"] else ""
+    lead, opening, value = parts["bullet"].replace(" ", "") + number, parts["open"], start + parts.start("open")
+    keys = {}
+    name = parts["name"] if parts["own_id"] or parts["colon"] or parts["close"] or lead or opening else ""
+    if name:
+        keys[f"{LABEL}{lead}{opening}{name} {parts['word'] or ''}"] = start + parts.end()
+    if address and (lead or opening == "[" or address.start() == parts.start("open") or end - start < 250):
+        keys[f"{LINK}{lead or opening}"] = value
+    if lead:
+        keys[f"{LEAD}{lead}"] = value
+    last = _TRAILING.search(text, max(start + 20, end - 340), end) if text[end - 1] in ")]）】." else None
+    if last and ("://" in last[0] or (NAMES_MATERIAL.search(last["name"] or "") and re.search(r"\d", last["id"]))):
+        keys[TRAILING] = last.start()
+    own_id = parts["id"] or parts["count"] or parts["own_id"] or ""
+    return Line(start, end, apart, keys, name or "", own_id, address[0].rstrip(".,;:") if address else "")

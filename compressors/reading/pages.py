@@ -1,0 +1,135 @@
+"""From markup and junk to the Markdown that a person would read."""
+
+import html
+import re
+
+from ..documents import URL, Document
+
+_DOCUMENT = re.compile(r"<(?:!doctype html|html|head|body)[\s>]", re.I)
+_BLOCK_NAMES = (
+    "p|div|br|li|ul|ol|tr|table|h[1-6]|article|section|nav|header|footer|main|aside|blockquote|pre|form|details|summary"
+)
+_INLINE_NAMES = (
+    "a|b|i|u|em|strong|span|mark|font|img|sup|sub|small|code|td|th|tbody|thead|meta|link|input|button|label|ins|kbd"
+    "|figure|figcaption|picture|iframe|html|head|body|title|hr|time|svg|path|!doctype"
+)
+HTML_NAMES = frozenset(f"{_BLOCK_NAMES}|{_INLINE_NAMES}|h1|h2|h3|h4|h5|h6|script|style|option|dd|dt".split("|"))
+_BLOCK_TAG = re.compile(rf"</?(?:{_BLOCK_NAMES})(?:\s[^<>]{{0,2000}})?/?>", re.I)
+_INLINE_TAG = re.compile(rf"</?(?:{_INLINE_NAMES})(?:\s[^<>]{{0,2000}})?/?>", re.I)
+_HEADING_TAG = re.compile(r"<h([1-6])(?:\s[^<>]{0,2000})?>\s*", re.I)
+_HIDDEN = re.compile(r"<(script|style|noscript|svg|template)[\s>].*?(?:</\1\s*>|\Z)|<!--.*?(?:-->|\Z)", re.I | re.S)
+_RAISED = re.compile(r"(?<=[^\s(])<sup\b[^<>]{0,200}>([^<>]{1,20})</sup>|(?<=\d)<sub>([^<>]{1,20})</sub>", re.I)
+_STRUCK = re.compile(
+    r"<(?:(del|s|strike)(?:\s[^<>]{0,500})?|(\w+)\s[^<>]{0,500}?line-through[^<>]{0,500})>"
+    r"((?:[^<]++|<(?!/(?:\1|\2)\s*>)){0,40})</(?:\1|\2)\s*>",
+    re.I,
+)
+_TEXT_NODE = re.compile(r"(<[^<>]*>)|[^<>\s](?:[^<>\n]*[^<>\s])?")
+_CODE = re.compile(r"(```.*?(?:```|\Z)|`[^`\n]{1,200}`)", re.S)
+_MARKDOWN = re.compile(r"^(?:#{1,6} \S|```|\|.*\|[ \t]*$)", re.M)
+_TITLE = re.compile(r"<title[^<>]{0,200}>([^<]{1,500})<", re.I)
+_CANONICAL = re.compile(r"<(?:link|meta)\s[^<>]{0,500}(?:rel=.?canonical|og:url)[^<>]{0,500}>", re.I)
+_ENTITY = re.compile(r"&(?:#\d{1,7}|#x[\da-fA-F]{1,6}|[a-zA-Z]{2,8});")
+_IMAGE = re.compile(r"!\[[^\[\]\n]{0,300}\]\([^()\s]*+(?: \"[^\"\n]{0,300}\")?\)|data:[\w/+.-]{1,40};base64,[\w+/=]+")
+_EMPTY_LINK = re.compile(r"(?<![\w\])])\[\s{0,3}\]\([^()\s]{1,2000}\)")
+_CONTROLS = bytes([*range(9), 11, 12, *range(14, 32), 127])
+
+_MAX_CONVERTED_TAGS = 40_000  # the libraries' time grows faster than the page
+
+
+def is_html(text: str) -> bool:
+    """Markdown may open with HTML too, as many a README does."""
+    if not text[:2000].lstrip("\ufeff \t\r\n").startswith("<"):
+        return False
+    if _DOCUMENT.search(text, 0, 5000):
+        return True
+    return len(_BLOCK_TAG.findall(text, 0, 20_000)) >= 4 and not _MARKDOWN.search(re.sub(r"(?s)<pre.*", "", text))
+
+
+def read_page(text: str, url: str = "") -> Document:
+    """A fetched page as a document: its main text, and its title and address where the markup gives them."""
+    if not is_html(text):
+        return Document(clean(text), url=url)
+    title = _TITLE.search(text)
+    if not url and (tag := _CANONICAL.search(text)) and (address := URL.search(tag[0])):
+        url = address[0]
+    return Document(clean(text), clean(title[1]) if title else "", url)
+
+
+def clean(text: str) -> str:
+    """Text without markup, inline images or undecodable bytes. Plain text comes back as it is."""
+    text = text.encode(errors="ignore").translate(None, _CONTROLS).decode().replace("\ufeff", "").replace("\ufffd", "")
+    if is_html(text):
+        text = _markdown(_spell_out(text))
+    elif "<" in text or "&" in text:
+        text = _without_stray_html(text)
+    if "![" in text or ";base64," in text:
+        text = _EMPTY_LINK.sub("", _IMAGE.sub("", text))
+    return text.strip()
+
+
+def _spell_out(page: str) -> str:
+    """Superscripts and struck-out text change the meaning, so they become plain marks that no converter can lose."""
+
+    def raised(tag: re.Match[str]) -> str:
+        mark, text = ("^", tag[1].strip()) if tag[1] else ("_", tag[2].strip())
+        if text in ("st", "nd", "rd", "th", "®", "™") or text.startswith("["):
+            return text
+        return mark + (text if re.fullmatch(r"[-−+]?\w+", text) else f"({text})")
+
+    def struck(tag: re.Match[str]) -> str:
+        return _TEXT_NODE.sub(lambda node: node[1] or f"~~{node[0]}~~", _INLINE_TAG.sub("", tag[3]))
+
+    return _STRUCK.sub(struck, _RAISED.sub(raised, page))
+
+
+def _markdown(page: str) -> str:
+    from markdownify import markdownify  # slow to import, and most requests hold no HTML
+
+    if page.count("<") <= _MAX_CONVERTED_TAGS:
+        try:
+            content = (_DOCUMENT.search(page, 0, 5000) and _main_content(page)) or _HIDDEN.sub("", page)
+            options = {"bullets": "-", "escape_asterisks": False, "escape_underscores": False}
+            return str(
+                markdownify(content, strip=["a", "img", "b", "strong", "i", "em"], heading_style="ATX", **options)
+            )
+        except (RecursionError, ValueError, AssertionError):
+            pass
+    return html.unescape(re.sub(r"<[a-zA-Z/!?][^<>]*>", "", _strip_tags(page))).replace("\x00", "\n")
+
+
+def _main_content(page: str) -> str | None:
+    """The page's HTML without its navigation, sidebars and footer."""
+    import trafilatura
+
+    tree = trafilatura.load_html(page)
+    if tree is None:
+        return None
+    # The extractor takes only <code> for code, and gives all of it back as <pre>.
+    for block in list(tree.iter("pre")):
+        text = block.text_content()
+        block.clear(keep_tail=True)
+        block.append(block.makeelement("code"))
+        block[0].text = text
+    for inline in tree.xpath("//code[not(parent::pre)]"):
+        inline.tag, inline.text = "span", f"`{inline.text_content()}`"
+        del inline[:]
+    content = trafilatura.extract(tree, fast=True, include_comments=False, output_format="html")
+    return content and re.sub(r"(</?pre>)\s*\1", r"\1", content)
+
+
+def _without_stray_html(text: str) -> str:
+    pieces = _CODE.split(text)  # the odd ones are code, where tags are the subject
+    for i in range(0, len(pieces), 2):
+        piece = _strip_tags(_spell_out(pieces[i])) if "<" in pieces[i] else pieces[i]
+        pieces[i] = _ENTITY.sub(lambda entity: html.unescape(entity[0]), piece)
+    # A break inside a table's row must not end the row.
+    lines = "".join(pieces).split("\n")
+    return "\n".join(line.replace("\x00", " " if line.lstrip().startswith("|") else "\n") for line in lines)
+
+
+def _strip_tags(text: str) -> str:
+    """Where a block began or ended, this leaves a NUL."""
+    text = re.sub(r"</t[dh]>", " | ", _HIDDEN.sub("", text))
+    text = _HEADING_TAG.sub(lambda tag: f"\x00{'#' * int(tag[1])} ", text)
+    return _INLINE_TAG.sub("", _BLOCK_TAG.sub("\x00", text))

@@ -1,0 +1,303 @@
+"""Find a run of records by the frame that they repeat, whoever wrote it: tags, or lines that begin alike."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import dropwhile, pairwise, takewhile
+from statistics import median
+
+from . import prompts
+from .fields import Record, line_records, tagged_records
+from .lines import LABEL, LEAD, LINK, TRAILING, Line, read_lines
+from .pages import HTML_NAMES
+from .prompts import NAMES_MATERIAL, Span
+
+_CLOSING_TAG = re.compile(r"</([^\W\d][\w:.-]{0,40})>")
+_OPENING_END = re.compile(r"""(?:\s(?:="[^"]{0,2000}"|[^>]){0,1000}+)?>""")
+_BETWEEN_TAGS = re.compile(r"[\W_]{0,200}")
+_RUN_IN = re.compile(r"\[?snippet: (.{1,3000}?), title: (.{1,300}?), link: (https?://[^\s\],]+)\]?", re.S)
+# Numbered like records, but parts of one text or of the app's instructions.
+_PARTS_OF_A_TEXT = re.compile(
+    r"step|rule|example|section|chapter|clause|part|task|question|answer|day|turn|tool|skill|步骤|规则|示例|例|第|问题",
+    re.I,
+)
+_MAX_ATTEMPTS = 12  # frames that are tried and come to nothing
+_MAX_DOUBT_CHARS = 600
+
+
+@dataclass(frozen=True)
+class Run:
+    records: list[Record]
+    named: bool  # its frame calls the records sources, documents or the like, or numbers them as citations are
+    has_ids: bool = False
+    doubt: int = 0  # the characters after the last record that may be its text or the app's
+
+    @property
+    def start(self) -> int:
+        return self.records[0].start
+
+    @property
+    def end(self) -> int:
+        return self.records[-1].end + self.doubt
+
+    @property
+    def linked(self) -> bool:
+        return 2 * sum(bool(record.about.url) for record in self.records) > len(self.records)
+
+
+def find_runs(text: str, is_prompt: bool, asks: bool = False) -> list[Run]:
+    """In order. In a prompt, the writer's own words may follow the last record with nothing to mark the place.
+
+    `asks`: the text holds the user's question.
+    """
+    return list(_tagged(text)) or _run_in(text) or list(_lined(text, is_prompt, asks))
+
+
+def _tagged(text: str) -> Iterator[Run]:
+    closings: dict[str, list[Span]] = {}
+    for closing in _CLOSING_TAG.finditer(text):
+        if closing[1].lower() not in HTML_NAMES - {"article", "section"}:
+            closings.setdefault(closing[1], []).append(closing.span())
+    commonest = sorted(closings, key=lambda name: -len(closings[name]))[:_MAX_ATTEMPTS]
+    elements = {name: found for name in commonest if (found := list(_elements(text, name, closings[name])))}
+    repeated = any(len(found) > 1 for found in elements.values())
+    position = 0
+    for name in sorted(elements, key=lambda name: elements[name][0][0]):
+        found, named = elements[name], bool(NAMES_MATERIAL.search(name))
+        # One element is a record only if it has an id or an address, and does not merely hold the others.
+        is_lone = len(found) == 1 and not repeated and named and "=" in text[found[0][0] : found[0][1]]
+        if found[0][0] < position or not (is_lone or len(found) > 1) or _PARTS_OF_A_TEXT.match(name):
+            continue
+        if any(len(inner) > 2 * len(found) and _holds(found, inner) for inner in elements.values()):
+            continue
+        cuts = [i for i, (a, b) in enumerate(pairwise(found), 1) if not _BETWEEN_TAGS.fullmatch(text, a[3], b[0])]
+        for first, last in pairwise([0, *cuts, len(found)]):
+            if (records := tagged_records(text, found[first:last])) and (len(records) > 1 or named):
+                yield Run(records, named, "=" in text[found[0][0] : found[0][1]])
+                position = records[-1].end
+
+
+def _elements(text: str, name: str, closings: list[Span]) -> Iterator[tuple[int, int, int, int]]:
+    """Each with the offsets of its two tags. An app may name a tag before it uses it, so the last opening counts."""
+    opening, position = re.compile(rf"<{re.escape(name)}(?=[\s>])"), 0
+    for start, end in closings:
+        last = max((found.end() for found in opening.finditer(text, position, start)), default=0)
+        if last and (rest := _OPENING_END.match(text, last, start)) and text[rest.end() : start].strip():
+            yield last - len(name) - 1, rest.end(), start, end
+        position = end
+
+
+def _holds(outer: Sequence[tuple[int, ...]], inner: Sequence[tuple[int, ...]]) -> bool:
+    """Whether the outer elements only group the inner ones, as a search groups its results."""
+    is_inside = outer[0][0] < inner[0][0] and inner[-1][-1] < outer[-1][-1]
+    return is_inside and sum(e[-1] - e[0] for e in inner) > 0.95 * sum(e[2] - e[1] for e in outer)
+
+
+def _run_in(text: str) -> list[Run]:
+    """Labels that run on in one line, as LangChain's DuckDuckGo tool writes them."""
+    found = list(_RUN_IN.finditer(text)) if ", link: http" in text and text.count("snippet: ") < 1000 else []
+    records = [Record.of(*m.span(), [m.span(1)], [("title", m[2]), ("url", m[3])]) for m in found]
+    return [Run(records, True)] if records else []
+
+
+def _lined(text: str, is_prompt: bool, asks: bool) -> Iterator[Run]:
+    """Of the frames that reach far, the one that begins first is the app's: any other is inside one of its records."""
+    lines = read_lines(text, 0, len(text))
+    places: dict[str, list[int]] = {}
+    for place, line in enumerate(lines):
+        for key in line.keys:
+            places.setdefault(key, []).append(place)
+    found = {key: anchors for key, own in places.items() if (anchors := _anchors(text, lines, key, own))}
+    reach = {key: lines[own[-1]].start - lines[own[0]].start for key, own in found.items()}
+    position = 0
+    for _ in range(_MAX_ATTEMPTS):
+        if not (found := {key: own for key, own in found.items() if lines[own[0]].start >= position}):
+            return
+        strong = [key for key, own in found.items() if _is_strong(lines, key, own[0])] or list(found)
+        least = max(reach[key] for key in strong) / 2
+        key = min(
+            (
+                key
+                for key in found
+                if reach[key] >= least
+                and (key in strong or found[key][0] + 3 >= min(found[k][0] for k in strong) > found[key][0])
+            ),
+            key=lambda key: (found[key][0], not key.startswith(LABEL), -len(found[key])),
+        )
+        if run := _run_from(text, lines, key, found.pop(key), position, is_prompt, asks):
+            yield run
+            position = run.end
+
+
+def _is_strong(lines: list[Line], key: str, place: int) -> bool:
+    """Whether the key would hardly repeat by chance."""
+    if key.startswith(LABEL):
+        return lines[place].names_material or bool(lines[place].id)
+    return key.startswith((LINK, TRAILING)) or key.endswith("[#]")
+
+
+def _signs(lines: list[Line], key: str, place: int) -> set[str]:
+    """The labels and links on this line and those after it, as far as they follow one another."""
+    signs: set[str] = {"url"} if lines[place].url and not key.startswith(LINK) else set()
+    for line in (line for line in lines[place + 1 : place + 4] if not line.rule):
+        if key in line.keys or not (line.url or line.names_material):
+            break
+        signs.update(own for own in line.keys if own.startswith((LINK, LABEL)))
+    return signs
+
+
+def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[int]:
+    """Of the lines with this key, those that mark a record each. None, unless they are more than chance."""
+    first, is_label = lines[places[0]], key.startswith(LABEL)
+    if len(places) == 1:  # a single record, if it is labelled beyond doubt
+        roles = {line.role for line in takewhile(lambda line: line.role, lines[places[0] : places[0] + 4])}
+        return places if is_label and len(roles & {"title", "url", "text"}) > 1 else []
+    if is_label and _PARTS_OF_A_TEXT.fullmatch(first.name):
+        return []
+    is_named = first.names_material if is_label else _is_strong(lines, key, places[0])
+    signs = [_signs(lines, key, place) for place in places]
+    counts = Counter(sign for own in signs for sign in own)
+    least = max(2, 0.6 * len(places) if is_named else max(counts.values(), default=0))
+    usual = {sign for sign, count in counts.items() if count >= least}
+    has_ids = sum(bool(lines[place].id) for place in places) >= 0.8 * len(places)
+    # To miss a record is worse than to see one too many, so lines are left out only where pages often have their like.
+    if usual and not (is_named and (first.role == "text" or (has_ids and not key.startswith(LINK)))):
+        places = [place for place, own in zip(places, signs, strict=True) if own & usual]
+        if not is_named and len(counted := _counted(lines, places)) < 2 and has_ids and key.startswith(LEAD):
+            places = counted
+    elif not is_named:
+        places = _counted(lines, places)
+    elif is_label and not (has_ids or first.role or first.keys[key] - first.start > 12):
+        return []
+    if key.startswith(LINK) and not has_ids and sum(lines[place].apart for place in places) >= 0.6 * len(places):
+        places = [place for place in places if lines[place].apart or place == places[0]]
+    # An app may show its frame in its instructions first.
+    while len(places) > 2 and places[1] - places[0] < 40:
+        said = [text[line.start : line.end] for line in lines[places[0] : places[1]]]
+        if 2 * sum(map(prompts.is_instruction, said)) < len(said) + (len(said) > 1):
+            break
+        places = places[1:]
+    return places if len(places) > 1 else []
+
+
+def _counted(lines: list[Line], places: list[int]) -> list[int]:
+    """The lines that count up from 0 or 1, without the numbered lists inside the records."""
+    chain: list[int] = []
+    following, inner, last = -1, -1, 0
+    for place in places:
+        number = int(lines[place].id) if lines[place].id.isdecimal() else -2
+        if number == inner and (number != following or place - last < 2):
+            inner, last = number + 1, place
+        elif number == following or (not chain and number in (0, 1)):
+            chain.append(place)
+            following, inner = number + 1, -1
+        elif number == 1:
+            inner, last = 2, place
+    return chain
+
+
+def _run_from(
+    text: str, lines: list[Line], key: str, anchors: list[int], position: int, is_prompt: bool, asks: bool
+) -> Run | None:
+    first, last = lines[anchors[0]], lines[anchors[-1]]
+    stop = _closer(text, position, first.start, last.end)
+    said = text[position : first.start][-3000:] if asks and stop == len(text) else None
+    words = prompts.words_after(text, last.start, stop, said)
+    begin = prompts.words_before(text, position, first.start, asks)
+    if _closes_records(lines, key, anchors, first.start - begin, words - last.end):
+        bounds = [next(i for i, line in enumerate(lines) if line.start >= begin), *(place + 1 for place in anchors)]
+        groups = [list(dropwhile(lambda line: line.rule, lines[a:b])) for a, b in pairwise(bounds)]
+        is_closed = True
+    else:
+        titled = _titles_above(text, lines, anchors, position)
+        groups = [lines[a - titled : b - titled] for a, b in pairwise(anchors)]
+        own, is_closed = _last_record(
+            text, groups, [li for li in lines[anchors[-1] - titled :] if li.start < stop], words
+        )
+        groups.append(own)
+    records = line_records(text, groups, key)
+    sizes = [sum(b - a for a, b in record.prose) for record in records]
+    # A few short lines before a long text are a page's table of contents.
+    if sum(map(bool, sizes)) < 0.6 * len(sizes) or (len(sizes) > 1 and sizes[-1] > 3000 + 30 * max(sizes[:-1])):
+        return None
+    end = records[-1].end
+    if is_prompt and not is_closed and not words == stop < len(text):
+        records[-1] = _without_doubt(text, records)
+    named = any(line.names_material for line in lines[anchors[0] : anchors[0] + 3]) or key.endswith("[#]")
+    run = Run(records, named, key.startswith(LABEL) and bool(first.id), end - records[-1].end)
+    return run if run.named or run.linked or median(sizes) >= 100 else None
+
+
+def _closer(text: str, position: int, start: int, after: int) -> int:
+    """Where the tag or rule that opened the run is closed, or else the end of the text."""
+    before = prompts.lines_of(text, max(position, start - 300), start)
+    opener = text[slice(*before[-1])] if before else ""
+    if tag := re.search(r"<([^\W\d][\w:.-]*)[^<>]*>$", opener):
+        found = text.find(f"</{tag[1]}>", after)
+    elif len(opener) > 2 and prompts.is_scaffold(opener):
+        found = text.rfind(f"\n{opener}\n", max(after, len(text) - 6000))
+    else:
+        found = -1
+    return found if found >= 0 else len(text)
+
+
+def _closes_records(lines: list[Line], key: str, anchors: list[int], before: int, after: int) -> bool:
+    """Whether each marked line follows its text. `before` and `after` measure the prose beyond the outer two."""
+    if key == TRAILING:
+        return True
+    is_short = median(lines[place].end - lines[place].start for place in anchors) < 250
+    if len(anchors) == 1 or not is_short or lines[anchors[0]].role in ("title", "text") or key.startswith(LEAD):
+        return False
+    opens = sum(lines[place].apart for place in anchors[1:])
+    closes = sum(lines[place + 1].apart or bool(lines[place + 1].rule) for place in anchors[:-1])
+    is_set_apart = closes > opens and closes >= 0.8 * (len(anchors) - 1)
+    return before > 0 and (
+        (is_set_apart and after < 1000) or (opens <= closes and before > max(40, 2 * after) and after < 300)
+    )
+
+
+def _titles_above(text: str, lines: list[Line], anchors: list[int], position: int) -> int:
+    """1 if every record opens with a bare title, on the line above its link or label, and otherwise 0."""
+    if anchors[0] == 0 or lines[anchors[0] - 1].start < position or any(b - a < 2 for a, b in pairwise(anchors)):
+        return 0
+    above = [(lines[place - 1], lines[place]) for place in anchors]
+    titles = sum(a.apart and not b.apart and not a.rule and a.end - a.start < 250 for a, b in above)
+    opening = text[above[0][0].start : above[0][0].end]
+    return int(len(anchors) > 1 and titles >= 0.8 * len(anchors) and not prompts.is_scaffold(opening))
+
+
+def _last_record(text: str, others: list[list[Line]], lines: list[Line], words: int) -> tuple[list[Line], bool]:
+    """The lines of the last record, and whether a mark closes it. Own words seem to begin at `words`."""
+    ends = Counter(key for group in others if len(group) > 1 for key in group[-1].keys or [group[-1].rule])
+    footers = [key for key, uses in ends.items() if key and uses >= 0.8 * len(others) and not key.startswith(LEAD)]
+    for place, line in enumerate(lines[1:], 1):
+        if line.role != "text" and any(key.startswith(LABEL) and key in line.keys for key in footers):
+            return lines[: place + 1], True
+    # A rule that only stands between the records is missing after the last, where a page may have one of its own.
+    if closing := [
+        i for i, line in enumerate(lines) if i and (line.rule in footers or any(key in line.keys for key in footers))
+    ]:
+        place = next((i for i in closing if lines[i].start >= words), closing[-1])
+        if lines[place].start >= words or words - lines[place].end < _MAX_DOUBT_CHARS:
+            return lines[: place + 1], True
+    own = [line for line in lines if line.start < words]
+    return own, any(prompts.is_scaffold(text[line.start : line.end]) for line in lines[len(own) :][:1])
+
+
+def _without_doubt(text: str, records: list[Record]) -> Record:
+    """The last record up to where it is surely a page's: where it outgrows the others, or its last paragraph or line."""
+    *others, last = records
+    if not last.prose:
+        return last
+    start, end = last.prose[-1]
+    is_line_each = all("\n" not in text[slice(*record.prose[-1])] for record in others if record.prose)
+    first_break = text.find("\n", start, end) if others and is_line_each and end - start < 3000 else -1
+    least = max(start, end - _MAX_DOUBT_CHARS)
+    cut = next(
+        (at for at in (first_break, text.rfind("\n\n", least, end), text.rfind("\n", least, end)) if at > 0), None
+    )
+    if cut is None:
+        return last
+    cut = start + len(text[start:cut].rstrip())
+    return replace(last, end=cut, prose=[*last.prose[:-1], (start, cut)])

@@ -1,0 +1,92 @@
+"""Step 4, second half: from chosen blocks to text, in our frame or in the app's."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from . import marks
+from .blocks import Block, Kind
+from .documents import BETWEEN_PROSE, Document, Material
+from .exact import OMITTED
+from .sentences import GAP
+
+SUMMARY_MARK = "(summary) "
+
+_IN_PROSE = (Kind.TEXT, Kind.LEAD_IN)
+_GAPS = re.compile(rf"{GAP}(?:\s{{1,2}}{GAP})+")
+_HARMLESS = str.maketrans("\"'\\<>[]{}`|", "”’/‹›（）（）’/")
+
+
+def excerpt(text: str, blocks: Sequence[Block], chosen: Iterable[int], start: int = 0, end: int | None = None) -> str:
+    """The chosen blocks of `text[start:end]` in their order, with a mark wherever something was left out.
+
+    A block opens a line only if it did so before, so that no cut can turn page text into a line of the frame.
+    """
+    end = len(text) if end is None else end
+    pieces: list[str] = []
+    position, ends_line = start, False
+    for block in (blocks[index] for index in sorted(chosen)):
+        first, last = max(start, block.start), min(end, block.end)
+        if first >= last:
+            continue
+        between = text[position:first]
+        indent = between[between.rfind("\n") + 1 :] if "\n" in between else None
+        if not between or between.isspace():
+            pieces.append(between if len(between) <= 12 else " " if indent is None else f"\n{indent[:12]}")
+        else:
+            opens_line = block.kind not in _IN_PROSE and indent is not None and not indent.strip()
+            before = "" if not pieces else "\n" if ends_line or opens_line else " "
+            pieces.append(before + GAP + (f"\n{(indent or '')[:12]}" if opens_line else " "))
+        pieces.append(text[first:last])
+        position, ends_line = last, block.kind not in _IN_PROSE and text.startswith(("\n", "\r"), last)
+    if text[position:end].strip():
+        pieces.append(("" if not pieces else "\n" if ends_line else " ") + GAP)
+    return _GAPS.sub(GAP, "".join(pieces))  # old gaps may meet new ones
+
+
+def spelled(document: Document, text: str) -> str:
+    """A piece of the document's text as it will be written."""
+    return text.translate(document.frame.escapes) if document.frame and document.frame.escapes else text
+
+
+def entry(document: Document, blocks: Sequence[Block] = (), chosen: Sequence[int] = ()) -> str:
+    """One document with the chosen blocks, under our header or inside its own frame."""
+    if not document.frame:
+        return marks.entry(document, excerpt(document.text, blocks, chosen))
+    texts, start = [], 0
+    for prose in document.frame.prose:
+        texts.append(excerpt(document.text, blocks, chosen, start, start + len(prose)))
+        start += len(prose) + len(BETWEEN_PROSE)
+    return _in_frame(document, texts)
+
+
+def summary_entry(document: Document, summary: str) -> str:
+    if not document.frame:
+        return marks.entry(document, SUMMARY_MARK + summary)
+    # A model wrote it, and we do not know the app's frame well enough to escape for it.
+    line = SUMMARY_MARK + " ".join(summary.split()).translate(_HARMLESS)
+    return _in_frame(document, [GAP] * (len(document.frame.prose) - 1) + [line])
+
+
+def _in_frame(document: Document, texts: Sequence[str]) -> str:
+    assert document.frame
+    *literals, last = document.frame.literals
+    return "".join(literal + spelled(document, text) for literal, text in zip(literals, texts, strict=True)) + last
+
+
+def in_app_frame(material: Material, entries: Mapping[int, str]) -> str:
+    """The records that have an entry or must stay. `entries` is keyed by their places in the material."""
+    pieces: list[str] = []
+    for place, document in enumerate(material.documents):
+        if document.frame and (place in entries or (document.stays and not document.refused)):
+            pieces += [entries.get(place) or entry(document), document.frame.gap]
+    is_data = any(document.frame and document.frame.escapes for document in material.documents[:1])
+    return ("".join(pieces[:-1]) or ("" if is_data else GAP)) + material.remarks
+
+
+def in_our_frame(material: Material, entries: Mapping[int, str], note: str, hint: str) -> str:
+    return marks.results_block([entries[i] for i in sorted(entries)], material.total, note, hint, material.remarks)
+
+
+def emptied(material: Material) -> str:
+    """The least that can stand in the material's place."""
+    return in_app_frame(material, {}) if material.in_place else OMITTED

@@ -1,0 +1,181 @@
+"""Step 4, first half: fill a number of tokens with the blocks that are worth the most for their size.
+
+A block is paid for together with what it needs, and the first block of a document together with its header.
+"""
+
+import heapq
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .blocks import Kind, with_needs
+from .documents import normal_text
+from .ranking import Ranking
+from .rendering import excerpt, spelled
+
+Count = Callable[[str], int]
+
+_MIN_BLOCK_TOKENS = 4
+
+
+@dataclass(frozen=True)
+class Allowance:
+    tokens: int
+    price: float = 0.0  # the value that a token must bring to be spent
+    groups: Sequence[int] = ()  # of each document, the reply that it came from; -1 is never capped
+    max_documents: Sequence[int] = ()  # of each group
+    max_document_tokens: int | None = None
+    at_least_one: bool = True  # whatever the price
+
+
+@dataclass
+class Selection:
+    ranking: Ranking
+    picks: list[tuple[int, list[int]]] = field(default_factory=list)  # a document and blocks in it, best first
+    tokens: int = 0
+    values: dict[int, float] = field(default_factory=dict)  # what each document brings
+    capped: set[int] = field(default_factory=set)  # documents that `max_documents` kept out
+
+    def chosen(self) -> dict[int, list[int]]:
+        """The blocks of each document that has any, all in their order."""
+        chosen: dict[int, list[int]] = {}
+        for document, positions in self.picks:
+            chosen.setdefault(document, []).extend(positions)
+        return {document: sorted(chosen[document]) for document in sorted(chosen)}
+
+    def excerpts(self) -> dict[int, str]:
+        ranking = self.ranking
+        return {i: excerpt(ranking.documents[i].text, ranking.blocks[i], own) for i, own in self.chosen().items()}
+
+
+@dataclass(frozen=True, slots=True)
+class _Offer:
+    """A block, and those that it needs and that are not yet taken."""
+
+    members: tuple[tuple[int, float, int], ...]  # the position, value and tokens of each
+    value: float
+    tokens: int
+    key: str  # equal for blocks that say the same; empty for those too short to mean the same in every place
+
+    @staticmethod
+    def of(members: Sequence[tuple[int, float, int]], key: str) -> "_Offer":
+        return _Offer(tuple(members), sum(m[1] for m in members), sum(m[2] for m in members), key)
+
+    @property
+    def merit(self) -> float:
+        return self.value / self.tokens
+
+
+def select(ranking: Ranking, allowance: Allowance, count: Count, header_tokens: Callable[[int], int]) -> Selection:
+    """Where more documents earn a place than `max_documents` allows, those that bring the most value get it."""
+    offers = _offers(ranking, allowance, count)
+    headers = {document: header_tokens(document) for document in offers}
+    selection = _greedy(ranking, allowance, offers, headers)
+    capped: set[int] = set()
+    while allowance.max_documents and (surplus := _surplus(selection, allowance, offers) - capped):
+        capped |= surplus
+        selection = _greedy(ranking, allowance, {i: own for i, own in offers.items() if i not in capped}, headers)
+    selection.capped = capped
+    return selection
+
+
+def _surplus(selection: Selection, allowance: Allowance, offers: dict[int, list[_Offer]]) -> set[int]:
+    """In each group that is over the cap, every document but the best."""
+    groups, most = allowance.groups, allowance.max_documents
+    by_group: dict[int, list[int]] = {}
+    for document in sorted(selection.values, key=lambda document: -selection.values[document]):
+        by_group.setdefault(groups[document], []).append(document)
+    best = {group: own[: most[group]] for group, own in by_group.items() if group >= 0 and own[most[group] :]}
+    return {document for document in offers if document not in best.get(groups[document], [document])}
+
+
+def _greedy(
+    ranking: Ranking, allowance: Allowance, offers: dict[int, list[_Offer]], headers: dict[int, int]
+) -> Selection:
+    """By value per token. A document's header is paid for by the best run of blocks that it would open."""
+    selection = Selection(ranking)
+    offers = {document: list(queue) for document, queue in offers.items()}
+    spent: dict[int, int] = {}
+    said: set[str] = set()
+    needed = {(i, member[0]) for i, queue in offers.items() for offer in queue for member in offer.members[1:]}
+
+    def room(document: int) -> int:
+        left = allowance.tokens - selection.tokens - (0 if document in spent else headers[document])
+        most = allowance.max_document_tokens
+        return left if most is None else min(left, most - spent.get(document, 0))
+
+    def merit(document: int) -> float:
+        queue, left = offers[document], room(document)
+        while queue and (queue[-1].tokens > left or queue[-1].key in said):
+            queue.pop()
+        if document in spent or not queue:
+            return queue[-1].merit if queue else -1.0
+        best, value, tokens, counted = 0.0, 0.0, 0, set()
+        for offer in reversed(queue[-12:]):
+            if tokens + offer.tokens <= left and offer.key not in said:
+                for position, own_value, own_tokens in offer.members:
+                    if position not in counted:
+                        counted.add(position)
+                        value, tokens = value + own_value, tokens + own_tokens
+                best = max(best, value / (tokens + headers[document]))
+        return best
+
+    heap = [(-merit(document), document) for document in offers]
+    heapq.heapify(heap)
+    while heap:
+        _, document = heapq.heappop(heap)
+        current = merit(document)  # it may have fallen since it was queued
+        if current < 0 or (current < allowance.price and (selection.picks or not allowance.at_least_one)):
+            continue
+        if heap and current < -heap[0][0]:
+            heapq.heappush(heap, (-current, document))
+            continue
+        offer = offers[document].pop()
+        positions = [member[0] for member in offer.members]
+        selection.tokens += offer.tokens + (0 if document in spent else headers[document])
+        spent[document] = spent.get(document, 0) + offer.tokens
+        selection.values[document] = selection.values.get(document, 0) + offer.value
+        selection.picks.append((document, positions))
+        said.update([offer.key] if offer.key else [])
+        if any((document, position) in needed for position in positions):
+            offers[document] = _without(offers[document], set(positions))
+        heapq.heappush(heap, (-merit(document), document))
+    return selection
+
+
+def _without(queue: list[_Offer], taken: set[int]) -> list[_Offer]:
+    """The offers once these blocks are paid for."""
+    rest = []
+    for offer in queue:
+        if len(offer.members) > 1 and offer.members[0][0] not in taken:
+            rest.append(_Offer.of([member for member in offer.members if member[0] not in taken], offer.key))
+        elif offer.members[0][0] not in taken:
+            rest.append(offer)
+    return sorted(rest, key=lambda offer: offer.merit)
+
+
+def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, list[_Offer]]:
+    """For each document its candidates, the best last. Only those with a chance are counted."""
+    offers: dict[int, list[_Offer]] = {}
+    offered = 0
+    documents, positions, values = ranking.document.tolist(), ranking.position.tolist(), ranking.value.tolist()
+    value_at = dict(zip(zip(documents, positions, strict=True), values, strict=True))
+    sizes: dict[tuple[int, int], int] = {}
+    for row in np.argsort(-ranking.value, kind="stable").tolist():
+        if offers and (values[row] < allowance.price * _MIN_BLOCK_TOKENS or offered > 3 * allowance.tokens + 300):
+            break
+        i, document, blocks = documents[row], ranking.documents[documents[row]], ranking.blocks[documents[row]]
+        members = []
+        for position in with_needs(blocks, positions[row]):
+            if (i, position) not in sizes:
+                sizes[i, position] = count(spelled(document, ranking.text(i, position))) + 1
+            members.append((position, value_at.get((i, position), 0.0), sizes[i, position]))
+        block, tokens = blocks[positions[row]], members[0][2]
+        key = normal_text(ranking.text(i, positions[row])) if tokens > 10 and block.kind is not Kind.ROW else ""
+        if key and block.heading >= 0:  # the same words under another heading are about something else
+            key += ranking.text(i, block.heading)
+        offer = _Offer.of(members, key)
+        offered += tokens if offer.tokens <= allowance.tokens else 1
+        offers.setdefault(i, []).append(offer)
+    return {i: sorted(reversed(queue), key=lambda offer: offer.merit) for i, queue in offers.items()}

@@ -1,0 +1,131 @@
+"""Ways for an app to lay out what it retrieved. They were made up for these tests, and the reader names none of them.
+
+A frame writes the records. A setting puts them into a request, between the app's own words.
+"""
+
+import json
+from dataclasses import dataclass
+from xml.sax.saxutils import escape, quoteattr
+
+from builders import assistant, tool_round, user
+
+BEFORE = "Use the sources below, and cite each by its mark."
+AFTER = "Keep it under two hundred words."
+
+
+def code(n):
+    return f"k{n * 2654435761 % 0xFFFFF:05x}"
+
+
+@dataclass(frozen=True)
+class Frame:
+    record: str  # a template, or a function of the same fields
+    mark: str  # what the model cites the record by
+    between: str = "\n\n"
+    around: str = "{}"
+    follows: bool = False  # whether the mark comes after the text
+
+    def fields(self, n, page):
+        text = page["content"]
+        return {
+            "n": n,
+            "z": n - 1,
+            "code": code(n),
+            "title": page["title"],
+            "url": page["url"],
+            "text": text,
+            "line": " ".join(text.split()),
+        }
+
+    def write(self, pages):
+        write = self.record if callable(self.record) else self.record.format
+        return self.around.replace(
+            "{}", self.between.join(write(**self.fields(n, page)) for n, page in enumerate(pages, 1))
+        )
+
+    def marks(self, pages):
+        return [self.mark.format(**self.fields(n, page)) for n, page in enumerate(pages, 1)]
+
+
+def as_json(indent=None, **keys):
+    return lambda **fields: json.dumps(
+        {key: fields[name] for key, name in keys.items()}, ensure_ascii=False, indent=indent
+    )
+
+
+FRAMES = {
+    "numbered context": Frame("[CONTEXT {z}]:\n{text}\n[END CONTEXT {z}]", "[CONTEXT {z}]"),
+    "double brackets": Frame("[[citation:{n}]] {text}", "[[citation:{n}]]"),
+    "bracketed numbers": Frame("[{n}] {title}\n{text}", "[{n}] "),
+    "one line each": Frame("[{n}] {title} ({url}): {line}", "{url}", "\n"),
+    "opaque brackets": Frame("[{code}]\n{text}", "[{code}]"),
+    "shouted": Frame("DOCUMENT {n}:\nOrigin: web\n```\n{text}\n```", "DOCUMENT {n}:"),
+    "indexed": Frame("Document[{n}]: {text}", "Document[{n}]", "\n"),
+    "banners": Frame(
+        "--- SOURCE {n}: {title} ---\nURL: {url}\n\nSUMMARY:\n{text}", "SOURCE {n}:", "\n\n" + "-" * 40 + "\n\n"
+    ),
+    "ruled fields": Frame("Source: {title}\n===\nURL: {url}\n===\nMost relevant content: {text}\n===", "{url}", "\n"),
+    "unknown label": Frame("Exhibit {n} ({title})\n{text}", "Exhibit {n} "),
+    "headings": Frame("### Result {n}\n**Title:** {title}\n**Link:** {url}\n\n{text}", "### Result {n}\n"),
+    "title above link": Frame("{title}\n{url}\n{text}", "{url}"),
+    "numbered titles": Frame("{n}. {title}\n   {url}\n   {text}", "{url}"),
+    "text first": Frame("Content: {text}\nSource: {url}", "{url}", follows=True),
+    "source below": Frame("{text}\nSource: {url}", "{url}", follows=True),
+    "source at the end": Frame("{line} (source: {url})", "{url}", follows=True),
+    "yaml": Frame(
+        lambda n, title, text, **_: f"- id: {n}\n  title: {title}\n  content: |\n    " + text.replace("\n", "\n    "),
+        "- id: {n}\n",
+        "\n",
+    ),
+    "table": Frame("| {n} | {title} | {url} | {line} |", "{url}", "\n", "| # | Title | URL | Text |\n|-|-|-|-|\n{}"),
+    "chinese": Frame("【资料{n}】\n标题：{title}\n内容：{text}", "【资料{n}】"),
+    "chinese numbers": Frame("来源{n}：{title}\n链接：{url}\n{text}", "来源{n}：", "\n-----\n"),
+    "angle banners": Frame("<<<PASSAGE {code}>>>\n{text}\n<<<END>>>", "PASSAGE {code}", "\n"),
+    "nested tags": Frame(
+        '<document index="{n}">\n<source>{url}</source>\n<document_content>\n{text}\n</document_content>\n</document>',
+        'index="{n}"',
+        "\n",
+        "<documents>\n{}\n</documents>",
+    ),
+    "escaped tags": Frame(
+        lambda code, title, text, **_: f"<hit ref='{code}' name={quoteattr(title)}>{escape(text)}</hit>", "{code}", ""
+    ),
+    "labels in tags": Frame("<chunk>\nID: {code}\nTitle: {title}\n{text}\n</chunk>", "{code}", "\n"),
+    "json list": Frame(as_json(1, ref="code", name="title", link="url", body="text"), "{code}", ",\n", "[\n{}\n]"),
+    "json id last": Frame(as_json(content="text", id="code"), "{code}", ", ", "[{}]", follows=True),
+    "json between rules": Frame(as_json(2, id="code", sourceName="title", content="text"), "{code}", "\n------\n"),
+    "json by key": Frame(
+        lambda **f: f'"{f["url"]}": ' + as_json(title="title", text="text")(**f), "{url}", ", ", "{{}}"
+    ),
+    "python objects": Frame("Passage(url={url!r}, title={title!r}, text={text!r})", "{url}", ", ", "[{}]"),
+}
+
+
+def system(text):
+    return {"role": "system", "content": text}
+
+
+SETTINGS = {
+    "system": lambda q, body: [system(f"{BEFORE}\n\n{body}\n{AFTER}"), user(q)],
+    "system, in tags": lambda q, body: [system(f"{BEFORE}\n<context>\n{body}\n</context>\n{AFTER}"), user(q)],
+    "question last": lambda q, body: [user(f"{BEFORE}\n{AFTER}\n\nSources:\n{body}\n\n{q}")],
+    "question labelled": lambda q, body: [user(f"{BEFORE}\n\n{body}\n\n{AFTER}\n\nQuestion: {q}\nAnswer:")],
+    "question first": lambda q, body: [system(AFTER), user(f"{q}\n\n{BEFORE}\n\n{body}")],
+    "own message": lambda q, body: [system(AFTER), user(f"{BEFORE}\n\n{body}"), user(q)],
+    "observation": lambda q, body: [
+        system(f"{BEFORE} {AFTER}"),
+        user(q),
+        assistant("Action: search"),
+        user(f"Observation:\n{body}"),
+    ],
+    "own observation": lambda q, body: [
+        system(f"{BEFORE} {AFTER}"),
+        user(q),
+        assistant(f"Action: search\nObservation:\n{body}"),
+    ],
+    "tool": lambda q, body: [system(f"{BEFORE} {AFTER}"), user(q), *tool_round(body, arguments={"query": q})],
+}
+
+
+def request(frame, setting, question, pages):
+    return {"model": "gpt-4o", "messages": SETTINGS[setting](question, FRAMES[frame].write(pages))}
