@@ -95,7 +95,7 @@ def unseen(ranking: Ranking, sent: str) -> Ranking:
 
 
 def cited(question: Question, answer: str, results: Sequence[Passage]) -> list[Passage]:
-    """The documents of the last answer, if the question asks for them. It shares no word with their text."""
+    """The sources of the last answer, if the question asks for them. It shares no word with their text."""
     if not _ASKS_FOR_SOURCE.search(question.gist):
         return []
     numbers = _MARK.findall(question.gist) or _MARK.findall(answer)

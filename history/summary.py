@@ -13,14 +13,14 @@ from .notes import Passage
 
 _STANDING = re.compile(
     r"(?:^|[,;:] ?|\b(?:please|and|but|you (?:should|must|to)|(?:can|could|will) you) )"
-    r"(?:always|never|only (?:use|answer|material|cite|give)"
+    r"(?:always|never|only (?:use|answer|reply|cite|give)"
     r"|(?:do not|don't|not|stop|avoid) (?:ever )?(?:use|using|mention|include|cite|suggest|recommend|give|show"
     r"|add|translate)"
-    r"|(?:answer|material|respond|write|speak|talk)(?: to me)?(?: only)? (?:in|with|using)\b"
+    r"|(?:answer|reply|respond|write|speak|talk)(?: to me)?(?: only)? (?:in|with|using)\b"
     r"|(?:give|show|quote|state|express|format|write) (?:me )?(?:all|every) [\w ]{1,20} (?:in|as)\b"
     r"|use (?:\w+ ){0,2}(?:units|spelling|english|format|tone|markdown|bullet)|be (?:\w+ )?(?:concise|brief"
     r"|formal|polite|direct)"
-    r"|call me|remember\b|keep (?:\w+ )?(?:answers|materials|responses|it (?:short|brief|simple)))"
+    r"|call me|remember\b|keep (?:\w+ )?(?:answers|replies|responses|it (?:short|brief|simple)))"
     r"(?! ?(?:\w+(?:ing|ed)|been|a|good|great|nice|here|there|happy|glad|fun|mind|give up|forget|thought|knew|heard)\b)"
     r"|\b(?:from now on|going forward|from here on|for the rest of (?:this|our)"
     r"|in (?:all|every) (?:\w+ )?(?:answer|repl|respons)|my name is|I(?:'m| am) (?:allergic|a? ?vegetarian|a? ?vegan))"

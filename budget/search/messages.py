@@ -65,7 +65,7 @@ def exchanges(history: Sequence[Any], question: str) -> list[tuple[str, str]]:
             else " ".join(b.get("text", "") for b in content if isinstance(b, Mapping)).strip()
         )
         if text and fields.get("role") == "user":
-            words = Text(text, (), materials=read(text, Origin("user"))).around_replies()
+            words = Text(text, (), materials=read(text, Origin("user"))).own_words()
             pairs.append((words[notes.length(words) :].strip(), ""))
         elif text and pairs and fields.get("role") == "assistant":
             pairs[-1] = pairs[-1][0], text
