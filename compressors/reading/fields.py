@@ -54,6 +54,26 @@ class Record:
         return framed(Frame(pieces[::2], pieces[1::2], gap), self.about)
 
 
+@dataclass(frozen=True)
+class Run:
+    records: list[Record]
+    named: bool  # its frame calls the records sources, documents or the like, or numbers them as citations are
+    has_ids: bool = False
+    doubt: int = 0  # the characters after the last record that may be its text or the app's
+
+    @property
+    def start(self) -> int:
+        return self.records[0].start
+
+    @property
+    def end(self) -> int:
+        return self.records[-1].end + self.doubt
+
+    @property
+    def linked(self) -> bool:
+        return 2 * sum(bool(record.about.url) for record in self.records) > len(self.records)
+
+
 def tagged_records(text: str, elements: Sequence[tuple[int, int, int, int]]) -> list[Record]:
     """Each element is given by the offsets of its two tags."""
     leaves = [list(_leaves(text, start, end)) for _, start, end, _ in elements]

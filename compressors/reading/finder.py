@@ -12,11 +12,13 @@ from ..documents import ANSWER, Document, Material
 from ..sentences import CJK
 from . import bare, literals, prompts
 from .data import Data, find_data, in_place
+from .fields import Run
+from .lined import lined_runs
 from .pages import is_html, read_page
 from .records import Encrypted
-from .runs import Run, find_runs
 from .screening import Screen
 from .snapshots import is_snapshot, read_snapshot
+from .tagged import tagged_runs
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ def _in_prompt(text: str, origin: Origin) -> list[Material]:
         return []
     runs = [
         run
-        for run in find_runs(text, not origin.declared, origin.asks and not origin.declared)
+        for run in _runs(text, not origin.declared, origin.asks and not origin.declared)
         if origin.declared or not run.records[0].is_data
     ]
     runs = [run for run in runs if _is_presented(text, [run], run.linked or run.named, origin)]
@@ -135,6 +137,10 @@ def _in_prompt(text: str, origin: Origin) -> list[Material]:
         return [bare.bare_material(text, 0, len(text))]
     span = bare.announced(text, only_searches=True, asks=origin.asks) if origin.kind != "assistant" else None
     return [bare.bare_material(text, *span)] if span else []
+
+
+def _runs(text: str, is_prompt: bool, asks: bool = False) -> list[Run]:
+    return list(tagged_runs(text)) or lined_runs(text, is_prompt, asks)
 
 
 def _is_presented(text: str, found: Sequence[Run | Data], speaks_for_itself: bool, origin: Origin) -> bool:
@@ -210,7 +216,7 @@ def _holds_results(data: Data, origin: Origin) -> bool:
 
 def _listed(text: str, origin: Origin) -> list[Run]:
     """The runs of a reply, if they are the reply. A fetched page may hold a list of links, but its text is not theirs."""
-    runs = find_runs(text, is_prompt=False)
+    runs = _runs(text, is_prompt=False)
     if not runs or _outside(text, runs) > min(_MAX_TOOL_WORDS, max(600, len(text) // 3)):
         return []
     first = runs[0]

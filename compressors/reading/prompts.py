@@ -13,6 +13,11 @@ NAMES_MATERIAL = re.compile(
     r"(?![a-z])|来源|资料|文档|网页|搜索|检索|知识|参考|引用|片段|材料|上下文|已知信息|文献|结果",
     re.I,
 )
+# Numbered like records, but parts of one text or of the app's instructions.
+PARTS_OF_A_TEXT = re.compile(
+    r"step|rule|example|section|chapter|clause|part|task|question|answer|day|turn|tool|skill|步骤|规则|示例|例|第|问题",
+    re.I,
+)
 _PRESENTS = re.compile(
     r"\b(?:based on|according to|answer (?:\w+ ){0,4}(?:from|using|with)|information|observation)\b|根据|基于|结合",
     re.I,
@@ -100,12 +105,7 @@ def _own_lines(lines: Sequence[str], asks: Callable[[str], bool]) -> int:
     """
     best, total, count = 0.0, 0.0, 0
     for place, line in enumerate(lines):
-        if (
-            is_instruction(line)
-            or _LABEL.match(line)
-            or PAGING.search(line[:300])
-            or (asks and place == 0 and len(line) < 300 and (is_request(line) or line[-1].isalnum()))
-        ):
+        if is_instruction(line) or _LABEL.match(line) or PAGING.search(line[:300]) or (place == 0 and asks(line)):
             total += 2
         elif is_scaffold(line) or (line.endswith((":", "：")) and presents(line[:100])):
             total += 0.5

@@ -1,97 +1,28 @@
-"""Find a run of records by the frame that they repeat, whoever wrote it: tags, or lines that begin alike."""
+"""Find a run of records by the lines that they repeat: labels, numbers, bullets and links."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import dropwhile, pairwise, takewhile
 from statistics import median
 
 from . import prompts
-from .fields import Record, line_records, tagged_records
+from .fields import Record, Run, line_records
 from .lines import LABEL, LEAD, LINK, TRAILING, Line, read_lines
-from .pages import HTML_NAMES
-from .prompts import NAMES_MATERIAL, Span
+from .prompts import PARTS_OF_A_TEXT
 
-_CLOSING_TAG = re.compile(r"</([^\W\d][\w:.-]{0,40})>")
-_OPENING_END = re.compile(r"""(?:\s(?:="[^"]{0,2000}"|[^>]){0,1000}+)?>""")
-_BETWEEN_TAGS = re.compile(r"[\W_]{0,200}")
 _RUN_IN = re.compile(r"\[?snippet: (.{1,3000}?), title: (.{1,300}?), link: (https?://[^\s\],]+)\]?", re.S)
-# Numbered like records, but parts of one text or of the app's instructions.
-_PARTS_OF_A_TEXT = re.compile(
-    r"step|rule|example|section|chapter|clause|part|task|question|answer|day|turn|tool|skill|步骤|规则|示例|例|第|问题",
-    re.I,
-)
 _MAX_ATTEMPTS = 12  # frames that are tried and come to nothing
 _MAX_DOUBT_CHARS = 600
 
 
-@dataclass(frozen=True)
-class Run:
-    records: list[Record]
-    named: bool  # its frame calls the records sources, documents or the like, or numbers them as citations are
-    has_ids: bool = False
-    doubt: int = 0  # the characters after the last record that may be its text or the app's
-
-    @property
-    def start(self) -> int:
-        return self.records[0].start
-
-    @property
-    def end(self) -> int:
-        return self.records[-1].end + self.doubt
-
-    @property
-    def linked(self) -> bool:
-        return 2 * sum(bool(record.about.url) for record in self.records) > len(self.records)
-
-
-def find_runs(text: str, is_prompt: bool, asks: bool = False) -> list[Run]:
+def lined_runs(text: str, is_prompt: bool, asks: bool) -> list[Run]:
     """In order. In a prompt, the writer's own words may follow the last record with nothing to mark the place.
 
     `asks`: the text holds the user's question.
     """
-    return list(_tagged(text)) or _run_in(text) or list(_lined(text, is_prompt, asks))
-
-
-def _tagged(text: str) -> Iterator[Run]:
-    closings: dict[str, list[Span]] = {}
-    for closing in _CLOSING_TAG.finditer(text):
-        if closing[1].lower() not in HTML_NAMES - {"article", "section"}:
-            closings.setdefault(closing[1], []).append(closing.span())
-    commonest = sorted(closings, key=lambda name: -len(closings[name]))[:_MAX_ATTEMPTS]
-    elements = {name: found for name in commonest if (found := list(_elements(text, name, closings[name])))}
-    repeated = any(len(found) > 1 for found in elements.values())
-    position = 0
-    for name in sorted(elements, key=lambda name: elements[name][0][0]):
-        found, named = elements[name], bool(NAMES_MATERIAL.search(name))
-        # One element is a record only if it has an id or an address, and does not merely hold the others.
-        is_lone = len(found) == 1 and not repeated and named and "=" in text[found[0][0] : found[0][1]]
-        if found[0][0] < position or not (is_lone or len(found) > 1) or _PARTS_OF_A_TEXT.match(name):
-            continue
-        if any(len(inner) > 2 * len(found) and _holds(found, inner) for inner in elements.values()):
-            continue
-        cuts = [i for i, (a, b) in enumerate(pairwise(found), 1) if not _BETWEEN_TAGS.fullmatch(text, a[3], b[0])]
-        for first, last in pairwise([0, *cuts, len(found)]):
-            if (records := tagged_records(text, found[first:last])) and (len(records) > 1 or named):
-                yield Run(records, named, "=" in text[found[0][0] : found[0][1]])
-                position = records[-1].end
-
-
-def _elements(text: str, name: str, closings: list[Span]) -> Iterator[tuple[int, int, int, int]]:
-    """Each with the offsets of its two tags. An app may name a tag before it uses it, so the last opening counts."""
-    opening, position = re.compile(rf"<{re.escape(name)}(?=[\s>])"), 0
-    for start, end in closings:
-        last = max((found.end() for found in opening.finditer(text, position, start)), default=0)
-        if last and (rest := _OPENING_END.match(text, last, start)) and text[rest.end() : start].strip():
-            yield last - len(name) - 1, rest.end(), start, end
-        position = end
-
-
-def _holds(outer: Sequence[tuple[int, ...]], inner: Sequence[tuple[int, ...]]) -> bool:
-    """Whether the outer elements only group the inner ones, as a search groups its results."""
-    is_inside = outer[0][0] < inner[0][0] and inner[-1][-1] < outer[-1][-1]
-    return is_inside and sum(e[-1] - e[0] for e in inner) > 0.95 * sum(e[2] - e[1] for e in outer)
+    return _run_in(text) or list(_runs(text, is_prompt, asks))
 
 
 def _run_in(text: str) -> list[Run]:
@@ -101,7 +32,7 @@ def _run_in(text: str) -> list[Run]:
     return [Run(records, True)] if records else []
 
 
-def _lined(text: str, is_prompt: bool, asks: bool) -> Iterator[Run]:
+def _runs(text: str, is_prompt: bool, asks: bool) -> Iterator[Run]:
     """Of the frames that reach far, the one that begins first is the app's: any other is inside one of its records."""
     lines = read_lines(text, 0, len(text))
     places: dict[str, list[int]] = {}
@@ -153,7 +84,7 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
     if len(places) == 1:  # a single record, if it is labelled beyond doubt
         roles = {line.role for line in takewhile(lambda line: line.role, lines[places[0] : places[0] + 4])}
         return places if is_label and len(roles & {"title", "url", "text"}) > 1 else []
-    if is_label and _PARTS_OF_A_TEXT.fullmatch(first.name):
+    if is_label and PARTS_OF_A_TEXT.fullmatch(first.name):
         return []
     is_named = first.names_material if is_label else _is_strong(lines, key, places[0])
     signs = [_signs(lines, key, place) for place in places]
