@@ -237,15 +237,19 @@ def _usual_keys(groups: list[list[Line]]) -> list[str]:
     if len(groups) == 1:  # with nothing to compare, the familiar labels at its head
         head = takewhile(lambda line: line.role, groups[0][:8])
         return [key for line in head for key in line.keys if key.startswith(LABEL)]
-    counts: dict[str, list[int]] = {}
-    for group in groups:
-        edges = {key: 1 for line in (*group[:3], group[-1]) for key in line.keys if key.startswith(LINK)}
-        labels = Counter(key for line in group for key in line.keys if key.startswith(LABEL) and _is_label(line, key))
-        for key, count in {**labels, **edges}.items():
-            counts.setdefault(key, []).append(count)
-    return [key for key, own in counts.items() if len(own) >= max(2, 0.6 * len(groups)) and median(own) == 1]
+
+    def usual(counts: Iterator[Counter[str]]) -> list[str]:
+        uses: dict[str, list[int]] = {}
+        for key, count in (item for own in counts for item in own.items()):
+            uses.setdefault(key, []).append(count)
+        return [key for key, own in uses.items() if len(own) >= max(2, 0.6 * len(groups)) and median(own) == 1]
+
+    labels = usual(Counter(key for line in group for key in line.keys if _is_label(line, key)) for group in groups)
+    known = set(labels)
+    edges = ([line for line in (*group[:3], *group[-1:]) if known.isdisjoint(line.keys)] for group in groups)
+    return labels + usual(Counter({key for line in own for key in line.keys if key.startswith(LINK)}) for own in edges)
 
 
 def _is_label(line: Line, key: str) -> bool:
     """Pages may share a heading such as "# Overview", and it is still theirs."""
-    return not key.startswith(LABEL + "#") or line.names_material or bool(line.id)
+    return key.startswith(LABEL) and (not key.startswith(LABEL + "#") or line.names_material or bool(line.id))

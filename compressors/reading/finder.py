@@ -1,6 +1,7 @@
 """Decide which stretches of a message are retrieved material. When in doubt, none are."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -52,8 +53,9 @@ _FENCE_BEFORE, _FENCE_AFTER = re.compile(r"```\w{0,10}\s{0,8}$"), re.compile(r"\
 _CITED = re.compile(r"[\[【]\^?(\d{1,4}(?:\s?[,，]\s?\d{1,4})*)\^?[\]】]")
 _CODE_OR_LOG_LINE = re.compile(
     r"[{};]\s*$|^\s*(?:def|class|import|from|return|if|for|at|File|#include)\b.*[:()\"]|^\W{0,3}\d{2,4}[-/:]\d\d"
-    r"|^\S+:\d+:|^\W{0,3}(?:INFO|WARN|ERROR|DEBUG)|^[-dl][-rwx]{9}|^\s*[\w.]+ ?= ?\S|^(?:[^,\t]*(?:,(?! )|\t)){3}"
+    r"|^[!-~]+:\d+:|^\W{0,3}(?:INFO|WARN|ERROR|DEBUG)|^[-dl][-rwx]{9}|^\s*[\w.]+ ?= ?\S"
 )
+_CELL_END = re.compile(r",(?! )|\t")
 _SENTENCE_END = re.compile(rf"[a-z)\"”][.!?](?:\s|$)|[{CJK}”）][。！？]")
 
 _found: Cache[tuple[Material, ...]] = Cache(megabytes=64, entries=1200)
@@ -121,7 +123,8 @@ def _in_prompt(text: str, origin: Origin) -> list[Material]:
         return [_rewritten(0, len(text), [read_page(text)], form="html")]
     data = list(find_data(text, lambda inner: _nested(inner, origin, 1)))
     found = [own for own in data if own.documents and (own.is_reading or origin.declared)]
-    if found and _is_presented(text, found, all(own.records.unmistakable for own in found), origin):
+    found = [own for own in found if own.records.unmistakable] or found  # a long query is no result
+    if found and _is_presented(text, found, found[0].records.unmistakable, origin):
         return [_with_cited(in_place(text, own), own) or _from_data(text, own) for own in found]
     if _outside(text, data) < 0.4 * len(text) and not origin.declared:
         return []
@@ -242,8 +245,11 @@ def _is_page(text: str, vouched: bool) -> bool:
     if len(text) < 4000 and '<cut shown="' in text:  # what a fit left of a log is too little to be known for one
         return False
     sample = text[:20_000]
-    lines = [line[:300] for line in re.sub(r"(?s)```.*?```", "", sample).splitlines() if line.strip()]
-    if sum(bool(_CODE_OR_LOG_LINE.search(line)) for line in lines) > 0.3 * len(lines):
+    lines = [line for line in re.sub(r"(?s)```.*?```", "", sample).splitlines() if line.strip()]
+    if sum(bool(_CODE_OR_LOG_LINE.search(line[:300])) for line in lines) > 0.3 * len(lines):
+        return False
+    cells = Counter(len(_CELL_END.findall(line)) for line in lines)
+    if any(ends > 1 and rows > max(2, 0.5 * len(lines)) for ends, rows in cells.items()):
         return False
     return vouched or (len(text) > 8000 and len(_SENTENCE_END.findall(sample)) > len(sample) / 300)
 

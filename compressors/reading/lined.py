@@ -33,32 +33,44 @@ def _run_in(text: str) -> list[Run]:
 
 
 def _runs(text: str, is_prompt: bool, asks: bool) -> Iterator[Run]:
-    """Of the frames that reach far, the one that begins first is the app's: any other is inside one of its records."""
     lines = read_lines(text, 0, len(text))
     places: dict[str, list[int]] = {}
     for place, line in enumerate(lines):
         for key in line.keys:
             places.setdefault(key, []).append(place)
     found = {key: anchors for key, own in places.items() if (anchors := _anchors(text, lines, key, own))}
-    reach = {key: lines[own[-1]].start - lines[own[0]].start for key, own in found.items()}
     position = 0
     for _ in range(_MAX_ATTEMPTS):
         if not (found := {key: own for key, own in found.items() if lines[own[0]].start >= position}):
             return
-        strong = [key for key, own in found.items() if _is_strong(lines, key, own[0])] or list(found)
-        least = max(reach[key] for key in strong) / 2
-        key = min(
-            (
-                key
-                for key in found
-                if reach[key] >= least
-                and (key in strong or found[key][0] + 3 >= min(found[k][0] for k in strong) > found[key][0])
-            ),
-            key=lambda key: (found[key][0], not key.startswith(LABEL), -len(found[key])),
-        )
+        key = _outermost(lines, found)
         if run := _run_from(text, lines, key, found.pop(key), position, is_prompt, asks):
             yield run
             position = run.end
+
+
+def _outermost(lines: list[Line], found: dict[str, list[int]]) -> str:
+    """Of the frames that reach far, the one that begins first is the app's: any other is inside one of its records."""
+
+    def reach(key: str) -> int:
+        first, last = found[key][0], found[key][-1]
+        return lines[-1].end if last == 0 else lines[last].start - lines[first].start  # a page under its header
+
+    def order(key: str) -> tuple[int, bool, int]:
+        return found[key][0], not key.startswith(LABEL), -len(found[key])
+
+    strong = [key for key, own in found.items() if _is_strong(lines, key, own[0])] or list(found)
+    least = max(map(reach, strong)) / 2
+    best = min((key for key in strong if reach(key) >= least), key=order)
+    # A bullet or a plain label opens the records if it stands just above their links and labels.
+    below = set(found[best])
+    openers = [
+        key
+        for key, own in found.items()
+        if 0 < found[best][0] - own[0] <= 3
+        and sum(not below.isdisjoint(range(place + 1, place + 4)) for place in own) >= 0.8 * max(len(own), len(below))
+    ]
+    return min([best, *openers], key=order)
 
 
 def _is_strong(lines: list[Line], key: str, place: int) -> bool:
@@ -103,13 +115,35 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
         return []
     if key.startswith(LINK) and not has_ids and sum(lines[place].apart for place in places) >= 0.6 * len(places):
         places = [place for place in places if lines[place].apart or place == places[0]]
-    # An app may show its frame in its instructions first.
-    while len(places) > 2 and places[1] - places[0] < 40:
+    if has_ids and is_named:
+        places = _with_like_ids(text, lines, key, places)
+    # An app may show its frame in its instructions first, with an id that the records do not count on from.
+    while len(places) > 2 and places[1] - places[0] < 40 and _counted(lines, places[:2]) != places[:2]:
         said = [text[line.start : line.end] for line in lines[places[0] : places[1]]]
         if 2 * sum(map(prompts.is_instruction, said)) < len(said) + (len(said) > 1):
             break
         places = places[1:]
     return places if len(places) > 1 else []
+
+
+def _with_like_ids(text: str, lines: list[Line], key: str, places: list[int]) -> list[int]:
+    """Without the lines whose id is unlike the others, and with those whose opaque id happens to have no digit."""
+    ids = [lines[place].id for place in places]
+    if sum(own.isdecimal() for own in ids) >= 0.8 * len(ids):
+        return [place for place, own in zip(places, ids, strict=True) if own]
+    length, uses = Counter(map(len, ids)).most_common(1)[0] if ids else (0, 0)
+    if uses < 0.8 * len(ids) or not length:
+        return places
+    model = next(lines[place] for place in places if len(lines[place].id) == length)
+    before, _, after = text[model.start : model.keys[key]].rpartition(model.id)
+    alike = re.compile(rf"{re.escape(before)}([\w.:†-]{{{length}}}){re.escape(after)}")
+    found = {place: match for place, line in enumerate(lines) if (match := alike.match(text, line.start, line.end))}
+    for place, match in found.items():
+        if key not in lines[place].keys:
+            lines[place] = model._replace(
+                start=match.start(), end=lines[place].end, apart=lines[place].apart, keys={key: match.end()}, id=match[1]
+            )
+    return sorted({*found, *(place for place in places if len(lines[place].id) == length)})
 
 
 def _counted(lines: list[Line], places: list[int]) -> list[int]:
@@ -133,15 +167,15 @@ def _run_from(
 ) -> Run | None:
     first, last = lines[anchors[0]], lines[anchors[-1]]
     stop = _closer(text, position, first.start, last.end)
-    said = text[position : first.start][-3000:] if asks and stop == len(text) else None
+    titled = _titles_above(text, lines, anchors, position)
+    said = text[position : lines[anchors[0] - titled].start][-3000:] if asks and stop == len(text) else None
     words = prompts.words_after(text, last.start, stop, said)
     begin = prompts.words_before(text, position, first.start, asks)
-    if _closes_records(lines, key, anchors, first.start - begin, words - last.end):
+    if _closes_records(lines, key, anchors, len(text[begin : first.start].strip()), words - last.end):
         bounds = [next(i for i, line in enumerate(lines) if line.start >= begin), *(place + 1 for place in anchors)]
         groups = [list(dropwhile(lambda line: line.rule, lines[a:b])) for a, b in pairwise(bounds)]
         is_closed = True
     else:
-        titled = _titles_above(text, lines, anchors, position)
         groups = [lines[a - titled : b - titled] for a, b in pairwise(anchors)]
         own, is_closed = _last_record(
             text, groups, [li for li in lines[anchors[-1] - titled :] if li.start < stop], words
@@ -193,9 +227,12 @@ def _titles_above(text: str, lines: list[Line], anchors: list[int], position: in
     if anchors[0] == 0 or lines[anchors[0] - 1].start < position or any(b - a < 2 for a, b in pairwise(anchors)):
         return 0
     above = [(lines[place - 1], lines[place]) for place in anchors]
-    titles = sum(a.apart and not b.apart and not a.rule and a.end - a.start < 250 for a, b in above)
+    titles = [
+        a.apart and not b.apart and not a.rule and a.end - a.start < 250 and bool(b.url or not b.id) for a, b in above
+    ]
     opening = text[above[0][0].start : above[0][0].end]
-    return int(len(anchors) > 1 and titles >= 0.8 * len(anchors) and not prompts.is_scaffold(opening))
+    is_titled = len(anchors) > 1 and not above[0][1].apart and sum(titles) >= 0.8 * len(anchors)
+    return int(is_titled and not prompts.is_scaffold(opening))
 
 
 def _last_record(text: str, others: list[list[Line]], lines: list[Line], words: int) -> tuple[list[Line], bool]:

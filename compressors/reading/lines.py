@@ -21,10 +21,10 @@ _START = re.compile(
           | [\[(【]{1,2}\^?(?P<id>\d{1,9}|(?<!\()[A-Za-z\d_.:†-]{1,40})\^?[\])】]{1,2}(?!\()[.:：]? )
         [ \t]{0,3}+\**+ )?
     (?P<open>[\[(【<{]{0,3}+)
-    (?: (?P<name>/?[^\W\d_]{1,20}+(?:[ _-][^\W\d_]{1,20}+(?![\da-f]{3})){0,4}+)
+    (?: (?P<name>/?[^\W\d_]{1,20}+(?:[ _-][^\W\d_]{1,20}+(?![\dA-Za-z])){0,4}+)
         (?: (?:[ _#=\[(-]{0,2}|[:：]\ ?(?=[\w-]{1,40}(?:$|[\])】>|,])))"?(?P<own_id>(?=[A-Za-z_-]{0,20}\d)[A-Za-z\d_-]{1,40}+)"?
             (?:\ ?(?P<word>[^\W\d]{1,8})(?=[\]】>]))? [\])】>*]{0,3}[:：]?\**
-          | \**[\]】>]?(?P<colon>[:：])(?!//)\** | (?P<close>[\]】>])(?!\() | (?=\ [\[(]) | $ ) )?
+          | \**[\]】>]?(?P<colon>[:：])(?!//)\** | (?P<close>[\]】>]{1,3})(?!\() | (?=\ [\[(]) | $ ) )?
     """,
     re.X,
 )
@@ -81,7 +81,7 @@ def _read(text: str, start: int, end: int, apart: bool) -> Line:
         keys[f"{LINK}{lead or opening}"] = value
     if lead:
         keys[f"{LEAD}{lead}"] = value
-    last = _TRAILING.search(text, max(start + 20, end - 340), end) if text[end - 1] in ")]）】." else None
+    last = _TRAILING.search(text, max(start + 1, end - 340), end) if text[end - 1] in ")]）】." else None
     if last and ("://" in last[0] or (NAMES_MATERIAL.search(last["name"] or "") and re.search(r"\d", last["id"]))):
         keys[TRAILING] = last.start()
     own_id = parts["id"] or parts["count"] or parts["own_id"] or ""

@@ -77,7 +77,9 @@ class Records:
             self._add(path, document if document.text else replace(document, text=document.title, title=""), node=node)
             is_record = any(map(is_business, node))
             unknown = [key for key in node if not role_of(key)[0] and not BOOKKEEPING.fullmatch(key)]
-            has_values = any(not isinstance(node[key], dict | list | bool | None) for key in unknown)
+            values = [str(node[key]) for key in unknown if not isinstance(node[key], dict | list | bool | None)]
+            # Under a title, prose is the text whatever its key, and rewriting loses none of it.
+            has_values = any(not (document.title and " " in value and value in document.text) for value in values)
             self.unmistakable |= known_keys and is_url(document.url) and not is_record
             self.data_records += is_record or (has_values and not document.url and len(document.text) < 300)
             self.unfamiliar += len(unknown) > 1 and not any(map(_ENGINE_KEY.search, node))
