@@ -4,6 +4,7 @@ A frame writes the records. A setting puts them into a request, between the app'
 """
 
 import json
+import random
 from dataclasses import dataclass
 from xml.sax.saxutils import escape, quoteattr
 
@@ -101,6 +102,27 @@ FRAMES = {
 }
 
 
+def generated(seed):
+    """A frame that is put together at random from the parts that apps use."""
+    pick = random.Random(seed).choice
+    word = pick(["Source", "Document", "Result", "Passage", "REF", "Web page", "chunk", "来源", "文档", "搜索结果"])
+    own = pick(["{n}", "{n}", "{z}", "{code}"])
+    if pick([True, False, False, False]):
+        tag = pick(["doc", "source", "item", "search_result", "passage", "网页"])
+        mark = pick(["id", "index", "ref"]) + "=" + pick(['"{}"', "'{}'"]).format(own)
+        head, foot = f"<{tag} {mark}>", f"\n</{tag}>"
+    else:
+        shapes = ["[{} {}]", "{} {}:", "## {} {}.", "**{} {}**", "=== {} {} ===", "{} [{}]", "({} {})", "【{} {}】"]
+        mark = head = pick([*shapes, "{} #{}:", "--- {} {} ---", "<{} {}>", "[{}: {}]"]).format(word, own)
+        foot = pick(["", "", "", "\n[end]", "\n---"])
+    names = pick([("Title", "URL", "Content"), ("name", "link", "snippet"), ("标题", "网址", "正文")])
+    label = pick(["{}: ", "- {}: ", "**{}**: ", "{}：", "  {}: "]).format
+    title, url = f"\n{label(names[0])}{{title}}", f"\n{label(names[1])}{{url}}"
+    fields = pick(["", title, title + url, url + title, " {title}", " {title}\n{url}", " [{title}]({url})"])
+    body = pick(["\n{text}", "\n\n{text}", f"\n{label(names[2])}{{text}}", '\n"""\n{text}\n"""'])
+    return Frame(head + fields + body + foot, mark, pick(["\n", "\n\n", "\n\n\n", "\n\n*****\n\n"]))
+
+
 def system(text):
     return {"role": "system", "content": text}
 
@@ -128,4 +150,4 @@ SETTINGS = {
 
 
 def request(frame, setting, question, pages):
-    return {"model": "gpt-4o", "messages": SETTINGS[setting](question, FRAMES[frame].write(pages))}
+    return {"model": "gpt-4o", "messages": SETTINGS[setting](question, frame.write(pages))}

@@ -246,7 +246,7 @@ def _is_page(text: str, vouched: bool) -> bool:
         return False
     sample = text[:20_000]
     lines = [line for line in re.sub(r"(?s)```.*?```", "", sample).splitlines() if line.strip()]
-    if sum(bool(_CODE_OR_LOG_LINE.search(line[:300])) for line in lines) > 0.3 * len(lines):
+    if sum(bool(_CODE_OR_LOG_LINE.search(line[:300])) for line in lines) > max(1, 0.3 * len(lines)):
         return False
     cells = Counter(len(_CELL_END.findall(line)) for line in lines)
     if any(ends > 1 and rows > max(2, 0.5 * len(lines)) for ends, rows in cells.items()):

@@ -44,7 +44,8 @@ def _runs(text: str, is_prompt: bool, asks: bool) -> Iterator[Run]:
         if not (found := {key: own for key, own in found.items() if lines[own[0]].start >= position}):
             return
         key = _outermost(lines, found)
-        if run := _run_from(text, lines, key, found.pop(key), position, is_prompt, asks):
+        anchors = _with_lookalikes(text, lines, key, found.pop(key))
+        if run := _run_from(text, lines, key, anchors, position, is_prompt, asks):
             yield run
             position = run.end
 
@@ -96,6 +97,8 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
     if len(places) == 1:  # a single record, if it is labelled beyond doubt
         roles = {line.role for line in takewhile(lambda line: line.role, lines[places[0] : places[0] + 4])}
         return places if is_label and len(roles & {"title", "url", "text"}) > 1 else []
+    if key == TRAILING:
+        return places
     if is_label and PARTS_OF_A_TEXT.fullmatch(first.name):
         return []
     is_named = first.names_material if is_label else _is_strong(lines, key, places[0])
@@ -116,7 +119,10 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
     if key.startswith(LINK) and not has_ids and sum(lines[place].apart for place in places) >= 0.6 * len(places):
         places = [place for place in places if lines[place].apart or place == places[0]]
     if has_ids and is_named:
-        places = _with_like_ids(text, lines, key, places)
+        is_counted = sum(lines[place].id.isdecimal() for place in places) >= 0.5 * len(places)
+        # Among ids of one length, only chance makes one of digits alone.
+        sizes = {len(own) for place in places if not (own := lines[place].id).isdecimal()}
+        places = [place for place in places if (own := lines[place].id) and (is_counted or len(own) in sizes)]
     # An app may show its frame in its instructions first, with an id that the records do not count on from.
     while len(places) > 2 and places[1] - places[0] < 40 and _counted(lines, places[:2]) != places[:2]:
         said = [text[line.start : line.end] for line in lines[places[0] : places[1]]]
@@ -126,24 +132,18 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
     return places if len(places) > 1 else []
 
 
-def _with_like_ids(text: str, lines: list[Line], key: str, places: list[int]) -> list[int]:
-    """Without the lines whose id is unlike the others, and with those whose opaque id happens to have no digit."""
-    ids = [lines[place].id for place in places]
-    if sum(own.isdecimal() for own in ids) >= 0.8 * len(ids):
-        return [place for place, own in zip(places, ids, strict=True) if own]
-    length, uses = Counter(map(len, ids)).most_common(1)[0] if ids else (0, 0)
-    if uses < 0.8 * len(ids) or not length:
-        return places
-    model = next(lines[place] for place in places if len(lines[place].id) == length)
+def _with_lookalikes(text: str, lines: list[Line], key: str, anchors: list[int]) -> list[int]:
+    """With the lines whose opaque id happens to have no digit, and so was read as a word. They get the key."""
+    ids = [lines[place].id for place in anchors]
+    if len(ids) < 2 or len(ids[0]) < 4 or any(len(own) != len(ids[0]) for own in ids):
+        return anchors
+    model = lines[anchors[0]]
     before, _, after = text[model.start : model.keys[key]].rpartition(model.id)
-    alike = re.compile(rf"{re.escape(before)}([\w.:†-]{{{length}}}){re.escape(after)}")
-    found = {place: match for place, line in enumerate(lines) if (match := alike.match(text, line.start, line.end))}
+    alike = re.compile(rf"{re.escape(before)}([A-Za-z_-]{{{len(model.id)}}}){re.escape(after)}")
+    found = {place: match for place, line in enumerate(lines) if before and (match := alike.match(text, *line[:2]))}
     for place, match in found.items():
-        if key not in lines[place].keys:
-            lines[place] = model._replace(
-                start=match.start(), end=lines[place].end, apart=lines[place].apart, keys={key: match.end()}, id=match[1]
-            )
-    return sorted({*found, *(place for place in places if len(lines[place].id) == length)})
+        lines[place] = lines[place]._replace(keys=lines[place].keys | {key: match.end()}, name=model.name, id=match[1])
+    return sorted({*anchors, *found})
 
 
 def _counted(lines: list[Line], places: list[int]) -> list[int]:

@@ -74,7 +74,8 @@ def _read(text: str, start: int, end: int, apart: bool) -> Line:
     number = "[#]" if parts["id"] else f"#{parts['stop']}" if parts["count"] else ""
     lead, opening, value = parts["bullet"].replace(" ", "") + number, parts["open"], start + parts.start("open")
     keys = {}
-    name = parts["name"] if parts["own_id"] or parts["colon"] or parts["close"] or lead or opening else ""
+    is_label = parts["own_id"] or parts["colon"] or parts["close"] or opening or lead.strip("-*+•") not in ("", "#.")
+    name = parts["name"] if is_label else ""
     if name:
         keys[f"{LABEL}{lead}{opening}{name} {parts['word'] or ''}"] = start + parts.end()
     if address and (lead or opening == "[" or address.start() == parts.start("open") or end - start < 250):
