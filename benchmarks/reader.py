@@ -32,7 +32,7 @@ def extractive() -> Reader:
     def read(case: Case, request: Request) -> str:
         messages = [message for message in request["messages"][1:] if content(message) != case.question]
         text = "\n".join(
-            f"{source.title}\n{source.text}" for message in messages for source in recipes.sources(message)
+            f"{document.title}\n{document.text}" for message in messages for document in recipes.documents(message)
         )
         asked = tokenizer(case.question)["input_ids"][:80]
         encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)

@@ -22,9 +22,8 @@ _SNIPPET_CHARS = 300
 
 def documents(message: dict[str, Any]) -> list[Document]:
     text = content(message)
-    return [document for reply in read(text, Origin("search", rewrite=True)) for document in reply.documents] or [
-        Document(text)
-    ]
+    materials = read(text, Origin("search", rewrite=True))
+    return [document for material in materials for document in material.documents] or [Document(text)]
 
 
 def _asked_at(request: Request) -> int:
@@ -92,7 +91,7 @@ def ranked_chunks(score: Score) -> Callable[[Request, int], Request]:
         ]
         scores = remembered(content(messages[asked]), tuple(text for _, _, text in chunks)) if chunks else []
         best = sorted(zip(scores, chunks, strict=True), key=lambda scored: -scored[0])
-        return _fill(request, budget, [(i, f"{s.title} {s.url}\n{text}".strip()) for _, (i, s, text) in best])
+        return _fill(request, budget, [(i, f"{d.title} {d.url}\n{text}".strip()) for _, (i, d, text) in best])
 
     return fit
 

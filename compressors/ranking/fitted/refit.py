@@ -17,7 +17,6 @@ import torch
 
 from ctxbudget import Budget
 from ctxbudget.benchmarks.cases import Case, find, load, normal
-from ctxbudget.compressors.documents import drop_duplicates
 from ctxbudget.compressors.ranking import models, network, vectors
 from ctxbudget.compressors.ranking.corpus import Corpus
 from ctxbudget.compressors.ranking.features import Columns, Layout, first_features
@@ -25,7 +24,6 @@ from ctxbudget.compressors.ranking.matching import Matches
 from ctxbudget.compressors.ranking.shortlist import Shortlist
 from ctxbudget.fitting import Job
 from ctxbudget.history import recall
-from ctxbudget.planning.reading import annotate
 
 FITTED_ON = (
     "RealTime QA (no licence stated), RGB (CC BY-NC-SA 4.0), HotpotQA (CC BY-SA 4.0), MuSiQue (CC BY 4.0), "
@@ -62,11 +60,12 @@ def folds(cases: list[Case]) -> dict[str, int]:
 
 def example(case: Case, ranker: str) -> Example:
     job = Job(case.request, Budget(), None)
-    annotate(job.conversation.messages, job.kit)
+    job.label()
     planner = job.planner
     question, slots = planner.current.question, planner.current.slots
     if slots:
-        documents = [s for reply in drop_duplicates([slot.reply.documents for slot in slots]) for s in reply if s]
+        distinct = job.kit.compressor.distinct([slot.material for slot in slots])
+        documents = [document for own in distinct for document in own if not document.refused]
     else:
         documents = [passage.document for passage in recall.said(planner.history.turns, None)]
         question = type(question)(question.text)
