@@ -1,6 +1,7 @@
 """Requests for tests, made from the project's own samples."""
 
 import json
+import re
 from importlib.resources import files
 
 import ctxbudget
@@ -84,3 +85,9 @@ def assert_paired(messages):
             assert not waiting
             waiting = [call["id"] for call in message.get("tool_calls") or []]
     assert not waiting
+
+
+def assert_only_cut(text, original):
+    """Nothing was added but the marks of gaps."""
+    rest = iter(re.findall(r"\w+|\S", original))
+    assert all(word in rest for word in re.findall(r"\w+|[^\s…]", text))

@@ -11,7 +11,7 @@ MARKUP = re.compile(r"</?(?:div|span|script|style|a|p|html|meta|li)\b[^<>]*>|fun
 
 
 def sentences(text):
-    return [text[start:end] for start, end, _ in split(text)]
+    return [text[block.start : block.end] for block in split(text)]
 
 
 @pytest.mark.parametrize(

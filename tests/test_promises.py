@@ -18,6 +18,7 @@ from ctxbudget.compressors.marks import RESULTS, read_entries
 
 ALL_PAGES = PAGES + [{"title": p["title"], "url": p["url"], "content": p["summary"]} for p in PAGES_ZH]
 TEXTS = {page["url"]: page["content"] for page in ALL_PAGES}
+EMBEDDED = re.compile(r"^<search_results>(\[.*\])</search_results>$", re.M)
 
 questions = st.sampled_from(
     [
@@ -74,6 +75,11 @@ def assert_valid(fitted, original):
     assert neighbours(fitted) <= neighbours(original) | {("user", "assistant"), ("assistant", "user")}
 
 
+def assert_whole_sentences(excerpt, original):
+    for piece in filter(None, map(str.strip, excerpt.split("…"))):
+        assert re.search(rf"(^|\. |。){re.escape(piece)}(?<=[.。])", original)
+
+
 @settings(max_examples=250)
 @given(conversations(), budgets)
 def test_the_promises_hold(conversation, budget):
@@ -98,11 +104,13 @@ def test_the_promises_hold(conversation, budget):
     assert asked[-1]["content"].endswith(question) and len(asked) <= budget.max_turns + 1
     for message in fitted.request["messages"]:
         for block in RESULTS.finditer(text_of(message)):
-            sources = read_entries(block[3])
-            assert len(sources) == int(block[1]) <= budget.max_results
-            for source in sources:
-                for piece in filter(None, map(str.strip, source.text.split("…"))):
-                    assert re.search(rf"(^|\. |。){re.escape(piece)}(?<=[.。])", TEXTS[source.url])
+            _, documents = read_entries(block[3])
+            assert len(documents) == int(block[1]) <= budget.max_results
+            for document in documents:
+                assert_whole_sentences(document.text, TEXTS[document.url])
+        if message["role"] == "user" and (embedded := EMBEDDED.search(message["content"])):
+            for record in json.loads(embedded[1]):
+                assert_whole_sentences(record["content"], TEXTS[record["url"]])
     if budget.max_input_tokens is None:
         current = request["messages"][max(i for i, m in enumerate(request["messages"]) if m["role"] == "user") :]
         assert all(

@@ -10,6 +10,7 @@ from builders import (
     PAGES_ZH,
     QUESTION,
     SYSTEM,
+    assert_only_cut,
     assistant,
     chat,
     fit,
@@ -99,7 +100,10 @@ def test_results_in_the_users_message_shrink_and_the_words_around_them_stay(form
     before, after = f"Use these results.\n\n{markers[0]}", f"{markers[1]}\n\nQuestion: {QUESTION}"
     text = fit(chat(user(before + FORMS[form] + after)), max_input_tokens=400).request["messages"][1]["content"]
     assert text.startswith(before) and text.endswith(after)
-    assert FERRY["url"] in entry_with(text, EVIDENCE)
+    assert_only_cut(text, before + FORMS[form] + after)
+    low, high = sorted(text.index(part) for part in (EVIDENCE, FERRY["url"]))
+    assert FERRY["title"] in text and not any(page["url"] in text[low + 1 : high] for page in PAGES)
+    assert (text.index(EVIDENCE) == low) == (FORMS[form].index(EVIDENCE) < FORMS[form].index(FERRY["url"]))
 
 
 @pytest.mark.parametrize("template", ["<tool_response>\n{}\n</tool_response>", "Observation: {}"])
@@ -135,7 +139,7 @@ def test_coze_replies_one_object_a_query(ensure_ascii):
     )
 
 
-def test_answer_boxes_stay_and_ads_thumbnails_and_paging_go():
+def test_answer_boxes_stay_and_ads_and_thumbnails_go():
     reply = {
         "answerBox": {"title": "Last sailing", "answer": "A quarter to seven"},
         "ads": [
@@ -157,8 +161,8 @@ def test_answer_boxes_stay_and_ads_thumbnails_and_paging_go():
         "pagination": {"next": "https://engine.example/?page=2"},
     }
     text = sent(search(reply))
-    assert "A quarter to seven" in text
-    assert not any(word in text for word in ("ads.example", "img.example", "engine.example", "paid.example"))
+    assert "A quarter to seven" in text and "https://engine.example/?page=2" in text
+    assert not any(word in text for word in ("ads.example", "img.example", "paid.example"))
 
 
 def test_the_cap_comes_after_ranking():
@@ -167,16 +171,18 @@ def test_the_cap_comes_after_ranking():
 
 
 def test_duplicates_go_within_and_across_rounds():
-    tracked = {
-        **FERRY,
-        "url": "http://WWW.alderferries.example/skerrow/?utm_source=x#top",
-        "content": "Dogs ride free on the last boat.",
-    }
+    tracked = {**FERRY, "url": "http://WWW.alderferries.example/skerrow/?utm_source=x#top", "content": EVIDENCE}
     mirrored = {**FERRY, "url": "https://mirror.example/copy"}
     request = chat(user(QUESTION), *tool_round([*PAGES, tracked, mirrored]), *tool_round(PAGES, prefix="again"))
-    text = sent(request)
+    text = sent(request, max_results=20)
     assert text.count(EVIDENCE) == 1 and text.count("alderferries") == 1 and "mirror.example" not in text
-    assert "Dogs ride free on the last boat." in text and "all repeat earlier results" in text
+    assert "all repeat earlier results" in text
+
+
+def test_two_results_with_one_url_and_different_text_are_both_results():
+    dogs = {**FERRY, "content": "Dogs ride free on the last boat back from Skerrow."}
+    text = sent(search([*PAGES, dogs]))
+    assert entry_with(text, EVIDENCE).startswith("3] ") and entry_with(text, dogs["content"]).startswith("11] ")
 
 
 def test_a_page_fetched_after_its_snippet_is_no_duplicate():
