@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ctxbudget.compressors.compressing import Compressed, Outcome
-from ctxbudget.compressors.documents import Material
+from ctxbudget.compressors.documents import ANSWER, Material
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.reading.given import read_given
 from ctxbudget.history.edits import Decision
@@ -32,7 +32,7 @@ class Excerpt:
     text: str  # with a mark at each gap
     spans: tuple[tuple[int, int], ...]  # the offsets in `full_text` of what was kept; none for a helper's summary
     score: float  # its share of the relevance of all the documents
-    full_text: str  # the text as given, or as it was read out of HTML or a search reply
+    full_text: str  # the text as given, or as it was masked, or read out of HTML or a search reply
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,10 @@ def compress_given(question: object, documents: object, budget: Budget, download
     asked = Question(question)
     before = sum(kit.count(f"{d.title} {d.url}") + kit.count(d.text) for d in material.documents)
     compressed, target = within_window(asked, material, before, kit)
-    excerpts = [_excerpt(index, outcome) for index, outcome in enumerate(compressed.outcomes) if outcome.text]
+    # An answer box comes after the results, so that their indices are those of the engine's list.
+    outcomes = sorted(compressed.outcomes, key=lambda outcome: outcome.document.number == ANSWER)
+    excerpts = [_excerpt(index, outcome) for index, outcome in enumerate(outcomes) if outcome.text]
+    is_starved = not excerpts and any(o.document.text.strip() and not o.document.refused for o in outcomes)
     after, (helper_tokens, helper_usd) = kit.count(compressed.text), helper_spend("", kit)
     report = Report(
         model="",
@@ -83,7 +86,7 @@ def compress_given(question: object, documents: object, budget: Budget, download
             Decision(0, 0, "compressed", f"{material.total} documents, ranked against the question", before, after)
         ],
         sources=source_reports(0, material, before, compressed.outcomes),
-        warnings=kit.warnings,
+        warnings=kit.warnings + [f"none of the text fits in {target} tokens"] * is_starved,
         helper_tokens=helper_tokens,
         helper_usd=helper_usd,
     )

@@ -13,7 +13,7 @@ import anthropic
 import httpx2
 import openai
 import pytest
-from builders import EVIDENCE, chat, search, user
+from builders import EVIDENCE, PAGES, QUESTION, chat, search, user
 from conftest import ROOT
 from formats import as_anthropic, as_responses
 from loopback import Server, chunks, completion, default_reply, response_events
@@ -199,6 +199,32 @@ def test_fit_calls_no_model(proxy, upstream):
         post(proxy, search(), "/fit").json() == ctxbudget.fit(search(), ctxbudget.Budget(max_input_tokens=450)).request
     )
     assert post(proxy, search(), "/fit?report=1").json()["report"]["ceiling"] == 450 and not upstream.raw
+
+
+def test_compress_calls_no_model_and_takes_its_budget_from_the_key(proxy, upstream):
+    reply = post(proxy, {"question": QUESTION, "documents": PAGES}, "/compress", "client-small")
+    expected = ctxbudget.compress(QUESTION, PAGES, ctxbudget.Budget(max_input_tokens=200))
+    assert reply.json()["text"] == expected.text and not upstream.raw
+    assert int(reply.headers["x-ctxbudget-tokens-after"]) == reply.json()["report"]["tokens_after"] <= 200
+    (ferry,) = (document for document in reply.json()["documents"] if document["index"] == 2)
+    assert EVIDENCE in [PAGES[2]["content"][start:end] for start, end in ferry["spans"]]
+
+
+@pytest.mark.parametrize(
+    ("body", "key", "status", "words"),
+    [
+        ({"question": QUESTION, "documents": PAGES}, "stranger", 401, "key"),
+        ({"question": QUESTION, "documents": ["word " * 2**18]}, "client-default", 413, "1 MB"),
+        ({"question": QUESTION, "documents": PAGES, "ctxbudget": {}}, "client-default", 400, "sets the budget"),
+        ({"query": QUESTION, "documents": PAGES}, "client-default", 400, "unknown key 'query'"),
+        ({"question": QUESTION}, "client-default", 400, "documents must be"),
+        (b"{", "client-default", 400, "not valid JSON"),
+    ],
+    ids=["key", "large", "budget", "misspelt", "missing", "json"],
+)
+def test_compress_has_the_same_keys_and_limits(proxy, body, key, status, words):
+    reply = post(proxy, body, "/compress", key)
+    assert reply.status_code == status and words in reply.json()["error"]["message"]
 
 
 def test_an_overflow_is_refitted(proxy, upstream):

@@ -7,54 +7,79 @@ from dataclasses import asdict, is_dataclass, replace
 from typing import Any
 
 from ..decoding import decode
-from ..documents import Document, Material
+from ..documents import Document, Material, merge_texts
 from .finder import Origin, numbered, read
-from .pages import is_html, read_page
-from .roles import describe
+from .pages import clean, is_html, read_page
+from .roles import describe, role_of
 
 _TEXT_KEYS = ("text", "content", "page_content")
+_FULL_TEXT_KEYS = ("raw_content", "markdown")  # beside these, the text is only a snippet
+_NO_RESULTS = re.compile(r'\A\W*\Z|\[\s*\]|"(?:text|content|page_content)": (?:"\s*"|null)')
 _DATA = re.compile(r'\s*(?:\{|\[\s*[]{"[])')
 
 
 def read_given(given: object) -> Material:
     """A list has one document for each item, in its order. Anything else is read as a search reply or a page."""
-    if given is None or isinstance(given, int | float):
-        found = "missing" if given is None else type(given).__name__
-        raise ValueError(f"documents must be a list of strings or dicts, or a search reply, but is {found}")
-    if not isinstance(given, str | bytes | Mapping) and not hasattr(given, "raise_for_status"):
-        given = _plain(given)
+    given = _checked(given, "documents", "a list of strings or dicts, or a search reply")
     if isinstance(given, list):
-        items = [
-            item if isinstance(item, str | bytes | Mapping | None | int | float) else _plain(item) for item in given
-        ]
-        documents = [_item(item, f"documents[{index}]") for index, item in enumerate(items)]
+        items = [_item(item, f"documents[{index}]") for index, item in enumerate(given)]
+        documents = [document for document in items if document]
         # Engines answer a batch of queries with a list of replies.
-        if all(isinstance(document, Document) for document in documents):
-            return Material(0, 0, tuple(numbered([d for d in documents if d])), len(documents))
+        if len(documents) == len(items) and any(document.text for document in documents):
+            return Material(0, 0, tuple(numbered(documents)), len(documents))
     text = as_text(given)
     found = read_reply(text)
-    if found is None and re.search(r"\w{2}.*[:=] ?\W?[^\W\d]{2}.{40}", text[:5000]):
+    if found is None and not _NO_RESULTS.search(text):
         raise ValueError("documents holds no text that we can find; give a list of dicts with title, url and text")
     return found or Material(0, 0, (), 0)
 
 
-def _item(item: object, place: str) -> Document | None:
+def _checked(value: object, place: str, expected: str) -> object:
+    """The value as text, data or a response. A number or a path would be read as the words of its name."""
+    if isinstance(value, str | bytes | Mapping) or hasattr(value, "raise_for_status"):
+        return value
+    plain = _plain(value)
+    if isinstance(plain, str):
+        raise ValueError(f"{place} must be {expected}, but is {'missing' if value is None else type(value).__name__}")
+    return plain
+
+
+def _item(given: object, place: str) -> Document | None:
     """None for an item that is no document itself, but may hold some."""
-    if isinstance(item, str | bytes):
-        text = as_text(item)
-        return read_page(text) if is_html(text) else Document(text)
-    if not isinstance(item, Mapping):
-        raise ValueError(f"{place} must be a string or a dict with title, url and text, not {type(item).__name__}")
-    key = next((key for key in _TEXT_KEYS if isinstance(item.get(key), str)), None)
-    if key is None or any(len(str(item.get(other) or "")) > len(item[key]) for other in ("raw_content", "markdown")):
-        if "text" in item and key is None:
-            raise ValueError(f"{place}.text must be a string, not {type(item['text']).__name__}")
-        return None
+    expected = "a string or a dict with title, url and text"
+    item = _checked(given, place, expected)
+    if isinstance(item, Mapping):
+        return _record(item, place)
+    if not isinstance(item, list):
+        return _page(as_text(item))
+    if item and all(isinstance(part, str | int | float) for part in item):
+        raise ValueError(f"{place} must be {expected}, but is {type(given).__name__}")
+    return None
+
+
+def _record(item: Mapping[Any, Any], place: str) -> Document | None:
+    texts = {key: value for key, value in item.items() if isinstance(value, str) and role_of(str(key))[0] == "text"}
+    key = next((key for key in _TEXT_KEYS if texts.get(key)), None)
+    if key is None and not isinstance(item.get("text"), str | list | None):
+        raise ValueError(f"{place}.text must be a string, not {type(item['text']).__name__}")
     metadata = item.get("metadata")
     fields = {**(metadata if isinstance(metadata, Mapping) else {}), **item}
     about, _ = describe([(str(k), str(v)) for k, v in fields.items() if k != key and isinstance(v, str | int)])
-    page = read_page(item[key]) if is_html(item[key]) else Document(item[key])
+    if key is None and not (texts and about.url) and any(isinstance(v, Mapping | list) and v for v in item.values()):
+        return None
+    if key and item.get("type") == "text" and (inner := read_reply(texts[key])) and inner.documents[-1].url:
+        return None  # a block of an MCP tool's reply
+    if key is None:
+        return about
+    if any(len(texts.get(other, "")) > len(texts[key]) for other in _FULL_TEXT_KEYS):
+        return replace(about, text=merge_texts([clean(texts[key]), about.text]))
+    page = _page(texts[key])
     return replace(about, text=page.text, title=about.title or page.title, url=about.url or page.url)
+
+
+def _page(text: str) -> Document:
+    """Plain text is not cleaned, so that offsets into it hold."""
+    return read_page(text) if is_html(text) else Document(text)
 
 
 def as_text(reply: Any) -> str:
@@ -69,8 +94,8 @@ def as_text(reply: Any) -> str:
 def read_reply(text: str, url: str = "") -> Material | None:
     """Everything in the reply of a search or a fetch, to be written in our frame. None if it holds no document."""
     is_data = bool(_DATA.match(text))
-    found = [m for m in read(text, Origin("search", url, declared=not is_data, rewrite=True))]
-    found = [material for material in found if not (is_data and material.form == "page")]
+    materials = read(text, Origin("search", url, declared=not is_data, rewrite=True))
+    found = [material for material in materials if not (is_data and material.form == "page")]
     documents = numbered([document for material in found for document in material.documents])
     remarks = "\n".join(filter(None, (material.remarks for material in found)))
     return Material(0, len(text), tuple(documents), len(documents), remarks=remarks) if documents else None
