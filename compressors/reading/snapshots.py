@@ -7,9 +7,10 @@ from ..documents import URL, Document
 _REFERENCE = r"\[ref=\w{1,12}\]|\buid=\w{1,12}"
 _REFERENCES = re.compile(_REFERENCE)
 _NODE = re.compile(r"\s*(?:- '?|(uid=\w+) )(/?\w+)(.*)")
-_ATTRIBUTE = re.compile(r" ?\[(?:ref|level|cursor)=\w+\]| ?\[active\]")
+_ATTRIBUTE = re.compile(r" ?\[(?:ref|level|cursor)=\w+\]| ?\[active\]| level=\"\d\"$")
 _LEVEL = re.compile(r"level=\"?([1-6])")
 _ABOUT = re.compile(r"(?:- )?Page (URL|Title): (.*)")
+_ROOT = re.compile(r'\s*uid=\w+ RootWebArea "([^"]*)"(?:.* url="([^"]*)")?')
 _TEXT_ROLES = {"text", "statictext", "paragraph", "generic", "strong", "emphasis", "blockquote", "listitem", "cell"}
 
 
@@ -27,6 +28,8 @@ def read_snapshot(text: str, url: str) -> tuple[Document, str]:
         node = _NODE.match(line)
         if about := _ABOUT.match(line):
             title, url = (about[2], url) if about[1] == "Title" else (title, about[2])
+        elif not lines and (root := _ROOT.match(line[:3000])):
+            title, url = root[1], root[2] or url
         elif not node or not (lines or _REFERENCES.search(line)):
             # Anything long is the page's, whatever it looks like.
             (remarks if sum(map(len, remarks[-50:])) + len(line) < 1000 and len(remarks) < 50 else lines).append(line)
