@@ -8,7 +8,7 @@ from typing import Any
 
 from ..documents import ANSWER, Document
 from .pages import clean
-from .roles import BOOKKEEPING, describe, is_business, is_prose, is_url, role_of
+from .roles import BOOKKEEPING, all_ids, describe, is_business, is_prose, is_url, role_of
 
 _MAX_DEPTH = 12
 
@@ -42,7 +42,15 @@ class Records:
         sizes = Counter[str]()
         for path, document in self.results:
             sizes[path] += 200 if document.title else min(200, len(document.text))
-        return self.answers + [document for _, document in sorted(self.results, key=lambda item: -sizes[item[0]])]
+        results = [document for _, document in sorted(self.results, key=lambda item: -sizes[item[0]])]
+        given = [document for document in results if document.number]
+        if len({d.number for d in given}) < len({(d.number, d.url) for d in given}):  # they will be numbered anew
+            results = [self._with_all_ids(document) for document in results]
+        return self.answers + results
+
+    def _with_all_ids(self, document: Document) -> Document:
+        node = self.nodes.get(id(document))
+        return replace(document, ids=all_ids(list(_fields(node)))) if isinstance(node, dict) else document
 
     def walk(self, node: Any, path: str = "", depth: int = 0, listed: bool = False) -> None:
         if depth > _MAX_DEPTH:

@@ -100,6 +100,11 @@ def describe(fields: Sequence[tuple[str, str]]) -> tuple[Document, bool]:
     return Document(text, clean(title), clean(url), clean(date), number, ids), bool(known)
 
 
+def all_ids(fields: Sequence[tuple[str, str]]) -> str:
+    """A record's ids as JSON, for when none of them can serve as its number."""
+    return _citation(fields, "none")[1]
+
+
 def _citation(fields: Sequence[tuple[str, str]], position: str) -> tuple[str, str]:
     """The number that the app gave a record, and its other ids as JSON."""
     ids = {key: value for key, value in fields if _ID.fullmatch(key) and len(value) <= 64 and "://" not in value}
