@@ -55,7 +55,7 @@ def _after_lead_ins(text: str, only_searches: bool, asks: bool) -> Iterator[Span
     opener = None
     for place, line in enumerate(said):
         is_rule = prompts.is_scaffold(line)
-        words = " ".join(said[max(0, place - 2) : place + 1]) if is_rule else line
+        words = " ".join(said[max(0, place - 2) : place + 1]) if is_rule or len(line) < 20 else line
         announces = is_rule or line.endswith((":", "：")) or (line[0] == "#" and len(line) < 40)
         if announces and (_SAYS_SEARCH.search(words) if only_searches else prompts.presents(words)):
             opener = place
@@ -85,7 +85,14 @@ def pasted(text: str) -> Span | None:
         edges = [0, *stops[:1], *[stop for stop in stops[1:] if stop < lines[0][1]][-1:], lines[0][1]]
         lines = [(start, end) for start, end in pairwise(edges) if start < end]
     head, tail = _edge(text, lines), _edge(text, lines[::-1])
+    if len(lines) > 1:  # a request may also be a few keywords, set apart
+        head = head or _is_set_apart(text, lines[0], lines[0][1], lines[1][0])
+        tail = tail or _is_set_apart(text, lines[-1], lines[-2][1], lines[-1][0])
     return (lines[head][0], lines[-1 - tail][1]) if 0 < head + tail < len(lines) else None
+
+
+def _is_set_apart(text: str, line: Span, start: int, end: int) -> int:
+    return int(line[1] - line[0] < _LEAST_CHARS / 2 and text.count("\n", start, end) > 1)
 
 
 def _edge(text: str, lines: list[Span]) -> int:

@@ -18,8 +18,8 @@ Fields = list[tuple[str, str]]
 _MAX_FIELD_CHARS = 250  # a longer value is prose
 _ATTRIBUTE = re.compile(r"""([\w-]{1,30})=(?:"([^"]*)"|'([^']*)'|(.*?)(?= [\w-]{1,30}=|>?$))""", re.S)
 _CHILD = re.compile(r"\s*+<([^\W\d][\w:.-]{0,40})(?:\s[^<>]{0,1000})?>")
-_OPENS_PROSE = re.compile(r"""[\s)>\]*:：|–—-]{0,12}+""")
-_CLOSES_PROSE = re.compile(r"(?:\]\]>| \||</\w{1,40}>)$")
+_OPENS_PROSE = re.compile(r"(?:[\s)>\]*:：|–—-]|</(?:b|strong)>){0,12}+")
+_CLOSES_PROSE = re.compile(r"(?:\]\]>| \||</\w{1,40}>|<\|\w{1,30}\|>)$")
 _LINK_TITLE = re.compile(r"\[(.*)\]\($")
 
 

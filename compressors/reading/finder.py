@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import Literal
 
 from .. import marks
@@ -48,6 +48,7 @@ _TOOL_RESPONSE = {"<tool_response>": "</tool_response>"}
 _QUICK_CHARS = 500  # a chat line is not worth a place in the cache
 _MAX_TOOL_WORDS = 3000  # characters of a tool's own around its results; with more, they are a list inside a page
 _NEAR_CHARS = 1000  # words this close to a run can present it
+_MAX_LEAD_IN_BYTES = 400
 _LONG_ANSWER_CHARS = 6000  # a shorter list of sources in the model's message is its answer
 _FENCE_BEFORE, _FENCE_AFTER = re.compile(r"```\w{0,10}\s{0,8}$"), re.compile(r"\s{0,8}```")
 _CITED = re.compile(r"[\[【]\^?(\d{1,4}(?:\s?[,，]\s?\d{1,4})*)\^?[\]】]")
@@ -80,10 +81,15 @@ def read_pasted(text: str, origin: Origin, stands_alone: bool) -> Material | Non
 
     `stands_alone`: the request may be in another part of the message.
     """
-    span = bare.announced(text, only_searches=False, asks=origin.asks)
-    if not span and origin.kind == "user":
-        span = bare.pasted(text) or ((0, len(text)) if stands_alone and len(text) > _MAX_TOOL_WORDS else None)
-    return span and replace(bare.bare_material(text, *span), form="pasted")
+    spans = [bare.announced(text, only_searches=False, asks=origin.asks)]
+    if origin.kind == "user":
+        spans.append(bare.pasted(text) or ((0, len(text)) if stands_alone and len(text) > _MAX_TOOL_WORDS else None))
+    found = sorted(filter(None, spans), key=lambda span: span[1] - span[0])
+    if not found:
+        return None
+    # An announced block spares the words around it, unless they are a text themselves.
+    is_most = spans[0] and len(text) - (spans[0][1] - spans[0][0]) <= _MAX_TOOL_WORDS
+    return replace(bare.bare_material(text, *(spans[0] if spans[0] and is_most else found[-1])), form="pasted")
 
 
 def _find(text: str, origin: Origin) -> list[Material]:
@@ -134,6 +140,7 @@ def _in_prompt(text: str, origin: Origin) -> list[Material]:
         if origin.declared or not run.records[0].is_data
     ]
     runs = [run for run in runs if _is_presented(text, [run], run.linked or run.named, origin)]
+    runs = list(dropwhile(lambda run: _is_list_in_a_text(text, run), runs))
     if runs and not (origin.declared and _outside(text, runs) > _MAX_TOOL_WORDS):
         return [_in_place(text, run) for run in runs]
     if origin.declared:
@@ -144,6 +151,14 @@ def _in_prompt(text: str, origin: Origin) -> list[Material]:
 
 def _runs(text: str, is_prompt: bool, asks: bool = False) -> list[Run]:
     return list(tagged_runs(text)) or lined_runs(text, is_prompt, asks)
+
+
+def _is_list_in_a_text(text: str, run: Run) -> bool:
+    """Whether a plain frame begins in the midst of prose, as a document's own list or footnotes do."""
+    if text.startswith("<", run.start) or (run.named and (run.has_ids or run.linked)):
+        return False
+    before = [text[start:end] for start, end in prompts.lines_of(text, max(0, run.start - _NEAR_CHARS), run.start)]
+    return len("".join(before).encode()) > _MAX_LEAD_IN_BYTES and not prompts.leads_in(before[-1])
 
 
 def _is_presented(text: str, found: Sequence[Run | Data], speaks_for_itself: bool, origin: Origin) -> bool:

@@ -9,7 +9,7 @@ from statistics import median
 
 from . import prompts
 from .fields import Record, Run, line_records
-from .lines import LABEL, LEAD, LINK, TRAILING, Line, read_lines
+from .lines import LABEL, LEAD, LINK, TRAILING, Line, read_lines, without_opener
 from .prompts import PARTS_OF_A_TEXT
 
 _RUN_IN = re.compile(r"\[?snippet: (.{1,3000}?), title: (.{1,300}?), link: (https?://[^\s\],]+)\]?", re.S)
@@ -33,7 +33,7 @@ def _run_in(text: str) -> list[Run]:
 
 
 def _runs(text: str, is_prompt: bool, asks: bool) -> Iterator[Run]:
-    lines = read_lines(text, 0, len(text))
+    lines = without_opener(text, read_lines(text, 0, len(text)))
     places: dict[str, list[int]] = {}
     for place, line in enumerate(lines):
         for key in line.keys:
@@ -101,7 +101,9 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
         return places
     if is_label and PARTS_OF_A_TEXT.fullmatch(first.name):
         return []
-    is_named = first.names_material if is_label else _is_strong(lines, key, places[0])
+    ids = {lines[place].id for place in places}
+    is_opaque = len(ids) == len(places) > 2 and all(len(own) == len(first.id) > 4 for own in ids)
+    is_named = _is_strong(lines, key, places[0]) if not is_label else first.names_material or is_opaque
     signs = [_signs(lines, key, place) for place in places]
     counts = Counter(sign for own in signs for sign in own)
     least = max(2, 0.6 * len(places) if is_named else max(counts.values(), default=0))
@@ -189,8 +191,10 @@ def _run_from(
     end = records[-1].end
     if is_prompt and not is_closed and not words == stop < len(text):
         records[-1] = _without_doubt(text, records)
-    named = any(line.names_material for line in lines[anchors[0] : anchors[0] + 3]) or key.endswith("[#]")
-    run = Run(records, named, key.startswith(LABEL) and bool(first.id), end - records[-1].end)
+    # A page's footnotes are in brackets too, but they seldom begin its lines in their order.
+    cites = key.endswith("[#]") and (not first.id.isdecimal() or len(_counted(lines, anchors)) > len(anchors) / 2)
+    named = cites or any(line.names_material for line in lines[anchors[0] : anchors[0] + 3])
+    run = Run(records, named, cites or (key.startswith(LABEL) and bool(first.id)), end - records[-1].end)
     return run if run.named or run.linked or median(sizes) >= 100 else None
 
 
@@ -228,11 +232,13 @@ def _titles_above(text: str, lines: list[Line], anchors: list[int], position: in
         return 0
     above = [(lines[place - 1], lines[place]) for place in anchors]
     titles = [
-        a.apart and not b.apart and not a.rule and a.end - a.start < 250 and bool(b.url or not b.id) for a, b in above
+        a.apart and not b.apart and a.end - a.start < 250 and not prompts.is_scaffold(text[a.start : a.end])
+        for a, b in above
+        if b.url or not b.id
     ]
-    opening = text[above[0][0].start : above[0][0].end]
-    is_titled = len(anchors) > 1 and not above[0][1].apart and sum(titles) >= 0.8 * len(anchors)
-    return int(is_titled and not prompts.is_scaffold(opening))
+    first, below = above[0]
+    opens = not (below.apart or text[first.end - 1] in ":：" or prompts.is_scaffold(text[first.start : first.end]))
+    return int(len(anchors) > 1 and opens and sum(titles) >= 0.8 * len(anchors))
 
 
 def _last_record(text: str, others: list[list[Line]], lines: list[Line], words: int) -> tuple[list[Line], bool]:

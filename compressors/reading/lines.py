@@ -1,12 +1,13 @@
 """What a line shows of a frame: its bullet, number, label and link, with whatever varies between records left out."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from .prompts import NAMES_MATERIAL, lines_of
 from .roles import role_of
 
-ADDRESS = re.compile(r"https?://(?:[^\s()<>\[\]\"|\u3000-\u303f\uff00-\uffef]|\([^\s()]{0,200}\))++")
+ADDRESS = re.compile(r"https?://(?:[^\s()<>\[\]\"'|\u3000-\u303f\uff00-\uffef]|'\w|\([^\s()]{0,200}\))++")
 
 # The kinds of key: a label, a bullet or number with a link, one without, and a source in brackets at the line's end.
 LABEL, LINK, LEAD, TRAILING = "label ", "link ", "lead ", "trailing"
@@ -16,18 +17,22 @@ _NAMES_TEXT = re.compile(r"\b(?:contents?|file)\b|文件|内容", re.I)
 _RULE = re.compile(r"(?:`{3}|~{3})\w{0,20}$|[^\w\s][\W_]{2,}$")
 _START = re.compile(
     r"""
+    (?:</?(?:br|hr|b|strong|p|li|h\d)\ ?/?>){0,4}+
     (?P<bullet>(?:[^\w\s\[(【<{"'“‘《「]{1,20}+[ \t]{0,3}+){0,3}+)
     (?: (?: (?P<count>\d{1,4})(?P<stop>[.、):])(?!\d)
           | [\[(【]{1,2}\^?(?P<id>\d{1,9}|(?<!\()[A-Za-z\d_.:†-]{1,40})\^?[\])】]{1,2}(?!\()[.:：]? )
         [ \t]{0,3}+\**+ )?
     (?P<open>[\[(【<{]{0,3}+)
-    (?: (?P<name>/?[^\W\d_]{1,20}+(?:[ _-][^\W\d_]{1,20}+(?![\dA-Za-z])){0,4}+)
+    (?: (?P<name>/?[^\W\d_]{1,20}+(?:[ _-][^\W\d_]{1,20}+(?![\dA-Za-z]|://)){0,4}+)
         (?: (?:[ _#=\[(-]{0,2}|[:：]\ ?(?=[\w-]{1,40}(?:$|[\])】>|,])))"?(?P<own_id>(?=[A-Za-z_-]{0,20}\d)[A-Za-z\d_-]{1,40}+)"?
-            (?:\ ?(?P<word>[^\W\d]{1,8})(?=[\]】>]))? [\])】>*]{0,3}[:：]?\**
-          | \**[\]】>]?(?P<colon>[:：])(?!//)\** | (?P<close>[\]】>]{1,3})(?!\() | (?=\ [\[(]) | $ ) )?
+            (?:\ ?(?P<word>[^\W\d]{1,8})(?=[\]】>]|(?<![a-z])[:：]))? [\])】>*]{0,3}[:：]?\**
+          | \**[\]】>]?(?P<colon>[:：])(?!//)\** | (?P<close>[\]】>]{1,3})(?!\() | (?P<link>\ )(?=https?://)
+          | (?=\ [\[(]) | $ ) )?
     """,
     re.X,
 )
+_TOKENS_AND_ID = re.compile(r"((?:<\|\w{1,30}\|>){1,3})([\w-]{1,40})")
+_OPENER = re.compile(r"""<\w{1,40}> ?|[^\W\d][\w ]{0,30}[:：] ?["“]?""")
 _TRAILING = re.compile(r"[\[(（【](?P<name>[^\W\d]{1,12})?[:： ]{0,2}(?P<id>[^\s\[\]()（）【】]{1,300})[\])）】]\.?$")
 
 
@@ -64,20 +69,37 @@ def read_lines(text: str, start: int, end: int) -> list[Line]:
     return lines
 
 
+def without_opener(text: str, lines: list[Line]) -> list[Line]:
+    """A template may put the first record on the line of its own tag or label, as in `Context: Source 1`."""
+    uses = Counter(key for line in lines for key in line.keys if key.startswith((LABEL, LINK)) or key.endswith("[#]"))
+    for place, line in enumerate(lines[:200]):
+        if any(uses[key] > 1 for key in line.keys) and (line.url or line.names_material):
+            break
+        if (opener := _OPENER.match(text, line.start, line.end)) and opener.end() < line.end:
+            rest = _read(text, opener.end(), line.end, True)
+            if any(uses[key] for key in rest.keys) and not line.role:
+                return [*lines[:place], rest, *lines[place + 1 :]]
+    return lines
+
+
 def _read(text: str, start: int, end: int, apart: bool) -> Line:
     head = text[start : min(end, start + _HEAD_CHARS)]
     if _RULE.match(head):
         return Line(start, end, apart, {}, rule=head[:3])
+    if tokens := _TOKENS_AND_ID.match(head):
+        key = f"{LABEL}{tokens[1]}"
+        return Line(start, end, apart, {key: start + tokens.end()}, re.sub(r"[\W_]+", " ", tokens[1]).strip(), tokens[2])
     parts = _START.match(head)
     assert parts
     address = ADDRESS.search(head) if "://" in head else None
     number = "[#]" if parts["id"] else f"#{parts['stop']}" if parts["count"] else ""
     lead, opening, value = parts["bullet"].replace(" ", "") + number, parts["open"], start + parts.start("open")
     keys = {}
-    is_label = parts["own_id"] or parts["colon"] or parts["close"] or opening or lead.strip("-*+•") not in ("", "#.")
-    name = parts["name"] if is_label else ""
+    is_label = any(parts.group("own_id", "colon", "close", "open")) or lead.strip("-*+•") not in ("", "#.")
+    name = parts["name"] if is_label or (parts["link"] and _NAMES_TEXT.search(parts["name"])) else ""
     if name:
         keys[f"{LABEL}{lead}{opening}{name} {parts['word'] or ''}"] = start + parts.end()
+        name += f" {parts['word']}" if NAMES_MATERIAL.search(parts["word"] or "") else ""
     if address and (lead or opening == "[" or address.start() == parts.start("open") or end - start < 250):
         keys[f"{LINK}{lead or opening}"] = value
     if lead:

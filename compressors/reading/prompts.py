@@ -89,6 +89,12 @@ def is_instruction(line: str) -> bool:
     return bool((_DIRECTIVE.match(line) and _OF_THE_TASK.search(line)) or _POINTS_AT_MATERIAL.search(line))
 
 
+def leads_in(line: str) -> bool:
+    """Whether an app could have written this line just above its material."""
+    announces = len(line) < 200 and (line.endswith((":", "：")) or line[0] == "#" or len(line) < _SHORT_LINE)
+    return is_scaffold(line) or is_instruction(line) or line.endswith(("?", "？")) or (announces and presents(line))
+
+
 def is_request(line: str) -> bool:
     """Whether a person could have typed this line to ask for something."""
     return len(line) <= 1000 and (line.endswith(("?", "？")) or bool(_OPENS_REQUEST.match(line)))
