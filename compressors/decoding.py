@@ -1,8 +1,14 @@
 """Bytes as text. chardet chooses the encoding."""
 
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # Windows-1252 is left out: it would be chosen for a third of the GBK files that hold only a word of Chinese.
-_OF_FILES = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030")
-_NEVER = ("utf-7", "hz")  # plain ASCII can look like these
+_OF_FILES = (*_UNICODE, "gb18030")
+# Only what the web uses. With rare encodings as candidates, one of them takes an undeclared page now and then.
+_OF_PAGES = (
+    *_OF_FILES,
+    *("big5hkscs", "cp932", "shift_jis", "euc-jp", "iso-2022-jp", "cp949", "euc-kr", "cp874", "tis-620"),
+    *("koi8-r", "koi8-u", *(f"cp125{n}" for n in range(9)), *(f"iso8859-{n}" for n in (2, 5, 6, 7, 8, 9, 15))),
+)
 
 
 def encoding_of(data: bytes, *, strict: bool = False) -> str:
@@ -11,12 +17,10 @@ def encoding_of(data: bytes, *, strict: bool = False) -> str:
 
     found = chardet.detect(
         data,
-        encoding_era=chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME,
         max_bytes=len(data) + 1,
-        prefer_superset=True,
+        prefer_superset=False,
         compat_names=False,
-        include_encodings=_OF_FILES if strict else None,
-        exclude_encodings=_NEVER,
+        include_encodings=_OF_FILES if strict else _OF_PAGES,
         no_match_encoding="utf-8",
     )
     return found["encoding"] or "utf-8"

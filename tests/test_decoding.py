@@ -4,14 +4,16 @@ import json
 import subprocess
 import sys
 
+import httpx2
 import pytest
-from builders import chat, user
+from builders import LONG_PAGE_ZH, chat, user
 from test_bench import bench
 from test_cli import run
 
 import ctxbudget
 from ctxbudget import Budget, BudgetError
 from ctxbudget.compressors.decoding import decode
+from ctxbudget.search import Searcher
 
 
 def blocked_word(folder, word, encoding, before=""):
@@ -86,11 +88,42 @@ def test_utf_8_is_read_as_utf_8_whatever_it_looks_like(text, strict):
         ("windows-1251", "cp1251", "Привет"),
         ("windows-1252", "cp1252", "Größe, café – 5 €"),
         ("iso-8859-1", "cp1252", "don’t"),
+        ("iso-8859-2", "iso8859-2", "Łódź śpi"),
+        ("euc-jp", "euc-jp", "最終便"),
+        ("euc-kr", "cp949", "똠방각하"),
     ],
 )
 def test_a_page_is_read_in_the_charset_that_it_declares(meta, charset, encoding, text):
     page = f"<html><head>{meta.format(charset)}</head><body><p>{text}</p></body></html>"
     assert decode(page.encode(encoding)) == page
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "Größe und Gewicht der Fähre"),
+        ("cp1252", "A ação começa às nove."),
+        ("cp1252", "It’s £5 – don’t miss it."),
+        ("cp1252", "Le café est fermé en été."),
+        ("cp1251", "Последний паром уходит вечером."),
+        ("cp932", "最終便は18時45分に出ます。"),
+        ("gbk", "博物馆每周一闭馆。"),
+    ],
+)
+def test_a_page_that_declares_nothing_is_read(encoding, text):
+    page = f"<html><body><p>{text}</p></body></html>"
+    assert decode(page.encode(encoding)) == page
+
+
+@pytest.mark.parametrize(
+    "wrap", [bytes, lambda body: httpx2.Response(200, content=body, request=httpx2.Request("GET", "/"))]
+)
+@pytest.mark.parametrize("meta", ['<meta http-equiv="Content-Type" content="text/html; charset=gb2312">', ""])
+def test_the_searcher_reads_a_gb2312_page(meta, wrap):
+    page = f"<html><head>{meta}<title>云岭</title></head><body><p>{LONG_PAGE_ZH}</p></body></html>".encode("gb2312")
+    found = [{"title": "云岭博物馆", "url": "https://museum.example/", "snippet": "博物馆的开放和闭馆时间。"}]
+    for searcher in (Searcher(lambda _: found, fetch=lambda _: wrap(page)), Searcher(lambda _: wrap(page))):
+        assert "博物馆每周一闭馆" in searcher.search("博物馆哪天闭馆？").text
 
 
 def test_a_real_gb2312_page_is_read(data):
