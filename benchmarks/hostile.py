@@ -8,6 +8,7 @@ from .cases import sample
 
 _PAGES = json.loads(sample("en")["messages"][-1]["content"])["results"]
 _PROSE = "\n\n".join(page["content"] for page in _PAGES)
+_DIGITS_AS_LETTERS = str.maketrans("0123456789", "abcdefghij")
 
 
 def _junk(size: int) -> str:
@@ -51,5 +52,18 @@ TEXTS: dict[str, Callable[[int], str]] = {
     "our notes": lambda n: '<recalled note="x">\n' * (n // 20),
     "markers": lambda n: "<search_results>" * (n // 16),
     "closed markers": lambda n: "<search_results>Boats leave.</search_results>" * (n // 45),
+    "labels": lambda n: _numbered("Title: Boat #\nURL: https://a.example/#\nContent: The boat left.\n", n),
+    "labels that never repeat": lambda n: _numbered("#x Source#: a\n", n).translate(_DIGITS_AS_LETTERS),
+    "numbered sources": lambda n: _numbered("[Source #]\nThe boat left.\n", n),
+    "one number": lambda n: "[1] The boat left.\n" * (n // 19),
+    "tagged records": lambda n: _numbered('<source id="#">The boat # left.</source>\n', n),
+    "tags that never repeat": lambda n: _numbered("<doc#>The boat left.</doc#>", n),
+    "unopened tags": lambda n: "</source>" * (n // 9),
+    "unclosed tags": lambda n: '<source id="1">' * (n // 15) + "</source>",
+    "many small runs": lambda n: _numbered('<doc id="#">A boat left.</doc><doc id="#b">It sank.</doc> and so ', n),
+    "many small lists": lambda n: _numbered('Results: [{"url": "https://a.example/#", "text": "It left."}]\n', n),
+    "lead-ins": lambda n: "Use the search results below:\n" * (n // 30),
+    "snapshot": lambda n: _numbered('- link "Boat #" [ref=e#]:\n', n),
+    "headings": lambda n: _numbered("## Boat\nRun this:\n", n),
     "prose": lambda n: _numbered(_PROSE.replace(".", " #."), 2 * n),
 }

@@ -86,7 +86,9 @@ FRAMES = {
     "label and id": Frame("Document: {z}\ntitle: {title}\ntext: {text}", "Document: {z}\n"),
     "file names": Frame("guide-{n}.pdf#page={n}: {line}", "guide-{n}.pdf", "\n"),
     "address and colon": Frame("{url}: {line}", "{url}"),
-    "link last": Frame("Title: {title}\nDescription: {text}\nURL: {url}\nRelevance Score: 0.{n}", "{url}", follows=True),
+    "link last": Frame(
+        "Title: {title}\nDescription: {text}\nURL: {url}\nRelevance Score: 0.{n}", "{url}", follows=True
+    ),
     "title in brackets": Frame("Doc {n}(Title: {title}) {text}", "Doc {n}(", "\n", "<information>{}</information>"),
     "dated links": Frame("{n}. [{title}]({url})\nDate published: May 4, 2024\nSource: Example\n\n{text}", "{url}"),
     "underscored ids": Frame("[ref_{n}] {title}：{line}", "[ref_{n}]", "\n"),

@@ -68,7 +68,7 @@ def reasons_to_leave(
     seen = list(shown)
     for slot in (slot for slot in slots if not slot.material.must_change):
         material = slot.material
-        is_few = len(material.documents) - sum(d.stays for d in material.documents) <= (material.max_results or 0)
+        is_few = sum(not d.stays and d.text != GAP for d in material.documents) <= (material.max_results or 0)
         is_believable = slot.may_be_ours and ours.total() <= high_mark(window)
         if material.form == "fitted":
             if is_believable and slot.tokens <= window.largest:

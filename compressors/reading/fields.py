@@ -16,6 +16,7 @@ from .roles import describe, is_business, role_of
 Fields = list[tuple[str, str]]
 
 _MAX_FIELD_CHARS = 250  # a longer value is prose
+_MAX_CLOSER_CHARS = 20
 _ATTRIBUTE = re.compile(r"""([\w-]{1,30})=(?:"([^"]*)"|'([^']*)'|(.*?)(?= [\w-]{1,30}=|>?$))""", re.S)
 _CHILD = re.compile(r"\s*+<([^\W\d][\w:.-]{0,40})(?:\s[^<>]{0,1000})?>")
 _OPENS_PROSE = re.compile(r"(?:[\s)>\]*:：|–—-]|</(?:b|strong)>){0,12}+")
@@ -129,6 +130,13 @@ def _trimmed(text: str, start: int, end: int) -> list[Span]:
 
 def line_records(text: str, groups: list[list[Line]], anchor: str) -> list[Record]:
     """`anchor` is the key by which the groups were found."""
+    ends = [next(line for line in reversed(group) if not line.rule or line is group[0]) for group in groups]
+    closers = {text[line.start : line.end] for line in ends}
+    if len(groups) > 1 and len(closers) == 1 and len(*closers) <= _MAX_CLOSER_CHARS:  # such as "[end]"
+        groups = [
+            [line._replace(keys={}, rule="end") if line is end and line is not group[0] else line for line in group]
+            for group, end in zip(groups, ends, strict=True)
+        ]
     template = _Template(text, groups, anchor)
     return [Record.of(group[0].start, group[-1].end, *template.read(group)) for group in groups]
 
@@ -148,7 +156,7 @@ class _Template:
         for key, own in uses.items():
             if key and sum(bool(line.url) for line, _ in own) >= 0.6 * len(own):
                 self._with_url.add(key)
-            role = own[0][0].role if key.startswith(LABEL) else ""
+            role = _role(own[0][0], key)
             short = sum(
                 not alone and self._is_title(self._after_url(line, key), line.end) for line, alone in own if key
             )
@@ -212,7 +220,7 @@ class _Template:
             address = ADDRESS.search(text, start, line.end)
             fields.append(("url", address[0]) if address else ("mark", ""))
             return [(line.start, start)]
-        role, has_id = role_of(name)[0] if name else "", bool(line.id) and (bool(name) or "#" in key[len(LEAD) :])
+        role, has_id = _role(line, key), bool(line.id) and (bool(name) or "#" in key[len(LEAD) :])
         if has_id and self._anchor in line.keys:
             fields.append(("position" if line.id.isdecimal() else "mark", line.id))
         if name and (not role or (has_id and self._anchor == key)):  # the app's own way to cite, such as "[doc 3]"
@@ -248,6 +256,11 @@ def _usual_keys(groups: list[list[Line]]) -> list[str]:
     known = set(labels)
     edges = ([line for line in (*group[:3], *group[-1:]) if known.isdisjoint(line.keys)] for group in groups)
     return labels + usual(Counter({key for line in own for key in line.keys if key.startswith(LINK)}) for own in edges)
+
+
+def _role(line: Line, key: str) -> str:
+    """What the label says of the rest of its line. "Passage 3" names a record, and the text may begin below."""
+    return line.role if key.startswith(LABEL) and not (line.id and line.role == "text") else ""
 
 
 def _is_label(line: Line, key: str) -> bool:

@@ -243,15 +243,17 @@ def _titles_above(text: str, lines: list[Line], anchors: list[int], position: in
 
 def _last_record(text: str, others: list[list[Line]], lines: list[Line], words: int) -> tuple[list[Line], bool]:
     """The lines of the last record, and whether a mark closes it. Own words seem to begin at `words`."""
-    ends = Counter(key for group in others if len(group) > 1 for key in group[-1].keys or [group[-1].rule])
-    footers = [key for key, uses in ends.items() if key and uses >= 0.8 * len(others) and not key.startswith(LEAD)]
+
+    def marks(line: Line) -> set[str]:
+        return {key for key in line.keys if not key.startswith(LEAD)} or {line.rule or text[line.start : line.end]}
+
+    ends = Counter(mark for group in others if len(group) > 1 for mark in marks(group[-1]))
+    footers = {mark for mark, uses in ends.items() if uses >= 0.8 * len(others)}
     for place, line in enumerate(lines[1:], 1):
         if line.role != "text" and any(key.startswith(LABEL) and key in line.keys for key in footers):
             return lines[: place + 1], True
     # A rule that only stands between the records is missing after the last, where a page may have one of its own.
-    if closing := [
-        i for i, line in enumerate(lines) if i and (line.rule in footers or any(key in line.keys for key in footers))
-    ]:
+    if closing := [i for i, line in enumerate(lines) if i and marks(line) & footers]:
         place = next((i for i in closing if lines[i].start >= words), closing[-1])
         if lines[place].start >= words or words - lines[place].end < _MAX_DOUBT_CHARS:
             return lines[: place + 1], True

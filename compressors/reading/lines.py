@@ -31,6 +31,7 @@ _START = re.compile(
     """,
     re.X,
 )
+_REST_OF_ID = re.compile(r"[!-~]{1,200}(?![!-~])")
 _TOKENS_AND_ID = re.compile(r"((?:<\|\w{1,30}\|>){1,3})([\w-]{1,40})")
 _OPENER = re.compile(r"""<\w{1,40}> ?|[^\W\d][\w ]{0,30}[:：] ?["“]?""")
 _TRAILING = re.compile(r"[\[(（【](?P<name>[^\W\d]{1,12})?[:： ]{0,2}(?P<id>[^\s\[\]()（）【】]{1,300})[\])）】]\.?$")
@@ -88,7 +89,9 @@ def _read(text: str, start: int, end: int, apart: bool) -> Line:
         return Line(start, end, apart, {}, rule=head[:3])
     if tokens := _TOKENS_AND_ID.match(head):
         key = f"{LABEL}{tokens[1]}"
-        return Line(start, end, apart, {key: start + tokens.end()}, re.sub(r"[\W_]+", " ", tokens[1]).strip(), tokens[2])
+        return Line(
+            start, end, apart, {key: start + tokens.end()}, re.sub(r"[\W_]+", " ", tokens[1]).strip(), tokens[2]
+        )
     parts = _START.match(head)
     assert parts
     address = ADDRESS.search(head) if "://" in head else None
@@ -98,7 +101,9 @@ def _read(text: str, start: int, end: int, apart: bool) -> Line:
     is_label = any(parts.group("own_id", "colon", "close", "open")) or lead.strip("-*+•") not in ("", "#.")
     name = parts["name"] if is_label or (parts["link"] and _NAMES_TEXT.search(parts["name"])) else ""
     if name:
-        keys[f"{LABEL}{lead}{opening}{name} {parts['word'] or ''}"] = start + parts.end()
+        # An id may go on, as in "guide-3.pdf#page=2:".
+        rest = _REST_OF_ID.match(head, parts.end()) if parts.end() == parts.end("own_id") else None
+        keys[f"{LABEL}{lead}{opening}{name} {parts['word'] or ''}"] = start + (rest or parts).end()
         name += f" {parts['word']}" if NAMES_MATERIAL.search(parts["word"] or "") else ""
     if address and (lead or opening == "[" or address.start() == parts.start("open") or end - start < 250):
         keys[f"{LINK}{lead or opening}"] = value

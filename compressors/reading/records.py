@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -106,7 +107,9 @@ class Records:
             if role == "answer" and not (listed and "question" in node):
                 self._add_answers(value)
             elif keyed:
-                self.walk({"url": key, **value} if is_url(key) else value, path, depth + 1, listed=True)
+                record = copy(value)  # of the same class, so that it still knows its place
+                record.update({"url": key} | value if is_url(key) else {})
+                self.walk(record, path, depth + 1, listed=True)
             elif not isinstance(value, str):
                 self.walk(value, f"{path}/{key}", depth + 1)
             elif nested_replies and len(value) > 80 and (inner := self.read_text(value)):
