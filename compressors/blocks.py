@@ -27,8 +27,9 @@ _HEADING = re.compile(r"(#{1,6})\s+\S|\*\*[^*]{1,80}\*\*$|[一二三四五六七
 _LINK = re.compile(r"\[(?:[^\[\]\n]|\[[^\[\]\n]{0,100}\]){0,200}+\]\([^()\s]{1,2000}+(?: \"[^\"\n]{0,200}\")?\)")
 _BROWSER_NODE = re.compile(r"- (\w+) .{0,300}(?:\[ref=\w+\]|uid=\w+)")
 _SITE_TALK = re.compile(
-    r"\b(?:sign(?:ed)? ?(?:in|out|up)|log ?(?:in|out)|refresh your session|skip to (?:main )?content|all rights reserved"
-    r"|(?:uses?|accept(?: all)?) cookies|privacy policy|subscribe to our)\b|登录|注册账号|版权所有|返回顶部|扫码关注",
+    r"\b(?:sign(?:ed)? ?(?:in|out|up)|log ?(?:in|out)|refresh your session|skip to (?:main )?content"
+    r"|all rights reserved|(?:uses?|accept(?: all)?) cookies|privacy policy|subscribe to our)\b"
+    r"|登录|注册账号|版权所有|返回顶部|扫码关注",
     re.I,
 )
 _SITE_TALK_LINK_CHARS = 600
@@ -228,8 +229,9 @@ class _Splitter:
                 return self._add_announced(start, end, Kind.CODE)
             for lead_in in (needs := self._lead_in() or needs) if blocks[-1].kind is Kind.TEXT else ():
                 self._need(lead_in, len(blocks))
-        elif indent >= 4 and blocks and blocks[-1].kind is Kind.CODE and end - blocks[-1].start <= MAX_BLOCK_CHARS:
-            if not text.startswith(("`", "~"), blocks[-1].start):  # indented code goes on
+        elif indent >= 4 and blocks and blocks[-1].kind is Kind.CODE:
+            is_fenced = text.startswith(("`", "~"), blocks[-1].start)
+            if not is_fenced and end - blocks[-1].start <= MAX_BLOCK_CHARS:  # indented code goes on
                 blocks[-1] = blocks[-1]._replace(end=end)
                 return None
         needs += self._fence_needs
@@ -257,11 +259,11 @@ def _unwrapped(text: str, begin: int, stop: int) -> list[tuple[int, int]]:
     joined = lines[:1]
     for place in range(1, len(lines)):
         (start, end), (following, last) = lines[place - 1], lines[place]
-        if text[end - 1] not in ":：|" and text.count("\n", end, following) == 1 and _was_wrapped(text, lines, place):
-            if text[start] not in "#|" and not LIST_ITEM.match(text, following):
-                joined[-1] = joined[-1][0], last
-                continue
-        joined.append(lines[place])
+        goes_on = text[end - 1] not in ":：|" and text[start] not in "#|" and text.count("\n", end, following) == 1
+        if goes_on and _was_wrapped(text, lines, place) and not LIST_ITEM.match(text, following):
+            joined[-1] = joined[-1][0], last
+        else:
+            joined.append(lines[place])
     return joined
 
 

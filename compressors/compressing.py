@@ -135,7 +135,8 @@ class Compressor:
                 best = select(
                     ranking.only(ranking.document == i), Allowance(SUMMARY_INPUT_TOKENS), self.count, lambda _: 0
                 )
-                pages |= {i: (text, min(room, _MAX_SUMMARY_TOKENS)) for text in best.excerpts().values()}
+                if best.picks:
+                    pages[i] = best.excerpts()[i], min(room, _MAX_SUMMARY_TOKENS)
         return {
             i: text for i, text in zip(pages, self.summarise(question.gist, [*pages.values()]), strict=True) if text
         }

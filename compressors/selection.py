@@ -178,4 +178,4 @@ def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, l
         offer = _Offer.of(members, key)
         offered += tokens if offer.tokens <= allowance.tokens else 1
         offers.setdefault(i, []).append(offer)
-    return {i: sorted(reversed(queue), key=lambda offer: offer.merit) for i, queue in offers.items()}
+    return {i: sorted(queue, key=lambda offer: -offer.merit)[::-1] for i, queue in offers.items()}

@@ -85,6 +85,10 @@ def test_hostile_text_is_fitted_wherever_it_stands(kind):
         fitted = fit(request, max_input_tokens=2000)
         assert ctxbudget.count(fitted.request) <= 2000
         assert_paired(fitted.request["messages"])
+    for role in ("system", "user"):
+        request = chat({"role": role, "content": f"Search results:\n{text[:60_000]}\n{QUESTION}"}, user(QUESTION))
+        with contextlib.suppress(ctxbudget.CannotFit):
+            assert ctxbudget.count(fit(request, max_input_tokens=2000).request) <= 2000
 
 
 def test_the_answer_is_found_in_a_result_too_large_to_rank_whole():

@@ -61,7 +61,7 @@ def _after_lead_ins(text: str, only_searches: bool, asks: bool) -> Iterator[Span
             opener = place
         elif opener is not None and prompts.is_instruction(line):
             opener = None
-        elif opener is not None and len(line.encode()) > 80:
+        elif opener is not None and prompts.width(line) > 80:
             break
     if opener is None or opener + 1 == len(lines):
         return
@@ -101,10 +101,10 @@ def _edge(text: str, lines: list[Span]) -> int:
     for place, (start, end) in enumerate(lines[:12]):
         size += end - start
         line = text[start:end].strip()
-        if size > _LEAST_CHARS or (count and len(line.encode()) > 200):
+        if size > _LEAST_CHARS or (count and prompts.width(line) > 200):
             break
         if prompts.is_request(line) or prompts.is_instruction(line) or line.endswith((":", "：")):
             count = place + 1
-        elif count or len(line.encode()) > 300:
+        elif count or prompts.width(line) > 300:
             break
     return count

@@ -100,7 +100,7 @@ def _frame(text: str, span: tuple[int, int], node: Any, document: Document, gap:
     )
     edges = [span[0], *(edge for string in strings for edge in (string.span[0] + 1, string.span[1] - 1)), span[1]]
     pieces = [text[start:end] for start, end in pairwise(edges)]
-    # What the app escaped is escaped again in the same way, but for printable text outside ASCII, which is cheaper plain.
+    # What the app escaped is escaped again alike, but for printable text outside ASCII, which is cheaper plain.
     escapes = {ord("\n"): r"\n"}
     for escape in {found for piece in pieces[1::2] for found in _ESCAPE.findall(piece)}:
         character = literals.unquoted(f'"{escape}"')

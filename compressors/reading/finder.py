@@ -158,7 +158,7 @@ def _is_list_in_a_text(text: str, run: Run) -> bool:
     if text.startswith("<", run.start) or (run.named and (run.has_ids or run.linked)):
         return False
     before = [text[start:end] for start, end in prompts.lines_of(text, max(0, run.start - _NEAR_CHARS), run.start)]
-    return len("".join(before).encode()) > _MAX_LEAD_IN_BYTES and not prompts.leads_in(before[-1])
+    return prompts.width("".join(before)) > _MAX_LEAD_IN_BYTES and not prompts.leads_in(before[-1])
 
 
 def _is_presented(text: str, found: Sequence[Run | Data], speaks_for_itself: bool, origin: Origin) -> bool:
@@ -191,9 +191,9 @@ def _in_reply(text: str, origin: Origin, depth: int = 0) -> list[Material]:
     """A tool's reply. `depth` counts the strings that it is nested in, and there only a list of results counts."""
     if not depth and is_html(text):
         return [_rewritten(0, len(text), [read_page(text, origin.url)], form="html")]
-    if text.startswith('"') and (quoted := literals.parse(text)) and quoted[1] >= len(text.rstrip()):
-        if documents := _nested(quoted[0], origin, depth + 1) if isinstance(quoted[0], str) else []:
-            return [_rewritten(0, len(text), documents)]
+    quoted, end = (text.startswith('"') and literals.parse(text)) or (None, 0)
+    if isinstance(quoted, str) and end >= len(text.rstrip()) and (documents := _nested(quoted, origin, depth + 1)):
+        return [_rewritten(0, len(text), documents)]
     data = list(find_data(text, lambda inner: _nested(inner, origin, depth + 1)))
     is_data = _outside(text, data) < 0.4 * len(text)
     found = [own for own in data if own.documents and _holds_results(own, origin)]
@@ -233,7 +233,7 @@ def _holds_results(data: Data, origin: Origin) -> bool:
 
 
 def _listed(text: str, origin: Origin) -> list[Run]:
-    """The runs of a reply, if they are the reply. A fetched page may hold a list of links, but its text is not theirs."""
+    """The runs of a reply, if they are the reply. A page may hold a list of links, but its text is not theirs."""
     runs = _runs(text, is_prompt=False)
     if not runs or _outside(text, runs) > min(_MAX_TOOL_WORDS, max(600, len(text) // 3)):
         return []

@@ -262,7 +262,7 @@ def _last_record(text: str, others: list[list[Line]], lines: list[Line], words: 
 
 
 def _without_doubt(text: str, records: list[Record]) -> Record:
-    """The last record up to where it is surely a page's: where it outgrows the others, or its last paragraph or line."""
+    """The last record while it is surely a page's: until it outgrows the others, or its last paragraph or line."""
     *others, last = records
     if not last.prose:
         return last

@@ -29,7 +29,8 @@ _HANDLES = re.compile(
 )
 _LABEL = re.compile(
     r"[\W_]{0,8}(?:(?:the|my|user'?s?|current|original|new) ){0,2}(?:(?P<asks>question|query|message|task|request|input"
-    r"|user|human|q)|answer|assistant|thought|instructions?|guidelines?|rules?|requirements?)(?: is)?\W{0,3}?(?:[:：>]|$)"
+    r"|user|human|q)|answer|assistant|thought|instructions?|guidelines?|rules?|requirements?)"
+    r"(?: is)?\W{0,3}?(?:[:：>]|$)"
     r"|\W{0,8}(?:用户|我的?)?的?(?:(?P<asks_zh>问题|提问|消息|任务)|回答|答案|要求|注意事项)[是为]?\W{0,3}?(?:[:：】]|$)",
     re.I,
 )
@@ -71,6 +72,11 @@ Span = tuple[int, int]
 def lines_of(text: str, start: int, end: int) -> list[Span]:
     """The lines that are not blank, without their outer white space."""
     return [(line.start(), line.start() + len(line[0].rstrip())) for line in _LINE.finditer(text, start, end)]
+
+
+def width(line: str) -> int:
+    """A length by which Chinese and English compare: a character of the one says as much as three of the other."""
+    return len(line.encode(errors="replace"))
 
 
 def presents(words: str) -> bool:

@@ -20,7 +20,8 @@ _ROLES = {
     "|.*pagination|paging|(?:next|prev|previous)(?:page|link|cursor).*|search(?:parameters|metadata|information)"
     "|query.*|queries|followupquestions|sitelinks|pagemap|metaurl|profile|rankingresponse|mixed|html(?:title|snippet)"
     "|.*formattedurl|display(?:ed)?(?:url|link)|cached.*|redirect.*|.*highlightedwords|highlight|embeddings?|vector",
-    "url": "url|link|href|sourceurl|pageurl|weburl|uri|permalink|descriptionlink|website|urlsource|链接|网址|source|来源",
+    "url": "url|link|href|sourceurl|pageurl|weburl|uri|permalink|descriptionlink|website|urlsource"
+    "|链接|网址|source|来源",
     "title": "title|name|headline|heading|pagetitle|doctitle|question|subject|标题|(?:source|doc|document|file)name",
     "text": "snippets?|summary|description|abstract|excerpts?|highlights|extrasnippets|content|pagecontent|text|body"
     "|passages?|chunks?|markdown(?:content)?|rawcontent|fulltext|maintext|html|desc|摘要|内容|正文",
