@@ -6,6 +6,7 @@ Blocks are offsets, so every cut is an exact slice.
 import re
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 from .sentences import CJK, MAX_CHARS, pieces, sentences
@@ -134,7 +135,9 @@ class _Splitter:
             if "|" in line and self._add_row(start, end, line):
                 continue
             self._table = []
-            if line[0] in "=-" and len(line) > 2 and not line.strip(line[0]) and self._underlines(start):
+            if line[0].isalpha() and end - start > 50 and "](" not in line:  # most lines, known at a glance
+                self._add_paragraph(start, end)
+            elif line[0] in "=-" and len(line) > 2 and not line.strip(line[0]) and self._underlines(start):
                 last = self._blocks.pop()
                 self._add_heading(last.start, end, 1 if line[0] == "=" else 2)
             elif len(line) <= _MAX_HEADING_CHARS and (heading := _HEADING.match(line)):
@@ -257,9 +260,8 @@ def _unwrapped(text: str, begin: int, stop: int) -> list[tuple[int, int]]:
     """The lines without their outer white space. Those that were only wrapped are joined."""
     lines = [(line.start(), line.start() + len(line[0].rstrip())) for line in _LINE.finditer(text, begin, stop)]
     joined = lines[:1]
-    for place in range(1, len(lines)):
-        (start, end), (following, last) = lines[place - 1], lines[place]
-        goes_on = text[end - 1] not in ":：|" and text[start] not in "#|" and text.count("\n", end, following) == 1
+    for place, ((start, end), (following, last)) in enumerate(pairwise(lines), 1):
+        goes_on = text[end - 1] not in ".!?。！？:：|" and text[start] not in "#|" and text.count("\n", end, following) == 1
         if goes_on and _was_wrapped(text, lines, place) and not LIST_ITEM.match(text, following):
             joined[-1] = joined[-1][0], last
         else:
@@ -270,7 +272,7 @@ def _unwrapped(text: str, begin: int, stop: int) -> list[tuple[int, int]]:
 def _was_wrapped(text: str, lines: list[tuple[int, int]], place: int) -> bool:
     """Whether line `place` goes on with the sentence before it."""
     (start, end), following = lines[place - 1], text[lines[place][0]]
-    if text[end - 1] in ".!?。！？" or not (following.isalnum() or following in '(["“`$（《'):
+    if not (following.isalnum() or following in '(["“`$（《'):
         return False
     if following.islower() or text[end - 1] in ",，、":
         return True

@@ -32,7 +32,7 @@ _analyses: Cache[Analysis] = Cache(megabytes=64, entries=8000)
 
 
 def _rows(document: Document, blocks: Sequence[Block]) -> list[str]:
-    return [document.title, *(document.text[start:end] for start, end, *_ in blocks)]
+    return [document.title, *[document.text[start:end] for start, end, _, _, _ in blocks]]
 
 
 def analyse(document: Document) -> Analysis:
@@ -41,7 +41,7 @@ def analyse(document: Document) -> Analysis:
         blocks = split(text)
         shapes = [
             QUESTION * (text[end - 1] in "?？") + OPENS_PARAGRAPH * (start == 0 or text[start - 1] == "\n")
-            for start, end, *_ in blocks
+            for start, end, _, _, _ in blocks
         ]
         kinds, headings = bytes([block.kind for block in blocks]), array("i", [block.heading for block in blocks])
         return Analysis(blocks, terms.encode(_rows(document, blocks)), bytes([0, *shapes]), kinds, headings.tobytes())

@@ -109,7 +109,7 @@ def match_meaning(corpus: Corpus, rows: list[str], vectors: WordVectors) -> Mean
     table[slot_of[vectors.row_end]] = 0
 
     cosines = wanted_vectors @ table.T
-    best = np.stack([np.maximum.reduceat(row[slots], starts) for row in cosines], axis=1)
+    best = np.stack([np.maximum.reduceat(row.take(slots), starts) for row in cosines], axis=1)
     strength = np.clip((best - 0.15) / 0.55, 0, 1)
     rarity = _rarity((strength**2).sum(axis=0), corpus.size)
     focus = _columns(weights)[:, FOCUS] @ cosines * (cosines.max(axis=0) < 0.99)

@@ -25,14 +25,12 @@ _HAN = re.compile(f"[{CJK}]")
 _PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+(?:\.\d+)*|[^\W\d_]+")
 _COMPOUND = re.compile(r"[._-]|[a-z][A-Z]|\d[^\W\d]|[^\W\d]\d")
 _IDENTIFIER = re.compile(r"_|[a-z]{2}[A-Z]|\d\.\d|[A-Za-z]-?\d|\d{5}")
-_DATE = re.compile(
-    r"(?:1[0-9]|20)\d\d|january|february|march|april|june|july|august|september|october|november|december"
-    r"|jan|feb|aug|sept?|oct|nov|dec|(?:mon|tues|wednes|thurs|fri|satur|sun)day|[年月日]"
-)
-_NUMBER = re.compile(
-    r"\d[\d.]*|two|three|four|five|six|seven|eight|nine|ten|dozen|hundred|thousand|[mb]illion|percent"
-    r"|[两三四五六七八九十百千万亿]"
-)
+_YEAR, _NUMBER = re.compile(r"(?:1[0-9]|20)\d\d"), re.compile(r"\d[\d.]*")
+_DATES = """january february march april june july august september october november december jan feb aug sep sept oct
+    nov dec monday tuesday wednesday thursday friday saturday sunday 年 月 日"""
+_NUMBERS = """two three four five six seven eight nine ten dozen hundred thousand million billion percent
+    两 三 四 五 六 七 八 九 十 百 千 万 亿"""
+_FLAGS = dict.fromkeys(_DATES.split(), DATE) | dict.fromkeys(_NUMBERS.split(), NUMBER)
 _COMMON = frozenset(
     """a about after also am an and any are as at be been being but by can could did do does for from had has have he
     her him his how i if in into is it its me my not of on or our s she should so some t than that the their them then
@@ -45,10 +43,9 @@ _local = threading.local()  # a stemmer must stay in one thread
 def _term(word: str, flags: int = 0) -> int:
     lower = word.lower()
     flags |= CAPITAL * word[0].isupper() | COMMON * (lower in _COMMON and (len(word) < 2 or not word.isupper()))
-    if _DATE.fullmatch(lower):
-        flags |= DATE
-    elif _NUMBER.fullmatch(lower):
-        flags |= NUMBER
+    flags |= _FLAGS.get(lower, 0)
+    if lower[0].isdigit():
+        flags |= DATE if _YEAR.fullmatch(lower) else NUMBER if _NUMBER.fullmatch(lower) else 0
     if not lower.isascii():
         if _HAN.match(lower):
             return (crc32(lower.encode()) + 1) << 8 | flags | HAN
@@ -98,7 +95,7 @@ _lexicon = _Lexicon()
 
 def encode(rows: Sequence[str]) -> bytes:
     """The terms of each row as int64, with a zero after each row."""
-    runs = f" {_ROW_END} ".join([*(row.replace(_ROW_END, " ") for row in rows), ""]).split()
+    runs = f" {_ROW_END} ".join([*[row.replace(_ROW_END, " ") for row in rows], ""]).split()
     return b"".join(map(_lexicon.__getitem__, runs))
 
 

@@ -49,6 +49,7 @@ _QUICK_CHARS = 500  # a chat line is not worth a place in the cache
 _MAX_TOOL_WORDS = 3000  # characters of a tool's own around its results; with more, they are a list inside a page
 _NEAR_CHARS = 1000  # words this close to a run can present it
 _MAX_LEAD_IN_BYTES = 400
+_MAX_MATERIALS = 200  # in one text; with more, their frames alone would fill the window
 _LONG_ANSWER_CHARS = 6000  # a shorter list of sources in the model's message is its answer
 _FENCE_BEFORE, _FENCE_AFTER = re.compile(r"```\w{0,10}\s{0,8}$"), re.compile(r"\s{0,8}```")
 _CITED = re.compile(r"[\[【]\^?(\d{1,4}(?:\s?[,，]\s?\d{1,4})*)\^?[\]】]")
@@ -68,9 +69,10 @@ def read(text: str, origin: Origin, screen: Screen = Screen()) -> tuple[Material
     materials = _found.find(key)
     if materials is None:
         try:
-            materials = tuple(map(screen.material, _find(text, origin)))
+            found = _find(text, origin)
         except Encrypted:
-            materials = ()
+            found = []
+        materials = tuple(map(screen.material, found)) if len(found) <= _MAX_MATERIALS else ()
         if materials or len(text) > _QUICK_CHARS:
             _found.put(key, materials, sum(4 * len(d.text) + 400 for m in materials for d in m.documents))
     return materials
