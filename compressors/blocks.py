@@ -261,7 +261,9 @@ def _unwrapped(text: str, begin: int, stop: int) -> list[tuple[int, int]]:
     lines = [(line.start(), line.start() + len(line[0].rstrip())) for line in _LINE.finditer(text, begin, stop)]
     joined = lines[:1]
     for place, ((start, end), (following, last)) in enumerate(pairwise(lines), 1):
-        goes_on = text[end - 1] not in ".!?。！？:：|" and text[start] not in "#|" and text.count("\n", end, following) == 1
+        goes_on = (
+            text[end - 1] not in ".!?。！？:：|" and text[start] not in "#|" and text.count("\n", end, following) == 1
+        )
         if goes_on and _was_wrapped(text, lines, place) and not LIST_ITEM.match(text, following):
             joined[-1] = joined[-1][0], last
         else:

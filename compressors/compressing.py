@@ -103,8 +103,7 @@ class Compressor:
             documents = self.distinct(materials, shown)
             origins = [(i, j) for i, own in enumerate(documents) for j, d in enumerate(own) if not d.refused]
             ranking = self.scorer.rank(question, [documents[i][j] for i, j in origins])
-            ages = [materials[i].age for i, _ in origins]
-            self._ranked[key] = Ranked(documents, origins, weighed(ranking, question, ages, self.count))
+            self._ranked[key] = Ranked(documents, origins, weighed(ranking, question, self.count))
         return self._ranked[key]
 
     def distinct(self, materials: Sequence[Material], shown: Sequence[Document] = ()) -> list[list[Document]]:

@@ -38,7 +38,11 @@ def sentences(text: str, start: int, end: int) -> list[tuple[int, int]]:
         elif cut - start > 12 or _WORDS.search(text, start, cut):  # "1." and "..." belong to what follows
             found += pieces(text, start, cut, MAX_CHARS)
             start = cut
-    return found + pieces(text, start, end, MAX_CHARS) if start < end else found
+    if 1 < end - start <= MAX_CHARS and not (text[start + 1].isspace() or text[end - 1].isspace()):
+        found.append((start + text[start].isspace(), end))
+    elif start < end:
+        found += pieces(text, start, end, MAX_CHARS)
+    return found
 
 
 def pieces(text: str, start: int, end: int, limit: int) -> list[tuple[int, int]]:

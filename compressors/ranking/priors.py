@@ -1,6 +1,6 @@
-"""What is known of retrieved documents apart from their words: their age, their role, and the task."""
+"""What is known of retrieved documents apart from their words: their role, and the task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,22 +9,15 @@ from ..documents import ANSWER
 from ..question import Question
 from .scorer import Ranking
 
-LEVELLING = 0.5
-FADE = 0.85  # for each round that has passed since
 
-
-def weighed(ranking: Ranking, question: Question, ages: Sequence[int], count: Callable[[str], int]) -> Ranking:
-    """`ages` has, for each document, the rounds of tool calls that came after it."""
+def weighed(ranking: Ranking, question: Question, count: Callable[[str], int]) -> Ranking:
     if not len(ranking.value):
         return ranking
     if question.complexity.whole_text:
         ranking = spread_evenly(ranking, count)
-    value = ranking.value * np.maximum(0.3, FADE ** np.array(ages))[ranking.document]
-    if question.complexity.score >= 2:  # no one page is likely to answer every part
-        value /= (np.bincount(ranking.document, value)[ranking.document] + 0.01) ** LEVELLING
     # An answer box is the engine's best guess, and stays if there is any room.
     boxes = np.array([document.number == ANSWER for document in ranking.documents])[ranking.document]
-    value = np.maximum(value / (value.sum() + 1e-12), boxes * 0.3 / (1 + ranking.position) ** 2)
+    value = np.maximum(ranking.value, boxes * 0.3 / (1 + ranking.position) ** 2)
     return replace(ranking, value=value.astype(np.float32))
 
 

@@ -1,4 +1,4 @@
-"""Move value along a page's structure: what a heading or a lead-in matches is answered by what stands under it."""
+"""Move value along a page's structure: a good row speaks for its table, and a good section for its code."""
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from .vectors import Floats
 
 NAVIGATION = 0.01  # menus repeat a site's name, and so match any question about it
 EXAMPLE = 1.0  # of its section's value, for the first code in it
-ALIKE = 0.3  # of the best row's value, for the rest of its table; the same for a list
-SECTION = 0.5
-PAGE = 0.3
+ALIKE = 0.1  # of the best row's value, for the rest of its table; the same for a list
+# Where the answer is a procedure or a list, these shares of the value are spread over the section and the page.
+SECTION, PAGE = 0.5, 0.3
 _CONTROL = 0.005  # a browsing agent needs the page's fields, whatever it was asked
 
 
@@ -25,20 +25,13 @@ def passed_on(value: Floats, layout: Layout, question: Question) -> Floats:
     is_heading = kinds == Kind.HEADING
     section = np.cumsum(is_heading | opens_page) - 1
     has_heading = is_heading[_firsts(section)][section]
-    place = np.arange(len(value)) - _firsts(section)[section]
-
-    # A heading's value goes to its section, and most of it to the opening.
     is_content = ~is_heading & (kinds != Kind.NAVIGATION) & (kinds != Kind.FENCE)
-    value = _handed_down(value, section, is_heading, is_content / (place + 1.0))
-    # A long list's lead-in is worth nothing alone.
     is_listed = (kinds == Kind.ITEM) | (kinds == Kind.ROW)
-    leads = (kinds == Kind.LEAD_IN) & np.roll(is_listed, -1)
-    group = np.cumsum(~is_listed | opens_page | (~np.roll(is_listed | leads, 1))) - 1
-    value = _handed_down(value, group, leads, is_listed * 1.0)
+    group = np.cumsum(~is_listed | opens_page | ~np.roll(is_listed, 1)) - 1
 
     rows = np.bincount(group, is_listed)[group]
     best = np.maximum.reduceat(value * is_listed, _firsts(group))[group]
-    value = np.maximum(value, is_listed * ALIKE * best * np.minimum(1, 8 / np.maximum(rows, 1)) / 3)
+    value = np.maximum(value, is_listed * ALIKE * best * np.minimum(1, 8 / np.maximum(rows, 1)))
     is_code = kinds == Kind.CODE
     earlier_code = np.cumsum(is_code) - is_code
     earlier_code -= earlier_code[_firsts(section)][section]
@@ -57,14 +50,6 @@ def passed_on(value: Floats, layout: Layout, question: Question) -> Floats:
 
 def _firsts(groups: Ints) -> Ints:
     return np.flatnonzero(np.diff(groups, prepend=-1))
-
-
-def _handed_down(value: Floats, groups: Ints, gives: np.ndarray, claims: np.ndarray) -> Floats:
-    """In each group, the value of the blocks that give is shared by the others' claims, if they have any."""
-    claimed = np.bincount(groups, claims)[groups]
-    given = np.bincount(groups, value * gives)[groups]
-    result: Floats = np.where(gives & (claimed > 0), 0, value) + given * claims / (claimed + 1e-9)
-    return result
 
 
 def _evenly(value: Floats, groups: Ints, claims: np.ndarray) -> Floats:

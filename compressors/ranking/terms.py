@@ -18,7 +18,7 @@ CAPITAL, NUMBER, DATE, HAN, COMMON, IDENTIFIER = 1, 2, 4, 8, 16, 32
 Ints = NDArray[np.int64]
 
 _ROW_END = "\x00"
-_PUNCTUATION = '.,;:!?()"“”'
+_IN_NO_TERM = (". ", ", ", *";:!?()[]/\"'“”‘’—")
 _MAX_REMEMBERED = 150_000
 _TOKEN = re.compile(rf"[{CJK}]|[^\W{CJK}]{{1,60}}(?:[.-][^\W{CJK}]{{1,30}}|,\d{{3}}){{0,6}}")
 _HAN = re.compile(f"[{CJK}]")
@@ -77,8 +77,6 @@ class _Lexicon(dict[str, bytes]):
             return bytes(8)
         if run.isascii() and run.isalpha() and len(run) <= 60 and run[1:].islower():  # a plain word
             terms = _term(run).to_bytes(8, sys.byteorder)
-        elif (word := run.strip(_PUNCTUATION)) != run and word.isalpha():
-            terms = self[word]
         elif (tokens := _TOKEN.findall(run)) == [run]:
             terms = array("q", _terms(run)).tobytes()
         else:
@@ -95,8 +93,10 @@ _lexicon = _Lexicon()
 
 def encode(rows: Sequence[str]) -> bytes:
     """The terms of each row as int64, with a zero after each row."""
-    runs = f" {_ROW_END} ".join([*[row.replace(_ROW_END, " ") for row in rows], ""]).split()
-    return b"".join(map(_lexicon.__getitem__, runs))
+    text = f" {_ROW_END} ".join([*[row.replace(_ROW_END, " ") for row in rows], ""])
+    for mark in _IN_NO_TERM:  # so that a word is looked up once, whatever stands beside it
+        text = text.replace(mark, " ")
+    return b"".join(map(_lexicon.__getitem__, text.split()))
 
 
 class Terms:

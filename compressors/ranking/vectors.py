@@ -1,6 +1,7 @@
 """Word vectors from a transformer's embedding table, without running the transformer."""
 
 import json
+from array import array
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -57,7 +58,7 @@ class WordVectors:
             ids = self._tokenizer.encode_raw(text)
         except UnicodeError:
             ids = self._tokenizer.encode_raw(text.encode(errors="ignore").decode())
-        return np.array(ids, np.uint32).tobytes()
+        return array("I", ids).tobytes()
 
     def lookup(self, ids: NDArray[np.integer]) -> Floats:
         """Unit vectors for distinct ids."""
