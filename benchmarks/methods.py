@@ -101,7 +101,7 @@ def _llmlingua() -> Fit:
         messages = request["messages"]
         asked = max(i for i, message in enumerate(messages) if message["role"] == "user")
         results = [message for message in messages[asked:] if message["role"] == "tool"]
-        texts = [f"{s.title}\n{s.text}" for message in results for s in recipes.sources(message)]
+        texts = [f"{s.title}\n{s.text}" for message in results for s in recipes.documents(message)]
         texts = texts or ["\n".join(map(content, messages[i : min(i + 8, asked)])) for i in range(1, asked, 8)]
         head = [messages[0], *(messages[max(1, asked - 2) : asked - 1] if results else [])]
         current = [{**m, "content": "-"} if m["role"] == "tool" else m for m in messages[asked:]]

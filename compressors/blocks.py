@@ -226,7 +226,7 @@ class _Splitter:
         indent = self._indent(start) if text[start - 1] in " \t" else 0
         if not indent:
             self._items = []
-        needs = (self._items[-1][1],) if self._items else ()
+        needs: tuple[int, ...] = (self._items[-1][1],) if self._items else ()
         if blocks and text[blocks[-1].end - 1] in ":：*":
             if indent >= 4 and not needs:
                 return self._add_announced(start, end, Kind.CODE)

@@ -151,7 +151,8 @@ class Compressor:
         ranking, chosen, excerpts = ranked.ranking, selection.chosen(), selection.excerpts()
         outcomes = [[Outcome(document, document.refused) for document in own] for own in ranked.documents]
         for i, (material, place) in enumerate(ranked.origins):
-            blocks, spans = ranking.blocks[i], ()
+            blocks = ranking.blocks[i]
+            spans: tuple[tuple[int, int], ...] = ()
             if i in summaries:
                 reason, text = "summarised by the helper", summaries[i]
             elif i in chosen:

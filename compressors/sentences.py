@@ -47,7 +47,7 @@ def sentences(text: str, start: int, end: int) -> list[tuple[int, int]]:
 
 def pieces(text: str, start: int, end: int, limit: int) -> list[tuple[int, int]]:
     """The stretch without its outer white space, broken at the strongest pause wherever it passes `limit`."""
-    found = []
+    found: list[tuple[int, int]] = []
     while True:
         while start < end and text[start].isspace():
             start += 1

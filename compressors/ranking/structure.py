@@ -44,8 +44,7 @@ def passed_on(value: Floats, layout: Layout, question: Question) -> Floats:
         value = (1 - PAGE) * value + PAGE * _evenly(
             value, np.where(is_outlined, layout.document, -1), is_content * (1 + 4 * is_code)
         )
-    value = np.maximum(value / (value.sum() + 1e-12), _CONTROL * (kinds == Kind.CONTROL))
-    return value.astype(np.float32)
+    return np.asarray(np.maximum(value / (value.sum() + 1e-12), _CONTROL * (kinds == Kind.CONTROL)), np.float32)
 
 
 def _firsts(groups: Ints) -> Ints:

@@ -193,7 +193,7 @@ class _Template:
 
     def _keys_of(self, lines: list[Line]) -> list[str]:
         """Of each line, the key that makes it part of the frame. Only a label can be that in the midst of the prose."""
-        keys, seen = [], set()
+        keys, seen = [], set[str]()
         for place, line in enumerate(lines):
             at_edge = place < 3 or place == len(lines) - 1
             own = (

@@ -89,9 +89,15 @@ def _markdown(page: str) -> str:
     if page.count("<") <= _MAX_CONVERTED_TAGS:
         try:
             content = (_DOCUMENT.search(page, 0, 5000) and _main_content(page)) or _HIDDEN.sub("", page)
-            options = {"bullets": "-", "escape_asterisks": False, "escape_underscores": False}
             return str(
-                markdownify(content, strip=["a", "img", "b", "strong", "i", "em"], heading_style="ATX", **options)
+                markdownify(
+                    content,
+                    strip=["a", "img", "b", "strong", "i", "em"],
+                    heading_style="ATX",
+                    bullets="-",
+                    escape_asterisks=False,
+                    escape_underscores=False,
+                )
             )
         except (RecursionError, ValueError, AssertionError):
             pass
