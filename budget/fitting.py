@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,7 +106,8 @@ class Job:
             if excerpts and (fitted := self._on_larger_model(error)):
                 return fitted
             if excerpts and self._marks_pasted_text():
-                return self.run(excerpts=False)
+                with suppress(CannotFit):  # the first error has the figures of the request as it was given
+                    return self.run(excerpts=False)
             if not self.budget.shadow:
                 raise
             warnings.append(f"outside shadow mode this would raise CannotFit: {error}")

@@ -17,6 +17,7 @@ LIST_ITEM = re.compile(r"[-*+•] |\d{1,3}[.)] |\d{1,3}、")
 _SHORT_LIST_CHARS = 400  # such a list comes whole with its lead-in
 _MAX_HEADING_CHARS = 200
 _MAX_HEADER_ROWS = 3
+_MAX_LINKS = 8  # from a block to what it needs; a page of lead-ins must not become one chain
 _UNNUMBERED = 7  # the level of a heading without "#"
 
 _LINE = re.compile(r"\S[^\n]*")
@@ -63,11 +64,13 @@ class Block(NamedTuple):
 
 def with_needs(blocks: Sequence[Block], index: int) -> list[int]:
     """The block, what it needs, and what those need."""
-    found = [index]
-    for member in found:
-        block = blocks[member]
-        found += [need for need in (block.heading, *block.needs) if need >= 0 and need not in found]
-    return found
+    found, newest = {index: None}, [index]
+    for _ in range(_MAX_LINKS):
+        needs = (need for member in newest for need in (blocks[member].heading, *blocks[member].needs))
+        if not (newest := [need for need in needs if need >= 0 and need not in found]):
+            break
+        found |= dict.fromkeys(newest := [*dict.fromkeys(newest)])
+    return [*found]
 
 
 def split(text: str) -> list[Block]:
