@@ -9,15 +9,20 @@ from ..documents import ANSWER
 from ..question import Question
 from .scorer import Ranking
 
+LEVELLING = 0.5
+
 
 def weighed(ranking: Ranking, question: Question, count: Callable[[str], int]) -> Ranking:
     if not len(ranking.value):
         return ranking
     if question.complexity.whole_text:
         ranking = spread_evenly(ranking, count)
+    value = ranking.value
+    if question.complexity.score >= 2:  # no one page is likely to answer every part
+        value = value / (np.bincount(ranking.document, value)[ranking.document] + 0.01) ** LEVELLING
     # An answer box is the engine's best guess, and stays if there is any room.
     boxes = np.array([document.number == ANSWER for document in ranking.documents])[ranking.document]
-    value = np.maximum(ranking.value, boxes * 0.3 / (1 + ranking.position) ** 2)
+    value = np.maximum(value / (value.sum() + 1e-12), boxes * 0.3 / (1 + ranking.position) ** 2)
     return replace(ranking, value=value.astype(np.float32))
 
 
