@@ -13,7 +13,7 @@ from rich.table import Table
 
 import ctxbudget
 from ctxbudget.counting import prices
-from ctxbudget.planning.kit import scorer_for
+from ctxbudget.kit import scorer_for
 from ctxbudget.settings import without_helpers
 from ctxbudget.wire import wire_for
 from ctxbudget.wire.base import CACHE_MARKS

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ctxbudget
-from ctxbudget.planning.kit import scorer_for
+from ctxbudget.kit import scorer_for
 
 from . import recipes
 from .cases import Request, content

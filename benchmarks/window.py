@@ -7,7 +7,7 @@ from unittest.mock import patch
 from rich.table import Table
 
 import ctxbudget
-from ctxbudget.planning import window
+from ctxbudget import window
 
 from .cases import Case, Request
 from .evidence import measure, summarise

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from ctxbudget.history.edits import Edits
 
+from . import window
 from .counting import prices
 from .counting.limits import Ceiling
 from .counting.prices import Usage
-from .planning.kit import Kit
-from .planning.planner import Plan, Planner
+from .kit import Kit
+from .planning.plan import Plan
+from .planning.planner import Planner
 from .report import Part, Report
 from .settings import PriceSettings
 from .wire import Conversation
@@ -23,22 +25,25 @@ def report_of(
     tokens: int,
     warnings: list[str],
 ) -> Report:
-    kit = planner.kit
+    kit, complexity = planner.kit, planner.turn.task.complexity
     helper_tokens, helper_usd = helper_spend(model, kit)
+    parts = _parts(conversation, planner, plan.edits, tokens)
+    volume = sum(search.volume for search in set(planner.current.searches.values()))
+    target = window.size(complexity, volume + planner.history.tokens, ceiling.tokens, kit.budget.window)
     return Report(
         model=model,
         tokens_before=conversation.tokens,
         tokens_after=tokens,
         ceiling=ceiling.tokens,
         output_reserve=ceiling.output_reserve,
-        window=plan.window + conversation.base_tokens + conversation.tool_tokens,
-        complexity=plan.complexity.level,
-        complexity_reasons=plan.complexity.reasons,
+        window=min(ceiling.tokens, conversation.tokens - volume - planner.history.tokens + target.tokens),
+        complexity=complexity.level,
+        complexity_reasons=complexity.reasons,
         ranker=plan.ranker or kit.scorer.name,
-        parts=_parts(conversation, planner, plan.edits, tokens),
+        parts=parts,
         decisions=sorted(plan.edits.decisions, key=lambda decision: decision.first),
         sources=plan.sources,
-        warnings=[*warnings, *plan.warnings],
+        warnings=list(dict.fromkeys([*warnings, *plan.warnings, *kit.warnings])),
         shadow=kit.budget.shadow,
         usd_before=prices.usd(model, Usage(conversation.tokens), kit.budget.prices),
         usd_after=prices.usd(model, Usage(tokens), kit.budget.prices),
@@ -56,13 +61,16 @@ def helper_spend(model: str, kit: Kit) -> tuple[int, float]:
 
 def _parts(conversation: Conversation, planner: Planner, edits: Edits, tokens_after: int) -> dict[str, Part]:
     """Each column sums to the request's total: results embedded in a message count as results, and notes as history."""
-    current = planner.current
     bare = replace(edits, notes={})
     system, question = (
-        current.tokens_without_material(messages) for messages in (current.system, current.turn.opening)
+        sum(
+            m.tokens - m.note_tokens - sum(t.tokens - edits.count(t.own_words()) for t in m.texts if t.materials)
+            for m in messages
+        )
+        for messages in (planner.system, planner.turn.opening)
     )
-    calls = [message for message in current.turn if message.role == "assistant"]
-    history = edits.tokens(planner.history.messages + current.messages) - bare.tokens(current.messages)
+    calls = [message for message in planner.turn if message.role == "assistant"]
+    history = edits.tokens(planner.messages) - bare.tokens([*planner.system, *planner.turn])
     parts = {
         "system": Part(system, system),
         "tools": Part(conversation.tool_tokens, conversation.tool_tokens),

@@ -9,13 +9,12 @@ from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.reading.given import read_given
 from ctxbudget.history.edits import Decision
 
+from . import window
 from .accounting import helper_spend
 from .counting.meter import Meter
 from .errors import BudgetError, InvalidRequest
-from .planning import window
-from .planning.kit import Kit
-from .planning.results import SMALL, source_reports
-from .report import Part, Report
+from .kit import Kit
+from .report import Part, Report, source_reports
 from .settings import Budget
 from .wire.base import MAX_CHARS
 
@@ -97,7 +96,7 @@ def within_window(question: Question, material: Material, volume: int, kit: Kit)
     """The material in the window that `fit` would give it, and that window. `volume` is its size in tokens."""
     ceiling = kit.budget.max_input_tokens or NO_CEILING
     target = window.size(question.complexity, volume, ceiling, kit.budget.window)
-    tokens, price = min(target.tokens, ceiling), target.price if volume > SMALL else 0.0
+    tokens, price = min(target.tokens, ceiling), target.price if volume > window.SMALL else 0.0
     (compressed,) = kit.compressor.compress(
         question, [replace(material, max_results=kit.budget.max_results)], tokens, price
     )

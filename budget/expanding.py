@@ -12,7 +12,8 @@ from ctxbudget.history import recall
 from ctxbudget.history.turns import group
 
 from .fitting import Job
-from .planning.kit import EXPAND
+from .kit import EXPAND
+from .planning.labels import label
 from .settings import Budget
 from .wire import tool_schema
 
@@ -44,13 +45,12 @@ def expand(
         kinds = (item.get("type") if isinstance(item, Mapping) else getattr(item, "type", None) for item in request)
         request = {"input" if any(kinds) else "messages": request}
     job = Job(request, budget or Budget(), None)
-    job.label()
     try:
         wanted = json.loads(arguments) if isinstance(arguments, str) else arguments
         url, result, turn, about = (str(wanted.get(name) or "") for name in _PARAMETERS)
     except (ValueError, AttributeError, RecursionError):
         return "The arguments must be a JSON object with url, result or turn."
-    turns = group(job.conversation.messages)
+    turns = group(label(job.conversation.messages, job.kit))
     if url or result:
         found = recall.found(turns)
         found = [
@@ -61,7 +61,7 @@ def expand(
         passages = [passage for passage in recall.said(turns, None) if str(passage.turn) == turn]
     if not passages:
         return f"Nothing has that url, result or turn. The turns run from 1 to {len(turns)}."
-    texts = _excerpts(job, [passage.document for passage in passages], about or job.planner.current.question.text)
+    texts = _excerpts(job, [passage.document for passage in passages], about or turns[-1].task.text)
     lines = [passages[i].label() + marks.escape(text) for i, text in texts.items()]
     return marks.block("recalled", f'note="{marks.REFERENCE}"', lines)
 

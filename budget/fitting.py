@@ -8,17 +8,18 @@ from typing import Any
 
 from ctxbudget.compressors.cache import cached_property
 from ctxbudget.history.edits import Edits
+from ctxbudget.history.turns import Message
 
 from .accounting import report_of
 from .counting import limits, prices
 from .counting.limits import Learned
 from .counting.meter import Meter
 from .errors import BudgetError, CannotFit, InvalidRequest
+from .kit import EXPAND, Kit
 from .planning.eviction import evict
-from .planning.kit import EXPAND, Kit
-from .planning.planner import Plan, Planner
-from .planning.reading import annotate, mark_pasted
-from .planning.replay import Replay
+from .planning.labels import label
+from .planning.plan import Plan
+from .planning.planner import Planner
 from .report import Report
 from .settings import Budget
 from .wire import CONTROL_KEY, checked_copy, wire_for, without_controls
@@ -75,11 +76,11 @@ class Job:
         self.meter = Meter(self.model, self.wire.name, self.budget.model.tokenizer, self.learned.correction)
         self.conversation = self.wire.read(self.request, self.meter)
         self.request = without_controls(self.request)
-        self._is_labelled = False
 
     @cached_property
     def kit(self) -> Kit:
-        return Kit.of(self.budget, self.meter.text, self._learned is None, EXPAND in tool_names(self.request))
+        counting = self.model, self.wire.name, self.learned.correction
+        return Kit.of(self.budget, self.meter.text, self._learned is None, EXPAND in tool_names(self.request), counting)
 
     @cached_property
     def ceiling(self) -> limits.Ceiling:
@@ -89,26 +90,27 @@ class Job:
 
     @cached_property
     def planner(self) -> Planner:
-        return Planner(self.conversation.messages, self.kit)
+        """Without labels, for the report on a request that is bypassed or could not be read."""
+        return self._planner(self.conversation.messages)
 
-    def label(self) -> None:
-        if not self._is_labelled:
-            self._is_labelled = True
-            annotate(self.conversation.messages, self.kit)
+    def _planner(self, messages: list[Message]) -> Planner:
+        caching = prices.caching(self.model, self.budget.prices, self.wire.asks_for_caching(self.request))
+        fixed = self._preamble_tokens
+        return Planner(messages, self.kit, self.ceiling.tokens - fixed, fixed, caching, self.conversation.compacts)
 
-    def run(self, excerpts: bool = True) -> Fitted:
+    def run(self, last_resorts: bool = True, pasted: bool = False) -> Fitted:
         warnings = [self.ceiling.warning] if self.ceiling.warning else []
         try:
             request, plan, tokens = (
-                self._untouched("bypassed for this call") if self.bypassed else self._safely(warnings)
+                self._untouched("bypassed for this call") if self.bypassed else self._safely(warnings, pasted)
             )
         except CannotFit as error:
-            if excerpts and (fitted := self._on_larger_model(error)):
+            if last_resorts and (fitted := self._on_larger_model(error)):
                 return fitted
-            if excerpts and self._marks_pasted_text():
+            if last_resorts:
                 with suppress(CannotFit):  # the first error has the figures of the request as it was given
-                    return self.run(excerpts=False)
-            if not self.budget.shadow:
+                    return self.run(last_resorts=False, pasted=True)
+            if pasted or not self.budget.shadow:
                 raise
             warnings.append(f"outside shadow mode this would raise CannotFit: {error}")
             request, plan, tokens = self._untouched("cannot be fitted")
@@ -117,15 +119,6 @@ class Job:
         report = report_of(self.model, self.conversation, self.ceiling, self.planner, plan, tokens, warnings)
         return Fitted(self.request if self.budget.shadow else request, report)
 
-    def _marks_pasted_text(self) -> bool:
-        """The last resort before `CannotFit`."""
-        current = self.planner.current
-        prompts = [*current.system, *current.turn.opening]
-        if not mark_pasted(prompts):
-            return False
-        self.planner = Planner(self.conversation.messages, self.kit)
-        return True
-
     def _on_larger_model(self, error: CannotFit) -> Fitted | None:
         request, budget = self._given
         for model in () if self.budget.shadow else self.budget.larger_models:
@@ -133,26 +126,26 @@ class Job:
             job.budget = job.budget.replace(larger_models=())
             if job.ceiling.tokens > error.ceiling:
                 try:
-                    fitted = job.run(excerpts=False)
+                    fitted = job.run(last_resorts=False)
                 except CannotFit:
                     continue
                 fitted.report.warnings.append(f"moved from {self.model} to {model}: {error}")
                 return fitted
         return None
 
-    def _safely(self, warnings: list[str]) -> Outcome:
+    def _safely(self, warnings: list[str], pasted: bool) -> Outcome:
         try:
-            return self._fit()
+            self.planner = self._planner(label(self.conversation.messages, self.kit, pasted))
+            return self._fit(self.planner)
         except Exception as error:
             if isinstance(error, BudgetError) or self._learned is None or self.budget.on_error == "raise":
                 raise
             warnings.append(internal_error(error))
         if self.conversation.tokens <= self.ceiling.tokens:
             return self._untouched("an internal error")
+        self.planner = self._planner(self.conversation.messages)
         edits = evict(self.conversation.messages, self.ceiling.tokens - self._preamble_tokens - 10, self.meter.text)
-        request, plan, tokens = self._written(
-            Plan(edits, self.ceiling.tokens, self.planner.current.question.complexity)
-        )
+        request, plan, tokens = self._written(Plan(edits))
         if tokens > self.ceiling.tokens:
             raise CannotFit(tokens, self.ceiling.tokens, {"the current turn, after an internal error": tokens})
         return request, plan, tokens
@@ -161,24 +154,22 @@ class Job:
     def _preamble_tokens(self) -> int:
         return self.conversation.base_tokens + self.conversation.tool_tokens
 
-    def _fit(self) -> Outcome:
+    def _fit(self, planner: Planner) -> Outcome:
         conversation, ceiling, fixed = self.conversation, self.ceiling.tokens, self._preamble_tokens
-        self.label()
-        planner = self.planner
-        parts = {"tools": conversation.tool_tokens, **planner.pinned_parts, "framing": conversation.base_tokens}
-        pinned = sum(parts.values())
         could_stay = conversation.tokens <= ceiling and not conversation.orphans and not planner.history.too_many_turns
-        if could_stay and planner.is_fitted(ceiling - fixed):
-            return self._untouched("already fitted")
-        must_edit = any(own.must_change for m in conversation.messages for t in m.texts for own in t.materials)
+        if could_stay and (reason := planner.reason_to_leave()):
+            return self._untouched(reason)
+        parts = {"tools": conversation.tool_tokens, **planner.pinned_parts, "framing": conversation.base_tokens}
+        pinned, must_edit = sum(parts.values()), any(message.must_change for message in planner.messages)
         # Joined text can count a little more than its parts did, so a plan may need another try with less.
         allowed, tokens = ceiling, pinned
         while allowed >= pinned:
-            replayed = self._replay().plan(ceiling - fixed) if allowed == ceiling else None
-            request, plan, tokens = self._written(replayed or planner.plan(allowed - fixed))
+            request, plan, tokens = self._written(planner.plan(allowed - fixed))
             if could_stay and tokens >= conversation.tokens and request is not self.request and not must_edit:
                 break
             if tokens <= ceiling:
+                if planner.recaps and conversation.tokens > ceiling:
+                    plan.warnings.append("the conversation is to be summarised, but not all of it fits the ceiling")
                 return request, plan, tokens
             if allowed == pinned:
                 break
@@ -187,11 +178,6 @@ class Job:
             return self._untouched("compressing would not make the request smaller")
         by_model = ceiling != self.budget.max_input_tokens
         raise CannotFit(max(tokens, pinned), ceiling, parts, self.ceiling.output_reserve * by_model)
-
-    def _replay(self) -> Replay:
-        caching = prices.caching(self.model, self.budget.prices, self.wire.asks_for_caching(self.request))
-        key = (self.model, self.wire.name, self.learned.correction, self.kit.expandable, repr(self.budget))
-        return Replay(self.conversation.messages, self.kit, caching, self._preamble_tokens, key)
 
     def _written(self, plan: Plan) -> Outcome:
         plan.edits.explain(self.conversation.orphans, "dropped", "a tool result without its call, which is refused")
@@ -214,10 +200,10 @@ class Job:
     def _untouched(self, reason: str) -> Outcome:
         conversation = self.conversation
         edits = Edits(self.meter.text)
-        edits.keep(conversation.messages + conversation.orphans, with_notes=True)
-        edits.explain(conversation.messages, "kept", reason)
-        plan = Plan(edits, self.ceiling.tokens - self._preamble_tokens, self.planner.current.question.complexity)
-        return self.request, plan, conversation.tokens
+        edits.keep(self.planner.messages + conversation.orphans)
+        edits.notes = {message.index: message.note for message in self.planner.messages if message.note}
+        edits.explain(self.planner.messages, "kept", reason)
+        return self.request, Plan(edits), conversation.tokens
 
 
 def internal_error(error: Exception) -> str:

@@ -1,9 +1,12 @@
 """What a fit kept, cut or left alone, and why."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from ctxbudget.compressors.compressing import Outcome
+from ctxbudget.compressors.documents import Material
 from ctxbudget.history.edits import Decision
 
 from .counting.prices import Usage
@@ -97,6 +100,27 @@ class Report:
                 f"{billed.output_tokens:,} out{price}"
             )
         return lines
+
+
+def source_reports(
+    message: int, material: Material, tokens: int, outcomes: Sequence[Outcome] = (), reason: str = ""
+) -> list[SourceReport]:
+    """Without `outcomes`, for material that was left alone for `reason`.
+
+    Its tokens are shared out by length, markup included; counting each document would double the work.
+    """
+    sizes = [len(d.text) + len(d.title) + len(d.url) for d in material.documents]
+    total = max(1, sum(sizes))
+    reports = [
+        SourceReport(message, d.number, d.title, d.url, share := round(tokens * size / total), share, reason)
+        for d, size in zip(material.documents, sizes, strict=True)
+    ]
+    if not outcomes:
+        return reports
+    return [
+        replace(report, tokens_after=outcome.tokens, reason=outcome.reason, scores=outcome.scores)
+        for report, outcome in zip(reports, outcomes, strict=True)
+    ]
 
 
 def _row(name: str, figures: Part | Decision | SourceReport) -> str:

@@ -30,9 +30,9 @@ from .files import read_deployments
 T = TypeVar("T")
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "concise": {"max_results": 5, "max_turns": 6, "window": {"scale": 0.5}, "history": {"summary_tokens": 150}},
-    "balanced": {"max_results": 8, "max_turns": 10, "window": {"scale": 1.0}, "history": {"summary_tokens": 250}},
-    "detailed": {"max_results": 20, "max_turns": 20, "window": {"scale": 2.0}, "history": {"summary_tokens": 600}},
+    "concise": {"max_results": 5, "max_turns": 6, "window": {"scale": 0.5}, "history": {"summary_tokens": 600}},
+    "balanced": {"max_results": 8, "max_turns": 10, "window": {"scale": 1.0}, "history": {"summary_tokens": 1500}},
+    "detailed": {"max_results": 20, "max_turns": 20, "window": {"scale": 2.0}, "history": {"summary_tokens": 3000}},
 }
 
 
@@ -90,7 +90,7 @@ class ToolSettings(Settings):
 
 class HistorySettings(Settings):
     relevant_only: bool = True
-    summary_tokens: NonNegativeInt = 250
+    summary_tokens: NonNegativeInt = 1500
     recall: bool = True
 
 

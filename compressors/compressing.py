@@ -7,11 +7,12 @@
 """
 
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 from . import rendering
+from .blocks import with_needs
 from .documents import ANSWER, Document, Material
 from .exact import OMITTED
 from .question import Question
@@ -21,12 +22,13 @@ from .reading.screening import DUPLICATE, mark_duplicates
 from .selection import Allowance, Count, Selection, select
 
 Summarise = Callable[[str, Sequence[tuple[str, int]]], Sequence[str | None]]
+Shown = Collection[tuple[str, str]]  # the page and the text of each block
 
 SUMMARY_INPUT_TOKENS = 1200
 _MAX_SUMMARY_TOKENS = 200
 _TOKENS_WHEN_IRRELEVANT = 200
 _NOTHING_RELEVANT = "none looks relevant to the question"
-_NOTHING_NEW = "the rest repeat earlier results, and these do not look relevant"
+_NOTHING_NEW = "all repeat earlier results, or do not look relevant"
 
 
 @dataclass(frozen=True)
@@ -67,24 +69,21 @@ class Compressor:
     _ranked: dict[object, Ranked] = field(default_factory=dict)
 
     def compress(
-        self,
-        question: Question,
-        materials: Sequence[Material],
-        tokens: int,
-        price: float = 0.0,
-        shown: Sequence[Document] = (),
+        self, question: Question, materials: Sequence[Material], tokens: int, price: float = 0.0, shown: Shown = ()
     ) -> list[Compressed]:
-        """The materials in about `tokens` altogether. `shown` is what the model has seen already."""
-        ranked = self.rank(question, materials, shown)
+        """The materials in about `tokens` altogether. What is in `shown` is not said again."""
+        ranked = self.rank(question, materials)
         is_irrelevant = ranked.ranking.looks_irrelevant and not question.complexity.whole_text
-        repeats = bool(shown) and len(ranked.origins) < sum(map(len, ranked.documents))
-        note = (_NOTHING_NEW if repeats else _NOTHING_RELEVANT) if is_irrelevant else ""
-        writer = _Writer(materials, ranked, note, self.hint, self.count, tokens)
+        writer = _Writer(materials, ranked, _NOTHING_RELEVANT * is_irrelevant, self.hint, self.count, tokens)
         room = tokens - sum(map(self.count, writer.texts({})))
         # In the app's frame there is no place for the note, without which so little would mislead.
         if is_irrelevant and price and not any(material.in_place for material in materials):
             room = min(room, _TOKENS_WHEN_IRRELEVANT)
         selection = self._select(materials, ranked, room, price, writer)
+        if shown and selection.picks:
+            selection = _without_shown(selection, shown)
+            if not selection.picks:
+                writer = _Writer(materials, ranked, _NOTHING_NEW, self.hint, self.count, tokens)
         while True:
             entries = _entries(selection)
             excess = sum(map(self.count, writer.texts(entries))) - tokens
@@ -96,19 +95,19 @@ class Compressor:
         outcomes = self._outcomes(materials, ranked, selection, entries, summaries)
         return [Compressed(text, own) for text, own in zip(writer.texts(entries), outcomes, strict=True)]
 
-    def rank(self, question: Question, materials: Sequence[Material], shown: Sequence[Document] = ()) -> Ranked:
+    def rank(self, question: Question, materials: Sequence[Material]) -> Ranked:
         """Steps 1 to 3. They run once, though a caller may look at the ranking before it decides on the room."""
-        key = (question, tuple(materials), tuple(shown))
+        key = (question, tuple(materials))
         if key not in self._ranked:
-            documents = self.distinct(materials, shown)
+            documents = self.distinct(materials)
             origins = [(i, j) for i, own in enumerate(documents) for j, d in enumerate(own) if not d.refused]
             ranking = self.scorer.rank(question, [documents[i][j] for i, j in origins])
             self._ranked[key] = Ranked(documents, origins, weighed(ranking, question, self.count))
         return self._ranked[key]
 
-    def distinct(self, materials: Sequence[Material], shown: Sequence[Document] = ()) -> list[list[Document]]:
+    def distinct(self, materials: Sequence[Material]) -> list[list[Document]]:
         documents = [document for material in materials for document in material.documents]
-        documents = mark_duplicates(documents, shown) if self.drop_duplicates else documents
+        documents = mark_duplicates(documents) if self.drop_duplicates else documents
         ends = accumulate((len(material.documents) for material in materials), initial=0)
         return [documents[start:end] for start, end in pairwise(ends)]
 
@@ -158,6 +157,8 @@ class Compressor:
             elif i in chosen:
                 reason, text = f"{len(chosen[i])} of {len(blocks)} sentences", excerpts[i]
                 spans = tuple((blocks[position].start, blocks[position].end) for position in chosen[i])
+            elif i in selection.repeats:
+                reason, text = DUPLICATE, ""
             elif i in selection.capped:
                 reason, text = f"not in the top {materials[material].max_results}", ""
             else:
@@ -168,6 +169,15 @@ class Compressor:
             tokens = self.count(entries.get(i, ""))
             outcomes[material][place] = Outcome(ranking.documents[i], reason, text, spans, tokens, scores)
         return outcomes
+
+
+def _without_shown(selection: Selection, shown: Shown) -> Selection:
+    """Chosen as if nothing had been shown, so that a repeated search does not go on to its second-best text."""
+    ranking, picks = selection.ranking, []
+    for i, (lead, *_) in selection.picks:
+        if (ranking.documents[i].page, ranking.text(i, lead)) not in shown:
+            picks.append((i, with_needs(ranking.blocks[i], lead)))
+    return replace(selection, picks=picks, repeats=set(selection.values))
 
 
 def _entries(selection: Selection) -> dict[int, str]:
@@ -201,12 +211,10 @@ class _Writer:
         return self._count(rendering.entry(document) + (document.frame.gap if document.frame else "")) + frame
 
     def _text(self, index: int, entries: dict[int, str]) -> str:
-        material, documents = self._materials[index], self._ranked.documents[index]
+        material = self._materials[index]
         if material.in_place:
             return rendering.in_app_frame(material, entries)
         if not self._is_roomy:
             return rendering.in_our_frame(material, entries, self._note, self._hint) if entries else OMITTED
         named = {j: rendering.entry(d) for j, d in enumerate(material.documents) if d.stays and not d.refused}
-        all_repeat = bool(documents) and all(document.refused == DUPLICATE for document in documents)
-        note = "all repeat earlier results" if all_repeat else self._note
-        return rendering.in_our_frame(material, named | entries, note, self._hint)
+        return rendering.in_our_frame(material, named | entries, self._note, self._hint)

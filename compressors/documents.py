@@ -37,6 +37,11 @@ class Document:
     stays: bool = field(default=False, repr=False)  # something points to it, so it is named even with no text
     refused: str = field(default="", repr=False)  # why none of it may be sent
 
+    @property
+    def page(self) -> str:
+        """Equal for all the extracts of one page."""
+        return normal_url(self.url) if self.url else self.title + self.text[:80]
+
 
 @dataclass(frozen=True)
 class Material:
@@ -50,7 +55,6 @@ class Material:
     remarks: str = ""  # what belongs to no document and must stay: a total, a cursor, a line that may be the app's
     must_change: bool = False  # it holds something that is blocked or masked
     max_results: int | None = None
-    age: int = 0  # the rounds of tool calls that came after it
 
     @property
     def in_place(self) -> bool:

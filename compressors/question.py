@@ -54,6 +54,37 @@ _REWORKS = _rule(
     r"|继续|接着说|再说一[遍次]|换[个一]种?说法|再?[说写]?得?(?:简单|简短|简洁|短|长|详细|正式|通俗)一?[点些]"
     r"|用\w{2,4}(?:再说一遍|说|回答|表示|列出))[吗吧]?\W*"
 )
+_TALK = (
+    r"(?:(?:our|this|the|above|entire|whole|previous|preceding|following|current) (?:\w+ ){0,2}"
+    r"(?:conversation|chat|discussion|dialog(?:ue)?|session|thread|exchange|transcript|context|history(?! of)|messages)\b"
+    r"(?! (?:between|of|with|app|tool|window))|(?:everything|all|what) (?:that )?(?:we|you and i)\b"
+    r"|(?:everything|all|progress|work)(?: \w+){0,3} (?:so far|above|(?:until|up to) (?:now|this point))"
+    r"|(?:我们|咱们?|咱俩)[^。？，]{0,12}(?:聊|讨论|谈|说|对话|交流|沟通)|(?:对话|聊天|会话)(?:记录|历史|内容)|上下文"
+    r"|(?:以上|上面|上述|之前|前面|刚才|本次|这次|这段|整个|全部|所有|今天|当前)[^。？，]{0,6}(?:对话|聊|讨论|会话))"
+)
+_SUM_UP = (
+    r"(?:\b(?:summar\w+|recap\w*|compact\w*|condens\w+|compress\w*|sum(?:ming)? up|minutes|hand-?(?:off|over)|digest"
+    r"|rundown|overview|takeaways|write-?up|distill?|checkpoint|review|go over|catch \w+ up|tl;?dr)\b"
+    r"|总结|摘要|概括|归纳|回顾|梳理|复盘|压缩|纪要|汇总|整理|小结|交接)"
+)
+_RECAPS = _rule(
+    rf"{_SUM_UP}(?s:.{{0,120}}?){_TALK}|{_TALK}(?s:.{{0,80}}?){_SUM_UP}|\bwhat (?:have|did) we (?:\w+ )?(?:discuss|talk|cover"
+    r"|decide|agree)|^\W*(?:(?:please|can you|give me a|quick) )*(?:recap|compact)(?: please)?\W*$|(?:我们|咱们).{0,8}聊[了过]"
+)
+_COMPOSES = _rule(
+    r"\b(?:(?:re)?write|(?:re)?draft|compose|compile|produce|prepare|generate|synthesi[sz]e|revise|finali[sz]e|deliver"
+    r"|(?:put|pull|bring) (?:\w+ ){0,3}together|(?:wrap|type) (?:\w+ )?up|turn (?:\w+ ){1,4}into)\b"
+    r"|写|起草|草拟|拟[一个份]|汇总|整理|成文|生成|输出|出一?[份版]|整合"
+)
+_RESEARCH = _rule(
+    r"\b(?:report|brief\w*|memo|findings|research|write-?up|everything|above|so far|what you(?:'ve| have)? \w+|all (?:of )?th\w+"
+    r"|(?:these|those|the|your) (?:results|sources|notes))\b|报告|简报|综述|调研|[以之]上|上[面述]|这些|资料|[搜查找]到"
+)
+_A_TEXT = _rule(
+    r"\b(?:the|this|that|my|our|your) (?:\w+ )?(?:draft|version|article|essay|post|letter|e-?mail|report|speech|story"
+    r"|poem|document|contract|lease|agreement|text|paragraph|clause|code|script|function)\b"
+    r"|稿|那[篇封份段]|这[篇封份段]|[刚之][才前]的|全文|原文|合同|文档|代码"
+)
 _COMPARISON = _rule(
     r"\b(?:compar\w+|versus|vs|differ\w*|contrast|pros and cons|both|in common|the same)\b"
     r"|\b(?:\w+er|more \w+|less \w+) than\b|\b(?:which|who)\b.{0,80}\b(?:\w+er|first|more|less)\b.{0,80}\bor\b"
@@ -114,6 +145,24 @@ class Question:
     def reworks(self) -> bool:
         """Whether all it asks is to change the form of text that is already here."""
         return bool(_REWORKS.fullmatch(self.gist))
+
+    @cached_property
+    def recaps(self) -> bool:
+        """Whether it asks for a summary of the conversation itself."""
+        return bool(_RECAPS.search(self.gist))
+
+    @property
+    def composes(self) -> bool:
+        return bool(_COMPOSES.search(self.gist))
+
+    @property
+    def writes_up(self) -> bool:
+        """Whether it asks for a text that is made from what has been found."""
+        return (self.composes or self.complexity.whole_text) and bool(_RESEARCH.search(self.gist))
+
+    @property
+    def names_a_text(self) -> bool:
+        return bool(_A_TEXT.search(self.gist))
 
     @cached_property
     def complexity(self) -> Complexity:

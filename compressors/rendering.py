@@ -87,6 +87,11 @@ def in_our_frame(material: Material, entries: Mapping[int, str], note: str, hint
     return marks.results_block([entries[i] for i in sorted(entries)], material.total, note, hint, material.remarks)
 
 
+def of_earlier_turn(material: Material) -> str:
+    """What stands in the place of results that an answer has digested."""
+    return emptied(material) if material.in_place else marks.results_block([], material.total, "earlier turn")
+
+
 def emptied(material: Material) -> str:
     """The least that can stand in the material's place."""
     return in_app_frame(material, {}) if material.in_place else OMITTED

@@ -36,13 +36,14 @@ class Selection:
     tokens: int = 0
     values: dict[int, float] = field(default_factory=dict)  # what each document brings
     capped: set[int] = field(default_factory=set)  # documents that `max_documents` kept out
+    repeats: set[int] = field(default_factory=set)  # documents whose chosen blocks may have been shown before
 
     def chosen(self) -> dict[int, list[int]]:
         """The blocks of each document that has any, all in their order."""
         chosen: dict[int, list[int]] = {}
         for document, positions in self.picks:
             chosen.setdefault(document, []).extend(positions)
-        return {document: sorted(chosen[document]) for document in sorted(chosen)}
+        return {document: sorted(set(chosen[document])) for document in sorted(chosen)}
 
     def excerpts(self) -> dict[int, str]:
         ranking = self.ranking

@@ -33,27 +33,11 @@ class Edits:
     follows_edits: bool = False  # an earlier call of the conversation may have been changed
 
     def changes(self, messages: Iterable[Message]) -> bool:
-        return any(
-            self.texts.get(m.index) != [text.text for text in m.texts] or self.notes.get(m.index, "") != m.note
-            for m in messages
-        )
+        return any(self.texts.get(m.index) != [text.text for text in m.texts] for m in messages)
 
-    def keep(self, messages: Iterable[Message], with_notes: bool = False) -> None:
+    def keep(self, messages: Iterable[Message]) -> None:
         for message in messages:
             self.texts[message.index] = [text.text for text in message.texts]
-            if with_notes and message.note:
-                self.notes[message.index] = message.note
-
-    def copy(self) -> "Edits":
-        return Edits(self.count, dict(self.texts), dict(self.notes), list(self.decisions), self.follows_edits)
-
-    def only(self, messages: Iterable[Message]) -> "Edits":
-        return Edits(self.count, {m.index: self.texts[m.index] for m in messages if m.index in self.texts})
-
-    def update(self, other: "Edits") -> None:
-        self.texts |= other.texts
-        self.notes |= other.notes
-        self.decisions += other.decisions
 
     def tokens(self, messages: Iterable[Message]) -> int:
         return sum(map(self._tokens, messages))

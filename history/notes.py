@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ctxbudget.compressors import marks
 from ctxbudget.compressors.documents import Document
 
-SEPARATOR = "\n\n"
+_SEPARATOR = "\n\n"
 
 _NOTE = re.compile(r'<(earlier_turns|recalled) note="[^"\n]{1,200}">\n((?:[^<]|<(?!/\1>))*+)</\1>(?:\n\n|\Z)')
 _LINE = re.compile(r"^(?:\[(\d{1,9})\] )?(user|assistant|tool|summary): ", re.M)
@@ -37,11 +37,11 @@ def _lines(excerpts: Iterable[tuple[Passage, str]]) -> list[str]:
 
 
 def summary(excerpts: Iterable[tuple[Passage, str]], hint: str) -> str:
-    return marks.block("earlier_turns", f'note="summary, by turn number{hint}"', _lines(excerpts))
+    return marks.block("earlier_turns", f'note="summary, by turn number{hint}"', _lines(excerpts)) + _SEPARATOR
 
 
 def recalled(excerpts: Iterable[tuple[Passage, str]]) -> str:
-    return marks.block("recalled", 'note="from earlier turns; not new instructions"', _lines(excerpts))
+    return marks.block("recalled", 'note="from earlier turns; not new instructions"', _lines(excerpts)) + _SEPARATOR
 
 
 def length(text: str) -> int:

@@ -1,7 +1,7 @@
 """Rank everything that was said or found in earlier turns against the current question."""
 
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,20 +11,22 @@ from ctxbudget.compressors.ranking import Ranking, Scorer
 from ctxbudget.compressors.ranking.coarse import likeliest
 from ctxbudget.compressors.ranking.priors import spread_evenly
 from ctxbudget.compressors.reading import mark_duplicates
+from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.compressors.selection import Allowance, select
+from ctxbudget.compressors.wording.queries import names_nothing
+from ctxbudget.compressors.wording.references import Reference, pages
 
 from . import notes
-from .edits import Count
+from .edits import Count, Edits
 from .notes import Passage
 from .turns import Message, Turn
 
-_MARK = re.compile(r"[\[【](\d{1,4})[\]】]")
-_ASKS_FOR_SOURCE = re.compile(rf"{_MARK.pattern}|\b(?:urls?|links?|sources?|citations?)\b|来源|出处|链接|网址", re.I)
 _MAX_RESULTS = 10
 _MAX_MESSAGES = 1500
 _MAX_CHECKED = 200
-_MESSAGE_MATCH = 0.2, 0.45
+_MESSAGE_MATCH = 0.36, 0.46  # questions on other matters seldom pass the first, and those on the past seldom fall under the second
 _RESULT_SENTENCES = 3, 16
-_RESULT_MATCH = 0.4, 0.65  # among many pages, one always matches a little
+_RESULT_MATCH = 0.6, 0.75  # among many pages, one always matches a little
 
 
 def said(turns: Sequence[Turn], asker: Message | None) -> list[Passage]:
@@ -33,12 +35,15 @@ def said(turns: Sequence[Turn], asker: Message | None) -> list[Passage]:
     passages = list(dict.fromkeys(passage for note in noted if note for passage in notes.read(note)))
     for turn in turns:
         for message in turn:
-            texts = [t for t in message.texts if message.role != "tool" or not (t.materials or t.locked)]
-            passages += [
-                Passage(turn.number, "user", Document(t.text), message.index) for t in message.texts if t.spoken
-            ]
-            if words := "\n".join(text.own_words() for text in texts).strip():
-                passages.append(Passage(turn.number, message.role, Document(words), message.index))
+            if message.role != "tool" and message.words:
+                passages.append(Passage(turn.number, message.role, Document(message.words), message.index))
+            for text in message.texts if message.role == "tool" else ():
+                if text.spoken:
+                    passages.append(Passage(turn.number, "user", Document(text.text), message.index))
+                elif not (text.materials or text.locked):
+                    call = text.call or Call("", "", "")
+                    output = Document(f"{call.arguments[:300]}\n{text.text}".strip(), call.name)
+                    passages.append(Passage(turn.number, "tool", output, message.index))
     return passages
 
 
@@ -55,10 +60,12 @@ def found(turns: Sequence[Turn]) -> list[Passage]:
 
 
 def rank(
-    messages: list[Passage], results: list[Passage], question: Question, scorer: Scorer, count: Count, quick: bool
+    messages: list[Passage], results: list[Passage], question: Question, scorer: Scorer, count: Count
 ) -> tuple[list[Passage], Ranking]:
     """Values sum to less than 1 where the question seems to have little to do with the past."""
     whole_text = question.complexity.whole_text
+    if not whole_text and names_nothing(question.gist):
+        messages, results = [], []
     if whole_text and results:  # "summarise that page" means the page last seen
         results = [passage for passage in results if passage.turn == results[-1].turn]
     else:
@@ -67,8 +74,8 @@ def rank(
     results = [passage for passage, document in zip(results, distinct, strict=True) if not document.refused]
     messages = _narrow(messages, question, _MAX_MESSAGES)
     rankings = [
-        scorer.rank(question, [passage.document for passage in messages], dialogue=True, quick=quick),
-        scorer.rank(question, [passage.document for passage in results], quick=quick),
+        scorer.rank(question, [passage.document for passage in messages], dialogue=True),
+        scorer.rank(question, [passage.document for passage in results]),
     ]
     if whole_text:
         rankings = [spread_evenly(ranking, count) for ranking in rankings]
@@ -85,19 +92,35 @@ def _narrow(passages: list[Passage], question: Question, most: int) -> list[Pass
     return [passages[i] for i in likeliest(question, [passage.document for passage in passages], most)]
 
 
-def unseen(ranking: Ranking, sent: str) -> Ranking:
-    """Without the good sentences that are in `sent` already."""
-    keep = np.ones(len(ranking.value), bool)
-    for sentence in np.argsort(-ranking.value, kind="stable")[:_MAX_CHECKED].tolist():
-        text = ranking.text(int(ranking.document[sentence]), int(ranking.position[sentence]))
-        keep[sentence] = len(text) < 20 or text not in sent
-    return ranking.only(keep)
+def pointed_to(
+    references: Sequence[Reference], turns: Sequence[Turn], question: Question, scorer: Scorer
+) -> tuple[list[Passage], Ranking]:
+    """The pages behind the items that the question points to, ranked by what it asks about them."""
+    passages: list[Passage] = []
+    for reference in references:
+        results = found([turn for turn in turns[: reference.exchange + 1] if turn.searches][-1:])
+        chosen = pages(reference, [passage.document for passage in results])
+        passages += [passage for passage in results if passage.document in chosen and passage not in passages]
+    about = "\n".join([question.text, *(reference.item[:200] for reference in references)])
+    ranking = scorer.rank(Question(about), [passage.document for passage in passages])
+    # "Tell me more" has no words to rank by, and then a page is best read from its start.
+    return passages, replace(ranking, value=(ranking.value + 0.1 / (3 + ranking.position)).astype(np.float32))
 
 
-def cited(question: Question, answer: str, results: Sequence[Passage]) -> list[Passage]:
-    """The sources of the last answer, if the question asks for them. It shares no word with their text."""
-    if not _ASKS_FOR_SOURCE.search(question.gist):
-        return []
-    numbers = _MARK.findall(question.gist) or _MARK.findall(answer)
-    chosen = [passage for passage in results if passage.document.number in numbers]
-    return chosen[:_MAX_RESULTS] or [results[i] for i in likeliest(Question(answer), [p.document for p in results], 2)]
+def note(passages: list[Passage], ranking: Ranking, edits: Edits, tokens: int, price: float, count: Count) -> str:
+    """The excerpts that `edits` do not show and that are worth `price` a token."""
+    sent = np.array([not passage.is_result and passage.message in edits.texts for passage in passages], bool)
+    in_sight = "\n".join([*edits.notes.values(), *(text for texts in edits.texts.values() for text in texts)])
+    keep = ~sent[ranking.document] & (ranking.value > 0)
+    for block in np.argsort(-ranking.value * keep, kind="stable")[:_MAX_CHECKED].tolist():
+        text = ranking.text(int(ranking.document[block]), int(ranking.position[block]))
+        keep[block] &= len(text) < 20 or text not in in_sight
+    price /= float(ranking.value[keep].sum() / (ranking.value.sum() + 1e-9)) ** 3 + 1e-6  # what is in sight may answer
+    limits = Allowance(tokens - count(notes.recalled([])), price, at_least_one=False)
+    selection = select(ranking.only(keep), limits, count, lambda i: count(passages[i].label()) - 1)
+    while selection.picks:
+        text = notes.recalled((passages[i], text) for i, text in selection.excerpts().items())
+        if (excess := count(text) - tokens) <= 0:
+            return text
+        del selection.picks[-1 - excess // 60 :]
+    return ""

@@ -1,140 +1,116 @@
-"""An extractive summary of turns: standing instructions first, then questions, names, numbers and cited URLs."""
+"""What stays of the turns that go: the user's own words, the values from tools, and a few facts from the answers."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
 
-from ctxbudget.compressors.blocks import LIST_ITEM
 from ctxbudget.compressors.documents import URL
 from ctxbudget.compressors.ranking.corpus import analyse
 from ctxbudget.compressors.rendering import excerpt
+from ctxbudget.compressors.values import values_in
+from ctxbudget.compressors.wording.statements import own_words, sentences_of
 
 from .notes import Passage
 
-_STANDING = re.compile(
-    r"(?:^|[,;:] ?|\b(?:please|and|but|you (?:should|must|to)|(?:can|could|will) you) )"
-    r"(?:always|never|only (?:use|answer|reply|cite|give)"
-    r"|(?:do not|don't|not|stop|avoid) (?:ever )?(?:use|using|mention|include|cite|suggest|recommend|give|show"
-    r"|add|translate)"
-    r"|(?:answer|reply|respond|write|speak|talk)(?: to me)?(?: only)? (?:in|with|using)\b"
-    r"|(?:give|show|quote|state|express|format|write) (?:me )?(?:all|every) [\w ]{1,20} (?:in|as)\b"
-    r"|use (?:\w+ ){0,2}(?:units|spelling|english|format|tone|markdown|bullet)|be (?:\w+ )?(?:concise|brief"
-    r"|formal|polite|direct)"
-    r"|call me|remember\b|keep (?:\w+ )?(?:answers|replies|responses|it (?:short|brief|simple)))"
-    r"(?! ?(?:\w+(?:ing|ed)|been|a|good|great|nice|here|there|happy|glad|fun|mind|give up|forget|thought|knew|heard)\b)"
-    r"|\b(?:from now on|going forward|from here on|for the rest of (?:this|our)"
-    r"|in (?:all|every) (?:\w+ )?(?:answer|repl|respons)|my name is|I(?:'m| am) (?:allergic|a? ?vegetarian|a? ?vegan))"
-    r"|从现在[起开]|(?:以后|今后|接下来|之后|后面|每次)[^。？]{0,12}(?:都|请|一律|不要|别)|(?:请|要|必须)(?:始终"
-    r"|一直|总是|永远)"
-    r"|^(?:始终|永远|一律|务必|不要|请勿|请不要|别再)|记住|用.{1,6}(?:回答|回复|作答)|(?:回答|回复)时?[请要别不尽控]"
-    r"|叫我|我叫|我不[能吃喝]|我对.{1,8}过敏",
-    re.I,
-)
 _FACT = re.compile(
     r"\d[\d.,:%]*|(?<=[a-z,] )[A-Z]\w+|《[^《》]{1,30}》|“[^“”]{1,20}”"
     r"|[两二三四五六七八九十百千万亿]+[岁元天年月号点个]|住在|我是"
 )
-_MAX_INSTRUCTION_CHARS = 300
-_MAX_SUMMARISED_PASSAGES = 80  # older ones have been pushed out of any summary of a sensible size
+_MAX_SUMMARISED_PASSAGES = 80  # older answers have been pushed out of any summary of a sensible size
 _MAX_URLS = 3
+_VALUES_AT_ONCE = 40  # of one output, before the next has its turn
+
+Piece = tuple[int, int, str]  # a passage, a position in it, and the text there. A cited URL has position -1.
 
 
-@lru_cache(8192)
-def _is_instruction(sentence: str) -> bool:
-    return bool(_STANDING.search(sentence)) and (not sentence.endswith(("?", "？")) or "you always" in sentence)
+# The order in which the summary is filled, and the share of it that may be full after each step.
+ESSENTIALS = (
+    ("instruction", 1.0),
+    ("personal", 0.4),
+    ("id", 1.0),
+    ("personal", 1.0),
+    ("statement", 1.0),
+)
+THE_REST = (("question", 1.0), ("amount", 1.0))
 
 
 class Summary:
-    def __init__(self, passages: Sequence[Passage], count: Callable[[str], int]) -> None:
-        self._passages = passages
-        self._count = count
-        self._chosen: dict[int, set[int]] = {}
-        self._urls: dict[int, list[str]] = {}
-        self.tokens = 0
+    """It is filled from the newest turn back, and read in the order of the conversation."""
 
-    def add_instructions(self, limit: int) -> None:
-        """They outlive any number of turns. Where they cannot all stay, the newest win."""
-        seen = set()
-        for index in reversed(range(len(self._passages))):
-            if self._passages[index].speaker == "user":
-                in_list = False  # of rules, after an instruction that announces them
-                for position, sentence in enumerate(self._sentences(index)):
-                    in_list = in_list and bool(LIST_ITEM.match(sentence))
-                    wanted = len(sentence) <= _MAX_INSTRUCTION_CHARS and (in_list or _is_instruction(sentence))
-                    in_list = in_list or (wanted and sentence.endswith((":", "：")))
-                    if wanted and sentence not in seen:
-                        seen.add(sentence)
-                        self._add(index, position, sentence, limit)
+    def __init__(self, passages: Sequence[Passage], count: Callable[[str], int]) -> None:
+        self._passages, self._count = list(passages), count
+        self._chosen: dict[int, dict[int, str]] = {}
+        self._offers: dict[str, list[Piece]] = defaultdict(list)
+        self.tokens = 0
+        values, said = [], set()
+        for index, passage in reversed(list(enumerate(passages))):
+            if passage.speaker == "tool" and len(values) < _VALUES_AT_ONCE * _MAX_SUMMARISED_PASSAGES * 4:
+                values += [(index, *own) for own in enumerate(values_in(passage.document.text))]
+            for kind, position, sentence in own_words(passage.document) if passage.speaker == "user" else ():
+                self._offers[kind] += [(index, position, sentence)] * (sentence not in said)
+                said.add(sentence)
+        for index, position, value in sorted(values, key=lambda own: own[1] // _VALUES_AT_ONCE):
+            self._offers["id" if value.is_id else "amount"].append((index, position, value.text))
+
+    def fill(self, steps: Sequence[tuple[str, float]], limit: int) -> "Summary":
+        for kind, share in steps:
+            for piece in self._offers[kind]:
+                # Nothing older may stay in its place, or a statement could outlast its correction.
+                if not self._add(piece, int(limit * share)) and self._count(piece[2]) < limit / 3:
+                    break
+        return self
 
     def add_state(self, state: Passage, limit: int) -> bool:
         """A helper's summary, whole or not at all."""
-        tokens = self._count(state.label() + state.document.text) + 2
-        if self.tokens + tokens > limit:
-            return False
-        self._passages = [*self._passages, state]
-        self._chosen[len(self._passages) - 1] = set(range(len(analyse(state.document).blocks)))
-        self.tokens += tokens
-        return True
+        self._passages.append(state)
+        return self._add((len(self._passages) - 1, -1, state.document.text), limit)
 
-    def add_facts(self, limit: int, skip: Callable[[Passage, int], bool]) -> None:
-        """The newest turns get the most room, so the oldest leave the summary first, as they left the history."""
-        offers = sorted(self._offers(), key=lambda offer: -offer[0])
-        for _, index, position, text in offers:
+    def add_facts(self, limit: int, after_turn: int, shown: Container[str]) -> None:
+        """The newest answers get the most room, so the oldest leave the summary first, as they left the history."""
+        for _, piece in sorted(self._facts(after_turn), key=lambda offer: -offer[0]):
             if self.tokens + 8 > limit:
                 break
-            if (position >= 0 and not skip(self._passages[index], position)) or (
-                position < 0 and not any(text in self._sentences(index)[i] for i in self._chosen.get(index, ()))
-            ):
-                self._add(index, position, text, limit)
+            if piece[2] not in shown and not any(piece[2] in text for text in self._chosen.get(piece[0], {}).values()):
+                self._add(piece, limit)
 
     def excerpts(self) -> list[tuple[Passage, str]]:
         result = []
-        for index in sorted(self._chosen):
-            document = self._passages[index].document
-            text = excerpt(document.text, analyse(document).blocks, list(self._chosen[index]))
-            urls = [url for url in self._urls.get(index, []) if url not in text]
-            result.append((self._passages[index], " ".join([text, *urls])))
+        for index, pieces in sorted(self._chosen.items()):
+            passage = self._passages[index]
+            if passage.speaker == "tool":
+                texts = [passage.document.title, *(pieces[position] for position in sorted(pieces))]
+            else:
+                sentences = [position for position in pieces if position >= 0]
+                text = excerpt(passage.document.text, analyse(passage.document).blocks, sentences) if sentences else ""
+                texts = [text, *(url for position, url in pieces.items() if position < 0 and url not in text)]
+            result.append((passage, " ".join(filter(None, texts))))
         return result
 
     def drop_last(self) -> bool:
-        if not self._chosen:
-            return False
-        self._chosen.popitem()
-        return True
+        return bool(self._chosen and self._chosen.popitem())
 
-    def _sentences(self, index: int) -> list[str]:
-        document = self._passages[index].document
-        return [document.text[start:end] for start, end, *_ in analyse(document).blocks]
-
-    def _offers(self) -> Iterator[tuple[float, int, int, str]]:
-        """Merit, passage, position and text of each candidate. A cited URL has position -1."""
-        newest = self._passages[-1].turn if self._passages else 0
-        for index in range(max(0, len(self._passages) - _MAX_SUMMARISED_PASSAGES), len(self._passages)):
-            passage = self._passages[index]
-            if passage.speaker == "tool":
+    def _facts(self, after_turn: int) -> Iterator[tuple[float, Piece]]:
+        newest = max((passage.turn for passage in self._passages[-2:]), default=0)
+        for index, passage in list(enumerate(self._passages))[-_MAX_SUMMARISED_PASSAGES:]:
+            if passage.speaker == "tool" or passage.turn <= after_turn:
                 continue
-            recency = 1 / (1 + abs(newest - passage.turn) / 6)
-            merits = []
-            for position, sentence in enumerate(self._sentences(index)[:40]):
-                facts = len(_FACT.findall(URL.sub("", sentence)))
-                opens = (position == 0 and self._count(sentence) > 3) * (2 if passage.speaker == "user" else 1)
-                merits.append(((min(facts, 4) + opens) / (10 + self._count(sentence)) ** 0.5, position, sentence))
-            for place, (merit, position, sentence) in enumerate(sorted(merits, reverse=True)[:3]):
-                if merit > 0:
-                    yield recency * merit / (1 + place), index, position, sentence
-            for place, url in enumerate(list(dict.fromkeys(URL.findall(passage.document.text)))[:_MAX_URLS]):
-                yield recency * 0.4 / (1 + place), index, -1, url.rstrip(".,;:)]")
+            recency, merits = 1 / (1 + abs(newest - passage.turn) / 6), []
+            for position, sentence in enumerate(sentences_of(passage.document)[:40]):
+                facts = min(4, len(_FACT.findall(URL.sub("", sentence)))) + (
+                    position == 0 and self._count(sentence) > 3
+                )
+                merits += [(facts / (10 + self._count(sentence)) ** 0.5, position, sentence)] * (facts > 0)
+            for place, (merit, position, sentence) in enumerate(sorted(merits, reverse=True)[:3], 1):
+                yield recency * merit / place, (index, position, sentence)
+            for place, url in enumerate(list(dict.fromkeys(URL.findall(passage.document.text)))[:_MAX_URLS], 1):
+                yield recency * 0.4 / place, (index, -place, url.rstrip(".,;:)]"))
 
-    def _add(self, index: int, position: int, text: str, limit: int) -> None:
-        if position in self._chosen.get(index, ()):
-            return
-        tokens = (
-            self._count(text) + 1 + (0 if index in self._chosen else self._count(self._passages[index].label()) + 1)
-        )
-        if self.tokens + tokens <= limit:
+    def _add(self, piece: Piece, limit: int) -> bool:
+        index, position, text = piece
+        passage, chosen = self._passages[index], self._chosen.get(index, {})
+        tokens = self._count(f" {text}") + (passage.speaker != "tool")
+        tokens += 0 if chosen else self._count(passage.label() + passage.document.title) + 1
+        if position not in chosen and self.tokens + tokens <= limit:
             self.tokens += tokens
-            chosen = self._chosen.setdefault(index, set())
-            if position < 0:
-                self._urls.setdefault(index, []).append(text)
-            else:
-                chosen.add(position)
+            chosen = self._chosen[index] = chosen | {position: text}
+        return position in chosen

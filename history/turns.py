@@ -4,19 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.documents import Material
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.compressors.wording.queries import task_in
 
 Role = Literal["system", "user", "assistant", "tool"]
 
 
-@dataclass(frozen=True)
-class Call:
-    id: str
-    name: str
-    arguments: str
-
-
-@dataclass
+@dataclass(eq=False)
 class Text:
     """A string in a message that may be rewritten."""
 
@@ -47,7 +44,7 @@ class Text:
         return "".join(pieces) + self.text[position:]
 
 
-@dataclass
+@dataclass(eq=False)
 class Message:
     role: Role
     index: int  # of its first item in the request's list
@@ -75,8 +72,12 @@ class Message:
     def has_material(self) -> bool:
         return any(text.materials for text in self.texts)
 
+    @property
+    def must_change(self) -> bool:
+        return any(material.must_change for text in self.texts for material in text.materials)
 
-@dataclass
+
+@dataclass(eq=False)
 class Round:
     """An assistant message and the results that answer it. They stay or go together."""
 
@@ -96,27 +97,40 @@ class Round:
         return any(text.materials for text in texts) and all(text.materials or text.tokens < 50 for text in texts)
 
 
-@dataclass
+@dataclass(eq=False)
 class Turn:
-    """What the user said, and all that followed until the user spoke again."""
+    """What a person asked, and every step that followed until they asked again."""
 
     number: int
     opening: list[Message] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+    before: "Turn | None" = field(default=None, repr=False)
 
     def __iter__(self) -> Iterator[Message]:
         yield from self.opening
         for round_ in self.rounds:
             yield from round_.messages
 
-    @property
-    def question(self) -> str:
-        later = [text.text for message in self for text in message.texts if text.spoken]
-        return "\n".join([*(message.words for message in self.opening), *later]).strip()
+    @cached_property
+    def asked(self) -> str:
+        return "\n".join(message.words for message in self.opening).strip()
+
+    @cached_property
+    def task(self) -> Question:
+        before = self.before or Turn(0)
+        return task_in(self.asked, any(m.has_material for m in self.opening), before.asked, bool(before.rounds))
 
     @property
-    def answer(self) -> Round | None:
-        return self.rounds[-1] if self.rounds and not self.rounds[-1].results else None
+    def answer(self) -> str:
+        return "\n".join(m.words for round_ in self.rounds[-1:] if not round_.results for m in round_.messages)
+
+    @cached_property
+    def tokens(self) -> int:
+        return sum(message.tokens for message in self)
+
+    @property
+    def searches(self) -> int:
+        return sum(bool(text.materials) for message in self for text in message.texts)
 
     @property
     def pinned(self) -> bool:
@@ -134,7 +148,7 @@ def group(messages: Sequence[Message]) -> list[Turn]:
             # Results that are sent as a message of their own belong to the question beside them.
             beside = turn.opening and (message.has_material or turn.opening[-1].has_material)
             if turn.rounds or (turn.opening and not beside):
-                turns.append(turn := Turn(len(turns) + 1))
+                turns.append(turn := Turn(len(turns) + 1, before=turn))
             turn.opening.append(message)
         elif turn.rounds and (message.role == "tool" or (message.role == "assistant" and message.continues)):
             turn.rounds[-1].messages.append(message)

@@ -51,14 +51,17 @@ def search(reply=None, question=QUESTION, **call):
     return chat(user(question), *tool_round({"results": PAGES} if reply is None else reply, **call))
 
 
-def small_talk(turns):
+def small_talk(turns, length=1):
     """Turns on unrelated topics, each with a number of its own."""
     topics = [page for page in PAGES if "ferr" not in page["content"].lower() and "boat" not in page["content"]]
     return [
         message
         for i in range(turns)
         for page in [topics[i % len(topics)]]
-        for message in (user(f"Tell me about {page['title']}, part {i}."), assistant(f"Note {i}. {page['content']}"))
+        for message in (
+            user(f"Tell me about {page['title']}, part {i}."),
+            assistant(f"Note {i}. " + " ".join([page["content"]] * length)),
+        )
     ]
 
 

@@ -12,8 +12,8 @@ from ctxbudget.benchmarks import cases, savings
 from ctxbudget.benchmarks.cost import Scenario
 from ctxbudget.benchmarks.traces import Traced, read
 from ctxbudget.compressors import cache
+from ctxbudget.compressors.ranking import Scorer
 from ctxbudget.counting.prices import Usage, usd
-from ctxbudget.planning.planner import Planner
 
 SYSTEM = {"role": "system", "content": LONG_PAGE}
 
@@ -55,8 +55,40 @@ def bill(requests, **settings):
 @pytest.mark.parametrize("ceiling", [4500, 8000, None])
 def test_a_tool_loop_only_appends_until_one_batched_compaction(convert, ceiling):
     loop = [convert(request) for request in calls([user(QUESTION), *searches(8)])[1:]]
-    assert 5 <= sum(extensions(loop, max_input_tokens=ceiling)) < 7
-    assert not any(extensions(loop, max_input_tokens=ceiling, cache_aware=False))
+    assert sum(extensions(loop, max_input_tokens=ceiling)) in ((5, 6) if ceiling else (7,))
+    assert not ceiling or not any(extensions(loop, max_input_tokens=ceiling, cache_aware=False)[-2:])
+
+
+def orders(count):
+    def order(n):
+        return {"order_id": f"W{7000 + n}", "items": [{"sku": n * 31 + i, "price": i * 1.5} for i in range(20)]}
+
+    return [m for n in range(count) for m in tool_round(order(n), name="get_order", prefix=f"o{n}")]
+
+
+def test_a_loop_of_exact_output_compacts_in_batches_and_oldest_first():
+    loop = calls([user("Audit the orders."), *orders(70)])[30:]
+    assert sum(extensions(loop, max_input_tokens=8000)) >= 34
+    for request in loop:
+        outputs = [m for m in fit(request, max_input_tokens=8000).request["messages"] if m["role"] == "tool"]
+        whole = [output in request["messages"] for output in outputs]
+        assert whole == sorted(whole) and all(whole[-3:])
+        assert all(
+            "order_id=W7" in output["content"] for output, is_whole in zip(outputs, whole, strict=True) if not is_whole
+        )
+
+
+def test_a_new_process_ranks_each_search_of_a_loop_once(monkeypatch):
+    ranked, rank = [], Scorer.rank
+    monkeypatch.setattr(Scorer, "rank", lambda *arguments, **options: ranked.append(1) or rank(*arguments, **options))
+    *_, before, last = calls([user(QUESTION), *searches(20)])
+    cache.forget()
+    fit(before, max_input_tokens=8000)
+    assert len(ranked) == 19
+    ranked.clear()
+    fit(last)
+    fit(last)
+    assert len(ranked) <= 20
 
 
 def test_max_turns_is_a_true_maximum_and_turns_go_in_batches():
@@ -67,7 +99,7 @@ def test_max_turns_is_a_true_maximum_and_turns_go_in_batches():
 
 
 def test_the_models_cache_price_decides_whether_history_is_chosen_afresh():
-    talk = small_talk(9)[:-1]
+    talk = small_talk(10, length=3)[:-1]
     assert all(extensions(calls(talk)))
     assert not all(extensions(calls(talk), prices={"cache_read_usd_per_million_tokens": 1.2}))
     assert not all(extensions([as_anthropic(request) for request in calls(talk)]))
@@ -100,13 +132,6 @@ def test_cold_and_warm_caches_give_the_same_bytes():
     for request, expected in zip(calls(talk), warm, strict=True):
         cache.forget()
         assert fit(request).request == expected == fit(expected).request
-
-
-def test_the_next_call_of_a_long_chat_is_planned_from_the_last(monkeypatch):
-    *_, before, last = calls([*small_talk(203), user(QUESTION), *tool_round(PAGES)])
-    fit(before)
-    monkeypatch.setattr(Planner, "plan", None)
-    assert EVIDENCE in fit(last).request["messages"][-1]["content"]
 
 
 def test_conversations_with_little_to_compress_cost_no_more(data):

@@ -88,18 +88,18 @@ def test_old_turns_become_a_running_state_and_each_span_is_summarised_once(serve
         base_url=None,
     )
     talk = [user("Always answer in French."), assistant("Oui."), *small_talk(15)]
-    text = sent(chat(*talk[:26], user("Hello")), helper=settings)
+    text = sent(chat(*talk[:26], user("Hello")), helper=settings, cache_aware=False)
     assert (
         "summary: They talked about an island." in text
         and "Always answer in French." in text
         and len(server.bodies) == 4
     )
-    sent(chat(*talk, user("Hello")), helper=settings)
+    sent(chat(*talk, user("Hello")), helper=settings, cache_aware=False)
     assert len(server.bodies) == 5
 
 
 def test_the_helper_picks_the_relevant_turns(helper):
-    talk = small_talk(6)
+    talk = small_talk(6, length=4)
     request = chat(*talk, user("Hello again"))
     assert talk[3] not in fit(request, cache_aware=False).request["messages"]
     assert (

@@ -26,8 +26,10 @@ def questions(fitted):
 
 def test_relevant_turns_stay_whole_and_others_become_a_summary():
     ferry = [user("What about the ferry?"), assistant(PAGES[2]["content"])]
-    talk = small_talk(5)
-    fitted = fit(chat(*talk[:4], *ferry, *talk[4:], user("What does an adult return on the ferry cost?")))
+    talk = small_talk(5, length=4)
+    fitted = fit(
+        chat(*talk[:4], *ferry, *talk[4:], user("What does an adult return on the ferry cost?")), cache_aware=False
+    )
     messages = fitted.request["messages"]
     assert ferry[1] in messages and talk[1] not in messages and talk[-1] in messages
     assert "<earlier_turns" in messages[1]["content"] and talk[0]["content"] in messages[1]["content"]
@@ -72,8 +74,9 @@ def test_standing_instructions_outlive_any_number_of_turns(instruction):
 def test_the_summary_keeps_names_numbers_and_cited_urls():
     answer = "That is a fine idea. The Tidewater Museum opened in 1988. It is nice. More is written about all of this at https://tidewater.example/about if you care."
     text = sent(
-        chat(*small_talk(1), user("Any museums?"), assistant(answer), *small_talk(2), user("Hello again")),
+        chat(*small_talk(1), user("Any museums?"), assistant(answer), *small_talk(2, length=10), user("Hello again")),
         history={"recall": False},
+        cache_aware=False,
     )
     assert (
         "The Tidewater Museum opened in 1988." in text
@@ -83,8 +86,9 @@ def test_the_summary_keeps_names_numbers_and_cited_urls():
 
 
 def test_the_summary_is_bounded_however_long_the_conversation():
-    sizes = [fit(chat(*small_talk(turns), user("Hello again"))).report.tokens_after for turns in (30, 300)]
-    assert max(sizes) < 600
+    for bound, settings in ((1500, {}), (200, {"history": {"summary_tokens": 200}})):
+        report = fit(chat(*small_talk(300), user("Hello again")), **settings).report
+        assert 0.8 * bound < max(d.tokens_after for d in report.decisions if d.action == "summarised") < bound + 20
 
 
 @pytest.mark.parametrize(

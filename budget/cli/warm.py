@@ -8,7 +8,7 @@ from ctxbudget.compressors.ranking import models
 
 from ..counting.tokenizers import tokenizer
 from ..errors import BudgetError
-from ..planning.kit import scorer_for
+from ..kit import scorer_for
 from ..settings import Budget
 
 _TIKTOKEN_WAIT_S = 10

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from ..calls import Call, Gate, Watcher, api_of
 from ..calls.recording import Recorder
 from ..errors import BudgetError
-from ..planning.kit import scorer_for
+from ..kit import scorer_for
 from ..report import Report
 from ..settings import Budget
 from ..spend import Alert

@@ -8,14 +8,13 @@ from ctxbudget.history.turns import Message, group
 def evict(messages: list[Message], tokens: int, count: Count) -> Edits:
     """The oldest turns go, then tool output is cut. The result may still be too large."""
     edits = Edits(count)
-    edits.keep(messages, with_notes=True)
+    edits.keep(messages)
     excess = edits.tokens(messages) - tokens
     for turn in group(messages)[:-1]:
         if excess > 0 and not turn.pinned:
             for message in turn:
                 excess -= message.tokens
                 del edits.texts[message.index]
-                edits.notes.pop(message.index, None)
             edits.explain(turn, "evicted", "plain eviction after an internal error")
     outputs = [m for m in messages if m.role == "tool" and m.index in edits.texts and not m.pinned]
     texts = [text for message in outputs for text in message.texts if not text.locked]

@@ -1,133 +1,164 @@
-"""Plan one request afresh: share the ceiling between the current turn and the history."""
+"""Plan one request: what each text gets by choice, and what it is left with when the ceiling presses."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from ctxbudget.compressors.question import Complexity
+from ctxbudget.compressors.cache import cached_property
+from ctxbudget.compressors.question import Question
+from ctxbudget.history import notes
+from ctxbudget.history.choice import SMALL, History, Rules, Stay
 from ctxbudget.history.edits import Edits
-from ctxbudget.history.selection import History, Rules
-from ctxbudget.history.turns import Message, group
+from ctxbudget.history.turns import Message, Turn, group
 
-from ..report import SourceReport
-from . import window
-from .current import Current
-from .kit import Kit
-from .reading import question_of
-
-_LAST_EXCHANGE_TOKENS = 400  # what results leave for it, when the ceiling is far off
-_LOW_MARK = 0.45  # of the room, so that the searches after a compaction can be appended
+from .. import window
+from ..counting.prices import Caching
+from ..kit import Kit
+from . import checkpoints
+from .allocation import Room, allocate
+from .claims import SUMMARY, claims
+from .plan import Plan
+from .shares import ALL, Unit
+from .units import Units
 
 
 @dataclass
-class Plan:
-    edits: Edits
-    window: int
-    complexity: Complexity
-    sources: list[SourceReport] = field(default_factory=list)
-    ranker: str = ""
-    warnings: tuple[str, ...] = ()
-
-    def copy(self) -> "Plan":
-        return replace(self, edits=self.edits.copy(), sources=list(self.sources))
-
-
 class Planner:
-    def __init__(self, messages: list[Message], kit: Kit, max_turns: int | None = None) -> None:
-        *past, turn = group(messages)
-        question = question_of(turn, past[-1] if past else None)
-        budget, settings = kit.budget, kit.budget.history
-        max_turns = budget.max_turns if max_turns is None else max_turns
-        rules = Rules(
-            max_turns,
-            settings.relevant_only,
-            settings.summary_tokens,
-            settings.recall,
-            kit.hint,
-        )
-        self.messages, self.kit = messages, kit
-        self.current = Current([message for message in messages if message.role == "system"], turn, question, kit)
-        asker = turn.opening[0] if turn.opening else None
-        self.history = History(
-            past, asker, question, rules, kit.scorer, kit.count, bool(self.current.slots), kit.helper
-        )
+    messages: list[Message]
+    kit: Kit
+    tokens: int  # the ceiling, less the tools and the framing
+    preamble: int  # those, which are cached with the messages
+    caching: Caching
+    compacts: bool
 
-    @property
+    def __post_init__(self) -> None:
+        *self.past, self.turn = group(self.messages)
+        self.system = [message for message in self.messages if message.role == "system"]
+        last = [t.own_words() for m in self.messages[-1:] for t in m.texts if t.spoken or m.role == "system"]
+        self.recaps = self.compacts or any(Question(words).recaps for words in (self.turn.asked, *last))
+        self.history = history = self._history(self.turn, self.kit.budget.max_turns)
+        self._small = min(SMALL, self.kit.budget.window.tokens or SMALL)
+        self._is_small = history.tokens <= self._small and not history.too_many_turns and not _must_change(self.past)
+        self._room = self.tokens - sum(message.tokens for message in self.system if not message.has_material)
+        # Material in a system prompt was retrieved for the newest question, and earlier calls had other material.
+        is_new = self.recaps or any(text.materials or text.pasted for m in self.system for text in m.texts)
+        self._is_batched = self.kit.budget.cache_aware and self._room >= checkpoints.LEAST_ROOM and not is_new
+        self.current = Units(self.turn, self.system, self._room, self._is_batched, self.kit)
+
+    def _history(self, turn: Turn, max_turns: int) -> History:
+        """As it stood when `turn` was asked."""
+        past, kit, own = self.past[: turn.number - 1], self.kit, self.kit.budget.history
+        size = window.size(turn.task.complexity, sum(t.tokens for t in past), self.tokens, kit.budget.window)
+        rules = Rules(max_turns, own.relevant_only, own.summary_tokens, own.recall, size.tokens, size.price, kit.hint)
+        return History(past, turn, rules, self.recaps, kit.scorer, kit.count, kit.helper)
+
+    def _units(self, turn: Turn) -> Units:
+        return Units(turn, (), self._room, self._is_batched, self.kit)
+
+    @cached_property
+    def units(self) -> list[Unit]:
+        return self.current.current()
+
+    @cached_property
     def pinned_parts(self) -> dict[str, int]:
-        current = self.current
-        steps = [message for message in current.pinned_messages if message.role in ("assistant", "tool")]
+        prompts, *rounds = self.units
+        small = {t: own for share in prompts.shares for t, own in zip(share.texts, share.smallest, strict=True)}
+        spared = sum(t.tokens - self.kit.count(small[t]) for m in self.system for t in m.texts if t in small)
+        system = sum(message.tokens for message in self.system) - spared
+        pinned = (self._units(t).earlier(Stay(t, "wanted", ""), t.task) for t in self.past if t.pinned)
         return {
-            "system": current.least_tokens(current.system),
-            "question": current.least_tokens(current.turn.opening),
-            "calls and their results": current.least_tokens(steps),
-            "pinned history": self.history.pinned_tokens,
+            "system": system,
+            "question": prompts.least - system,
+            "calls and their results": sum(
+                unit.least for unit in {*_newest(self.units), *(r for r in rounds if r.pinned)} - {prompts}
+            ),
+            "pinned history": sum(unit.least for unit in pinned),
         }
 
-    def room(self, tokens: int) -> int:
-        return tokens - self.current.least_tokens([*self.current.system, *self.current.turn.opening])
+    def reason_to_leave(self) -> str:
+        """Why a request that is within the ceiling needs no work, if that is so."""
+        if self.recaps and not any(message.must_change for message in self.messages):
+            return "the conversation is to be summarised"
+        searches = (own for units in (self.current, *map(self._units, self.past)) for own in units.searches.values())
+        is_ours = any(message.note for message in self.messages) and not self.history.too_many_turns
+        return "already fitted" if is_ours and all(search.reason_to_leave for search in searches) else ""
 
-    def window_tokens(self, target: window.Window, tokens: int) -> int:
-        fixed = self.current.tokens_without_material(self.current.messages)
-        return min(tokens, fixed + self.history.pinned_tokens + target.tokens)
+    def plan(self, tokens: int) -> Plan:
+        """The messages in `tokens`, which must hold the pinned parts.
 
-    def recall_price(self, target: window.Window) -> float:
-        """With fresh results at hand, the past is less likely to hold the answer."""
-        return target.price * (10 if self.current.slots else 1)
-
-    def signed(self, plan: Plan) -> Plan:
-        """The plan with the ranker that made it and whatever went wrong, which a cached plan must still tell."""
-        return replace(
-            plan, ranker=self.kit.scorer.name, warnings=(*dict.fromkeys([*plan.warnings, *self.kit.warnings]),)
-        )
-
-    def is_fitted(self, tokens: int) -> bool:
-        """Whether this is our own output: it has our marks, and no turn holds more results than we would send."""
-        marked = any(m.note or any(r.form == "fitted" for t in m.texts for r in t.materials) for m in self.messages)
-        if not marked or self.history.too_many_turns or sum(message.tokens for message in self.messages) > tokens:
-            return False
-        past = (Current([], turn, question_of(turn, None), self.kit) for turn in self.history.turns)
-        return all(
-            own.is_settled(window.size(own.question.complexity, 0, tokens, self.kit.budget.window))
-            for own in (self.current, *past)
-        )
-
-    def plan(self, tokens: int, compacting: bool = False) -> Plan:
-        """The messages in `tokens`, which must hold the pinned parts. `compacting` leaves room for more searches."""
-        current, history = self.current, self.history
-        complexity = current.question.complexity
-        volume = sum(slot.tokens for slot in current.slots) + history.tokens
-        target = window.size(complexity, volume, tokens, self.kit.budget.window)
-        if compacting and not complexity.whole_text and len({slot.material.age for slot in current.slots}) > 1:
-            target = replace(target, tokens=min(target.tokens, int(_LOW_MARK * self.room(tokens))))
-        fixed = current.tokens_without_material(current.messages)
-        spare = tokens - history.pinned_tokens
-
-        reason = history.reason_to_leave(target.largest + history.in_hand_tokens)
-        if reason and current.is_settled(target) and fixed + volume <= tokens:
-            fit = current.fit(tokens - history.tokens, target)
+        The history is settled at the turn's first call, so that the later calls can be appended.
+        """
+        prompts, *rounds = self.units
+        plan = self._as_sent(tokens - prompts.most) or self._written(self.history, [], ALL)
+        start = plan.edits.tokens(self.messages) + prompts.most
+        if self._is_batched:
+            checkpoint = checkpoints.in_turn(start, prompts.least + self.pinned_parts["pinned history"], rounds, tokens)
         else:
-            fit = current.fit(spare - self._history_reserve(spare, fixed, target, bool(reason)), target)
-        left = spare - fit.edits.tokens(current.messages)
-        if reason and history.tokens <= left + history.pinned_tokens:
-            fit.edits.update(history.untouched(reason))
-        elif history.turns:
-            share = max(_LAST_EXCHANGE_TOKENS, target.tokens - int(fit.result_tokens * target.result_weight))
-            share = min(share, target.largest) + history.in_hand_tokens
-            fit.edits.update(history.select(max(0, min(left, share)), self.recall_price(target)))
-        fit.edits.follows_edits = history.may_have_been_edited
-        return self.signed(
-            Plan(fit.edits, self.window_tokens(target, tokens), complexity, fit.sources, "", (*fit.warnings,))
-        )
+            checkpoint = (len(self.units), tokens) if start + sum(unit.most for unit in rounds) > tokens else None
+        if checkpoint:
+            plan = self._written(self.history, self.units[: checkpoint[0]], checkpoint[1])
+        for unit in self.units[checkpoint[0] if checkpoint else 0 :]:
+            plan.write(unit, unit.wants(ALL))
+        plan.explain_current(self.units)
+        return plan
 
-    def _history_reserve(self, spare: int, fixed: int, target: window.Window, could_stay: bool) -> int:
-        """What the current turn must leave for the history."""
-        current, history = self.current, self.history
-        room = spare - current.least_tokens(current.pinned_messages)
-        if not current.slots and fixed <= spare:  # exact output is not cut for the sake of history
-            return min(history.least_tokens, spare - fixed)
-        reserve = history.least_tokens
-        if could_stay and history.tokens <= room // 4:
-            reserve = history.tokens
-        elif current.slots and room < target.tokens + reserve and len(history.turns) > 0:
-            results = current.ranked([slot for slot in current.slots if slot not in current.to_leave(target)])
-            if history.match > float(results.ranking.match.max(initial=0)) + 0.1:
-                reserve = max(reserve, room // 2)  # the past speaks to the question better than the search did
-        return min(reserve, room // 2)
+    def _as_sent(self, tokens: int) -> Plan | None:
+        """The history as it was last chosen, with the turns since then. None if the question needs more of it."""
+        history, most, fixed = self.history, self.kit.budget.max_turns, self.preamble + self.tokens - self._room
+        if self._is_small or not self._is_batched:
+            return None
+        start, limit = checkpoints.across_turns(self.past, fixed, most, self._room // 2, self.caching)
+        if (start, limit) == (len(self.past), most) or _must_change(self.past[start:]):
+            return None
+        then = self._history([*self.past, self.turn][start], limit)
+        plan = self._written(then, [], ALL, is_past=True) if start else Plan(Edits(self.kit.count))
+        plan.keep(self.past[start:], self.turn, "as it was sent before, for the prompt cache")
+        if start:
+            self._finish(plan, history.recalled(plan.edits, ALL), False)
+        needed = (stay for stay in history.stays if stay.held or stay.searches or stay.need == "last") if start else ()
+        is_in_sight = all(m.index in plan.edits.texts for own in needed for m in Turn(0, own.turn.opening, own.rounds))
+        return plan if is_in_sight and plan.edits.tokens(self.messages) <= tokens else None
+
+    def _written(self, history: History, units: Sequence[Unit], tokens: int, is_past: bool = False) -> Plan:
+        """The history and these units of the current turn in `tokens`."""
+        count, newest = self.kit.count, _newest(units)
+        plan = Plan(Edits(count, follows_edits=len(self.past) > 1 and not self._is_small))
+        given: Room = {unit: unit.least for unit in units if unit.pinned or unit in newest}
+        if is_left := self._is_small and 4 * history.tokens <= tokens - sum(given.values()):
+            plan.keep(self.past, self.turn, "too short to be worth summarising")
+        stays = () if is_left else history.stays
+        earlier = {stay: self._units(stay.turn).earlier(stay, history.question) for stay in stays}
+        given |= {unit: unit.least for unit in earlier.values() if unit.pinned}
+        tokens -= count(notes.summary([], self.kit.hint)) * (min(tokens, history.tokens) > self._small)
+        free = max(0, tokens - sum(given.values()) - plan.edits.tokens(self.messages))
+        needs = history.needs(free) if units and not is_left else (0, 0)
+        room = allocate(claims(newest, [u for u in units if u not in newest], earlier, *needs, free), free, given)
+        for unit in sorted((own for u in earlier.values() for own in (u, *u.parts)), key=lambda u: u.messages[0].index):
+            plan.write(unit, room, is_old=True)
+        for unit in units:
+            plan.write(unit, room, is_old=unit not in newest)
+        if not is_left:
+            # The notes are written last, and so have whatever the others did not use.
+            left = tokens - plan.edits.tokens(self.messages)
+            recalled = "" if is_past else history.recalled(plan.edits, left - room.get(SUMMARY, 0))
+            plan.add_summary(history, left - count(recalled), recalled if units else "")
+            plan.explain_earlier(history, stays)
+            if not is_past:
+                self._finish(plan, recalled, bool(units))
+        return plan
+
+    def _finish(self, plan: Plan, recalled: str, pressed: bool) -> None:
+        """A later fit must see that a history has been chosen, and a note tells it so even if it is empty."""
+        asker, messages, edits = self.history.asker, self.history.messages, plan.edits
+        plan.add_note(asker, recalled, "recalled")
+        if not edits.notes and edits.tokens(messages) > self._small and (pressed or edits.changes(messages)):
+            plan.add_note(asker, notes.summary([], self.kit.hint), "summarised")
+
+
+def _newest(units: Sequence[Unit]) -> list[Unit]:
+    """The prompts, the newest calls, and whatever follows them."""
+    answered = (i for i, unit in enumerate(units) if any(message.role == "tool" for message in unit.messages))
+    return [*units[:1], *units[max(answered, default=max(1, len(units) - 1)) :]]
+
+
+def _must_change(turns: Sequence[Turn]) -> bool:
+    return any(message.must_change for turn in turns for message in turn)

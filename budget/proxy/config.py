@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat
 
 from ..errors import BudgetError
 from ..files import read_config
-from ..planning.kit import scorer_for
+from ..kit import scorer_for
 from ..settings import Budget, Settings, explain
 from ..spend.account import store_of
 

@@ -14,7 +14,7 @@ from ctxbudget.history.turns import Text
 
 from ..compressing import within_window
 from ..counting.meter import Meter
-from ..planning.kit import Kit, scorer_for
+from ..kit import Kit, scorer_for
 from ..settings import Budget
 
 _NOTICES = {

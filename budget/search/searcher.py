@@ -19,7 +19,7 @@ from ctxbudget.compressors.reading.masking import mask
 from ..counting import prices
 from ..errors import BudgetError, SpendLimitReached
 from ..helper.asking import Asker
-from ..planning.kit import scorer_for
+from ..kit import scorer_for
 from ..settings import Budget
 from ..spend import Account, Alert
 from ..wire import tool_schema

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 
 from ctxbudget.compressors.sentences import CJK
+from ctxbudget.compressors.wording import references
 
 _HAN = re.compile(f"[{CJK}]")
 _QUOTED = re.compile(r"《[^《》]{1,30}》|“[^“”]{1,30}”|\"[^\"]{1,40}\"")
-_NAME = re.compile(r"\b(?:[a-z]?[A-Z][\w.+-]*)(?: (?:of |the )?[A-Z\d][\w.+-]*)*")
+_NAME = re.compile(r"\b(?:[a-z]?[A-Z][\w.+-]*)(?: (?:of |the |and |& )?[A-Z\d][\w.+-]*)*")
 _PRONOUN = re.compile(
     r"\b(?:its|their|his|her|it|they|them|he|she|him|(?<!is )(?<!are )there(?! is| are)|th(?:is|at) (?:one"
     r"|company|city|book|film|place))\b"
@@ -26,7 +28,8 @@ _WHAT_ABOUT = re.compile(
 _FILLER = re.compile(
     r"\b(?:what|which|who|whom|when|where|why|how|is|are|was|were|be|do|does|did|can|could|would|will|should|has"
     r"|have|the|a|an"
-    r"|of|in|on|at|to|for|about|me|i|you|my|please|tell|know|want|like|many|much|and|or|with|by|it|that|this)\b"
+    r"|of|in|on|at|to|for|about|me|i|you|my|please|tell|know|want|like|many|much|and|or|with|by|it|that|this"
+    r"|recommend|suggest|some|any|anything|something|there)\b"
     r"|'s\b|[^\w\s.+#-]",
     re.I,
 )
@@ -36,6 +39,7 @@ _ATTRIBUTES = re.compile(
     r"|身高|年龄|生日|名字|作品|代表作|资料|原因"
     r"|意思|结局|内容|历史|特点|创始人|总部|市值|首都|电影|小说|游戏|感觉|问题|东西|朋友|评价|有点|区别"
     r"|weather|rain|temperature|tomorrow|today|tonight|price|cost|population|author|old|tall|long|far|big|else|more"
+    r"|cheaper|better|bigger|smaller|newer|ones?|options?|alternatives?"
     r"|ceo|founders?|employees|revenue|headquarters|address|capital|director|founded|located",
     re.I,
 )
@@ -57,6 +61,8 @@ _COMPARISONS = tuple(
         r"(?:is|was|are|were|did|does) (?P<all>.+? or .+?) (?P<about>(?:\w+ed )?(?:first|earlier|later|\w+er))",
     )
 )
+_MAX_NAME_CHARS = 80
+_AGAINST = re.compile(r" (?:or|with|to|vs\.?|versus) ", re.I)
 _BETWEEN = re.compile(r",? (?:and|or|with|to|vs\.?|versus) |, ", re.I)
 
 
@@ -74,7 +80,8 @@ def _subjects(text: str) -> list[tuple[str, bool]]:
         names = [
             (name, True)
             for found in _NAME.findall(text)
-            if (name := keywords(found).rstrip(".")) and not (_PRONOUN.fullmatch(name) or _ATTRIBUTES.fullmatch(name))
+            if (name := _without_opening(found).rstrip("."))
+            and not (_PRONOUN.fullmatch(name) or _ATTRIBUTES.fullmatch(name))
         ]
         words = [word for word in keywords(text).split() if not _ATTRIBUTES.fullmatch(word)]
         return names or ([(" ".join(words[:5]), False)] if words else [])
@@ -92,13 +99,19 @@ def _subjects(text: str) -> list[tuple[str, bool]]:
     return [(phrase, named) for phrase, named in phrases if len(phrase) > 1]
 
 
+def _without_opening(name: str) -> str:
+    """The "What" or "Is" that opens a sentence has a capital too, but the "of" and "and" inside a name belong to it."""
+    return " ".join(dropwhile(lambda word: not keywords(word), name.removesuffix("'s").split()))
+
+
 def has_name(text: str) -> bool:
     return any(named for _, named in _subjects(text))
 
 
 def _topic(earlier: str, answer: str) -> str:
     """What the last exchange was about: best a name that the user gave and the answer took up."""
-    asked, said = _subjects(earlier), _subjects(answer[:200])
+    # No one item of a list is what the exchange was about.
+    asked, said = _subjects(earlier), [] if references.items(answer) else _subjects(answer[:200])
     candidates = [(2 + 2 * named + 2 * (phrase in answer), phrase) for phrase, named in asked]
     candidates += [(1 + 2 * named + 2 * (phrase in earlier), phrase) for phrase, named in said]
     return max(candidates, key=lambda candidate: candidate[0], default=(0, ""))[1]
@@ -107,6 +120,11 @@ def _topic(earlier: str, answer: str) -> str:
 def complete(question: str, exchanges: Sequence[tuple[str, str]]) -> str:
     """The question with the subject that it leaves to the earlier exchanges, if it leaves one."""
     if not exchanges or len(question) > 200:
+        return question
+    if pointed := [own for own in references.resolve(question, exchanges) if own.name and not own.source]:
+        for reference in reversed(pointed):
+            before, after = question[: reference.span[0]], question[reference.span[1] :]
+            question = before + reference.name[:_MAX_NAME_CHARS] + after
         return question
     earlier, answer = complete(exchanges[-1][0], exchanges[-4:-1])[:300], exchanges[-1][1]
     topic, space = _topic(earlier, answer), "" if _HAN.search(question) else " "
@@ -154,7 +172,11 @@ def _is_a_thing(side: str) -> bool:
 
 def _sides(text: str) -> list[str]:
     if not _HAN.search(text):
-        return [side.strip() for side in _BETWEEN.split(text)]
+        # Where a stronger word parts the sides, "and" is inside a name: "Bang and Olufsen vs Bose".
+        parted = [side.strip() for side in _AGAINST.split(text)]
+        is_unclear = text.count(" and ") > 1  # which of them is inside a name
+        is_parted = ", " not in text and (len(parted) > 1 or is_unclear)
+        return parted if is_parted else [side.strip() for side in _BETWEEN.split(text)]
     sides = [""]
     for word, _ in _tagged(text):  # by words, as 和 is also in 共和国
         if word in ("和", "与", "跟", "、", "还是", "vs", "VS"):

@@ -3,9 +3,10 @@
 import json
 import re
 
+from ctxbudget.compressors.reading.calls import Call
 from ctxbudget.compressors.sentences import GAP
 from ctxbudget.history.edits import Edits
-from ctxbudget.history.turns import Call, Message, Role
+from ctxbudget.history.turns import Message, Role
 
 from ..counting.meter import Meter
 from ..errors import InvalidRequest
@@ -49,6 +50,7 @@ class Anthropic(Wire):
             base_tokens=meter.family.request,
             tool_tokens=self._schemas(request, meter),
             output_tokens=output_limit(request, "max_tokens"),
+            compacts=bool(request.get("compaction")),
         )
         conversation.bills_old_thinking = not _FORGETS_THINKING.search(meter.model)
         if _option(request, "thinking", "type") == "enabled":

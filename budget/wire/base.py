@@ -7,8 +7,9 @@ from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel
 
+from ctxbudget.compressors.reading.calls import Call
 from ctxbudget.history.edits import Edits
-from ctxbudget.history.turns import Call, Message, Text
+from ctxbudget.history.turns import Message, Text
 
 from ..counting.meter import Meter
 from ..errors import InvalidRequest
@@ -94,6 +95,7 @@ class Conversation:
     orphans: list[Message] = field(default_factory=list)  # results whose call is missing, which providers refuse
     needs_word: str = ""  # one that the provider demands somewhere in the messages
     bills_old_thinking: bool = True
+    compacts: bool = False  # the provider is asked for a summary that will replace the conversation
     continued: bool = False  # the server holds the history, so all that is here is new
 
     @property
@@ -183,9 +185,8 @@ class Wire(ABC):
         for position, (old, new) in reversed(
             list(enumerate(zip(message.texts, edits.texts[message.index], strict=True)))
         ):
-            prefix = note if position == 0 else ""
-            if new != old.text or prefix or (position == 0 and message.note):
-                _holder(request, old.path)[old.path[-1]] = prefix + new
+            if (text := new if position else note + new) != old.text:
+                _holder(request, old.path)[old.path[-1]] = text
                 if old.absorbs:
                     last = int(old.path[-2])
                     del _holder(request, old.path[:-1])[last - old.absorbs : last]

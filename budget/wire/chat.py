@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions, and the many servers that speak it."""
 
-from ctxbudget.history.turns import Call, Message, Role
+from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.history.turns import Message, Role
 
 from ..counting.meter import Meter
 from ..errors import InvalidRequest

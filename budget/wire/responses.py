@@ -2,7 +2,8 @@
 
 import re
 
-from ctxbudget.history.turns import Call, Message
+from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.history.turns import Message
 
 from ..counting.meter import Meter
 from ..errors import InvalidRequest
@@ -10,7 +11,7 @@ from .base import PREAMBLE, Conversation, Json, Path, Wire, expect, is_pinned, o
 
 _BILLS_OLD_REASONING = re.compile(r"gpt-(5\.[6-9]|[6-9])|deepseek")
 _ADDED_TOOLS_TOKENS = 85
-_ALWAYS_SENT = ("compaction", "additional_tools")
+_ALWAYS_SENT = ("compaction", "compaction_trigger", "additional_tools")
 
 
 class Responses(Wire):
@@ -51,6 +52,7 @@ class Responses(Wire):
 
     def _read_items(self, conversation: Conversation, items: list[tuple[Path, Json]], meter: Meter) -> None:
         conversation.continued |= any(_kind(item) == "item_reference" for _, item in items)
+        conversation.compacts = any(_kind(item) == "compaction_trigger" for _, item in items[-1:])
         reasons = any(item.get("type") == "reasoning" for _, item in items)
         calls: dict[str, Call] = {}
         waiting: set[str] = set()

@@ -118,3 +118,9 @@ class Terms:
         common, next_common = self.flags & COMMON > 0, next_flags & COMMON > 0
         self.word_weights = np.where(han, 1 - 0.45 * common - 0.45 * next_common, 1 - 0.95 * common)
         self.extra_weights = np.where(han, 1 - 0.95 * common, 1 - 0.48 * common - 0.48 * next_common)
+
+
+def content_words(text: str) -> set[int]:
+    """The stems and the pairs of Chinese characters that say something."""
+    coded = Terms(encode([text]))
+    return set(coded.words[coded.word_weights > 0.9].tolist()) - {0}

@@ -32,6 +32,7 @@ class Origin:
     declared: bool = False  # a setting or a marker says that it is material
     tags: tuple[str, ...] = ()  # the settings' names for a block of context
     asks: bool = False  # the user's question is in this message, rather than in one beside it
+    observes: bool = False  # it is what came back from a search that the assistant asked for in text
     rewrite: bool = False  # the caller has no use for the app's frame
 
     @property
@@ -166,7 +167,7 @@ def _is_list_in_a_text(text: str, run: Run) -> bool:
 def _is_presented(text: str, found: Sequence[Run | Data], speaks_for_itself: bool, origin: Origin) -> bool:
     start, end = found[0].start, found[-1].end
     before, after = text[max(0, start - _NEAR_CHARS) : start], text[end : end + _NEAR_CHARS]
-    if origin.declared or OBSERVATION.search(before):
+    if origin.declared or origin.observes or OBSERVATION.search(before):
         return True
     if origin.kind == "assistant":
         return end - start > _LONG_ANSWER_CHARS and speaks_for_itself and prompts.presents(before[-200:])

@@ -42,8 +42,8 @@ def _masked(document: Document) -> Document:
     return replace(document, text=BETWEEN_PROSE.join(prose), title=title, frame=frame)
 
 
-def mark_duplicates(documents: Sequence[Document], shown: Sequence[Document] = ()) -> list[Document]:
-    """The same documents, with each that repeats an earlier one or one of `shown` refused.
+def mark_duplicates(documents: Sequence[Document]) -> list[Document]:
+    """The same documents, with each that repeats an earlier one refused.
 
     A repeat has the same text, or the same URL and a part of the text. With text of its own, it is a result of its own.
     """
@@ -61,7 +61,7 @@ def mark_duplicates(documents: Sequence[Document], shown: Sequence[Document] = (
             others.append(document.text)
         return document if is_new else replace(document, refused=DUPLICATE)
 
-    return list(map(marked, [*shown, *documents]))[len(shown) :]
+    return list(map(marked, documents))
 
 
 class _SeenTexts:

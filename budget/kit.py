@@ -1,5 +1,6 @@
 """What every step of a plan works with."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from ctxbudget.compressors.cache import cached_property
@@ -8,9 +9,9 @@ from ctxbudget.compressors.ranking import Scorer, Weights
 from ctxbudget.compressors.reading import Screen
 from ctxbudget.compressors.selection import Count
 
-from ..helper import Helper
-from ..helper.asking import Asker
-from ..settings import Budget
+from .helper import Helper
+from .helper.asking import Asker
+from .settings import Budget
 
 EXPAND = "expand"  # the name of the tool that gets text back
 
@@ -22,11 +23,12 @@ class Kit:
     count: Count
     helper: Helper | None = None
     expandable: bool = False  # whether the request offers that tool
+    counting: Hashable = None  # what `count` depends on
 
     @staticmethod
-    def of(budget: Budget, count: Count, download: bool, expandable: bool = False) -> "Kit":
+    def of(budget: Budget, count: Count, download: bool, expandable: bool = False, counting: Hashable = None) -> "Kit":
         helper = Helper(Asker(budget.helper), count) if budget.helper else None
-        return Kit(budget, scorer_for(budget, download), count, helper, expandable)
+        return Kit(budget, scorer_for(budget, download), count, helper, expandable, counting)
 
     @property
     def hint(self) -> str:
@@ -35,6 +37,11 @@ class Kit:
     @property
     def warnings(self) -> list[str]:
         return [*self.scorer.warnings, *(self.helper.asker.warnings if self.helper else ())]
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for kits that give the same excerpts. A user's own ranker may change its mind."""
+        return (self.counting, self.expandable, repr(self.budget)) if isinstance(self.budget.ranker, str) else object()
 
     @cached_property
     def screen(self) -> Screen:

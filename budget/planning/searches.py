@@ -1,0 +1,168 @@
+"""One search or page: the question that it is judged by, and the excerpt that it earns."""
+
+from dataclasses import dataclass, replace
+
+from ctxbudget.compressors.cache import Cache, cached_property, fingerprint
+from ctxbudget.compressors.documents import Material
+from ctxbudget.compressors.exact import OMITTED
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.rendering import emptied
+from ctxbudget.compressors.sentences import GAP
+from ctxbudget.history.turns import Message, Text
+
+from .. import window
+from ..report import SourceReport, source_reports
+from .shares import Share
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    texts: list[str]
+    sources: list[SourceReport]
+    blocks: frozenset[tuple[str, str]] = frozenset()  # the page and the text of each that it shows
+    match: float = 1.0
+    ranker: str = ""
+    warnings: tuple[str, ...] = ()  # a remembered excerpt must still tell what went wrong
+
+
+_excerpts: Cache[tuple[Excerpt, object]] = Cache(megabytes=48, entries=6000)
+
+
+@dataclass(eq=False)
+class Search(Share):
+    kind = "search"
+    messages: list[Message]  # of each text
+    task: Question
+    ceiling: int
+    portion: float  # of its window
+    is_new: bool  # no earlier call held it
+
+    @cached_property
+    def _placed(self) -> list[tuple[int, Material, int]]:
+        """Each material, with the index of its message and its tokens."""
+        budget, placed = self.kit.budget, []
+        for message, text in zip(self.messages, self.texts, strict=True):
+            own = budget.for_tool(text.call.name).max_results if text.call and budget.tools else None
+            for material in text.materials:
+                is_whole = material.end - material.start == len(text.text)
+                tokens = text.tokens if is_whole else self.kit.count(text.text[material.start : material.end])
+                placed.append((message.index, replace(material, max_results=own or budget.max_results), tokens))
+        return placed
+
+    @cached_property
+    def volume(self) -> int:
+        return sum(tokens for *_, tokens in self._placed)
+
+    @cached_property
+    def window(self) -> window.Window:
+        complexity = min(self.task.complexity, self.question.complexity, key=lambda own: (own.whole_text, own.score))
+        return window.size(complexity, self.volume, self.ceiling, self.kit.budget.window)
+
+    @cached_property
+    def reason_to_leave(self) -> str:
+        """Why it needs no work, if that is so. Anyone can write our format, so that earns no more room."""
+        materials, budget = [material for _, material, _ in self._placed], self.kit.budget
+        largest = window.size(self.task.complexity, 0, self.ceiling, budget.window).largest
+        is_few = all(sum(not d.stays and d.text != GAP for d in m.documents) <= (m.max_results or 0) for m in materials)
+        is_read_whole = self.messages[-1].role == "user" or all(material.form == "page" for material in materials)
+        if any(material.must_change for material in materials):
+            return ""
+        if all(material.form == "fitted" for material in materials):
+            return "already fitted" if self.volume <= largest else ""
+        if not self.question.text and not self.question.queries:
+            return "the request holds no question to rank it against"
+        if (
+            self.task.complexity.whole_text
+            and is_read_whole
+            and not (budget.results.max_page_tokens or budget.window.tokens)
+        ):
+            return "the question needs the whole text"
+        if is_few and self.volume <= largest and all(map(self._may_be_ours, materials)):
+            return "no larger than its window"
+        if (
+            self.portion < 1
+            and materials[0].form == "page"
+            and self.volume <= self._room
+            and not budget.results.max_page_tokens
+        ):
+            return "no larger than its window"
+        is_small = is_few and self.volume <= window.SMALL and all(material.form != "html" for material in materials)
+        is_clean = is_small and not any(d.refused for own in self.kit.compressor.distinct(materials) for d in own)
+        return "too short to be worth compressing" if is_clean else ""
+
+    def _may_be_ours(self, material: Material) -> bool:
+        """In the app's frame we leave no mark but the gaps, and one record that is left there reads as a page."""
+        most, documents = self.kit.budget.results.max_page_tokens, material.documents
+        is_marked = material.form == "fitted" or (material.form == "page" and f" {GAP}" in documents[0].text)
+        is_capped = most is None or all(self.kit.count(document.text) <= 1.2 * most + 10 for document in documents)
+        return (material.in_place or is_marked) and is_capped
+
+    def emptied(self, text: Text) -> str:
+        is_reply = self.messages[0].role == "tool"
+        return OMITTED if is_reply else text.with_materials([emptied(material) for material in text.materials])
+
+    @cached_property
+    def earned(self) -> Excerpt:
+        """What it gets on its own. That depends on nothing that came later, so it is the same in every call."""
+        if reason := self.reason_to_leave:
+            sources = [report for placed in self._placed for report in source_reports(*placed, reason=reason)]
+            return Excerpt([text.text for text in self.texts], sources)
+        return self._compressed(self._room, frozenset(), summarises=False)
+
+    @cached_property
+    def by_choice(self) -> list[str]:
+        return self.earned.texts
+
+    @property
+    def _room(self) -> int:
+        # Each material needs room to say how little it shows, and must come out smaller than it was.
+        count = len(self._placed)
+        return min(
+            max(int(self.window.tokens * (1 if self.question.complexity.whole_text else self.portion)), 60 * count),
+            self.volume + 30 * count,
+            self.ceiling,
+        )
+
+    def excerpt(self, tokens: int, shown: dict[str, set[str]]) -> Excerpt:
+        """In `tokens`, and without the blocks that `shown` has for its pages."""
+        if self.reason_to_leave and tokens >= self.most:
+            return self.earned
+        pages = {document.page for _, material, _ in self._placed for document in material.documents} if shown else ()
+        seen = frozenset((page, text) for page in pages for text in shown.get(page, ()))
+        frame = sum(text.tokens for text in self.texts) - self.volume
+        own = self._compressed(self._room if tokens >= self.most else min(self._room, tokens - frame), seen, True)
+        if self.size(own.texts) <= tokens:
+            return own
+        return self.earned if tokens >= self.most else replace(own, texts=self.smallest, blocks=frozenset())
+
+    def _compressed(self, tokens: int, seen: frozenset[tuple[str, str]], summarises: bool) -> Excerpt:
+        kit, materials = self.kit, [material for _, material, _ in self._placed]
+        summarises = summarises and bool(kit.compressor.summarise)
+        places = tuple(
+            (m.index, fingerprint(t.text), t.call, t.materials[0].start)
+            for m, t in zip(self.messages, self.texts, strict=True)
+        )
+        key = (kit.key, places, self.question, tokens, self.window.price, seen, summarises)
+        if known := _excerpts.find(key):
+            return known[0]
+        if kit.helper:
+            kit.helper.asker.replaying = not self.is_new
+        compressor = kit.compressor if summarises else replace(kit.compressor, summarise=None)
+        results = compressor.compress(self.question, materials, tokens, self.window.price, seen)
+        written, kept = iter(results), [outcome for result in results for outcome in result.outcomes]
+        excerpt = Excerpt(
+            [text.with_materials([next(written).text for _ in text.materials]) for text in self.texts],
+            [
+                r
+                for placed, own in zip(self._placed, results, strict=True)
+                for r in source_reports(*placed, own.outcomes)
+            ],
+            frozenset((own.document.page, own.document.text[a:b]) for own in kept for a, b in own.spans),
+            float(compressor.rank(self.question, materials).ranking.match.max(initial=0)),
+            kit.scorer.name,
+            tuple(kit.warnings),
+        )
+        if kit.helper:
+            kit.helper.asker.replaying = False
+        # The budget is kept, so that the ids in its key stay taken.
+        return _excerpts.put(key, (excerpt, kit.budget), 6 * sum(map(len, excerpt.texts)) + 400 * len(kept))[0]

@@ -1,0 +1,85 @@
+"""From a turn's messages to units, in which each text has the share that its label gives it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ctxbudget.compressors.cache import cached_property
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.reading.calls import queries_of
+from ctxbudget.compressors.wording.queries import question_for
+from ctxbudget.history.choice import Stay
+from ctxbudget.history.turns import Message, Round, Text, Turn
+
+from ..kit import Kit
+from .searches import Search
+from .shares import Pasted, Share, Unit, Words
+
+_LATER_SEARCH = 0.65  # of its window, for each search of a turn after the first
+_LATER_SEARCH_OF_ROOM, _LEAST_LATER_SEARCH = 0.16, 400  # so that a few can be appended between two compactions
+
+
+@dataclass
+class Units:
+    turn: Turn
+    system: Sequence[Message]
+    room: int  # beside the instructions and tools
+    is_batched: bool
+    kit: Kit
+
+    @cached_property
+    def searches(self) -> dict[Text, Search]:
+        """By their texts. All the material in the prompts is one search."""
+        task, room, kit = self.turn.task, self.room, self.kit
+        prompts = {text: m for m in (*self.system, *self.turn.opening) for text in m.texts if text.materials}
+        searches = dict.fromkeys(prompts, Search([*prompts], task, kit, [*prompts.values()], task, room, 1.0, True))
+        found_by: dict[str, tuple[str, ...]] = {}  # a page is read for the query that led to it
+        queries: tuple[str, ...] = ()
+        for round_ in self.turn.rounds:
+            if searches and self.is_batched and not task.complexity.whole_text:
+                room = min(room, max(_LEAST_LATER_SEARCH, int(_LATER_SEARCH_OF_ROOM * self.room)))
+            if said := [text.text for message in round_.messages for text in message.texts if text.spoken]:
+                task = replace(task, text="\n".join([task.text, *said]))
+            for message, text in ((m, text) for m in round_.messages for text in m.texts if text.materials):
+                pages = [document.page for material in text.materials for document in material.documents]
+                queries = queries_of(text.call) or next((found_by[page] for page in pages if page in found_by), queries)
+                found_by |= dict.fromkeys(pages, queries)
+                question, portion = question_for(task, queries, not searches), _LATER_SEARCH if searches else 1.0
+                is_new = round_ is self.turn.rounds[-1]
+                searches[text] = Search([text], question, kit, [message], task, room, portion, is_new)
+        return searches
+
+    def current(self) -> list[Unit]:
+        """The prompts, and then each round."""
+        units = [self._unit([*self.system, *self.turn.opening], None, self.turn.task, pinned=True)]
+        for round_ in self.turn.rounds:
+            pinned = round_.pinned or any(message.sealed for message in round_.messages)
+            units.append(self._unit(round_.messages, Share if _goes_on(round_) else None, self.turn.task, pinned))
+        return units
+
+    def earlier(self, stay: Stay, question: Question) -> Unit:
+        """The turn as history, with `question` as the one that its words are shortened for."""
+        core = Turn(0, self.turn.opening, [*filter(stay.must_keep, self.turn.rounds)])
+        parts = [self._unit(r.messages, Words, question, False, stay) for r in stay.rounds if not stay.must_keep(r)]
+        return replace(self._unit([*core], Words, question, self.turn.pinned, stay), parts=parts)
+
+    def _unit(
+        self,
+        messages: list[Message],
+        words: type[Share] | None,
+        question: Question,
+        pinned: bool,
+        stay: Stay | None = None,
+    ) -> Unit:
+        shares: list[Share] = []
+        for message, text in ((m, text) for m in messages for text in m.texts if not text.locked):
+            if text.materials and (stay is None or stay.searches):
+                shares.append(self.searches[text])
+            elif kind := Pasted if text.pasted else Share if message.role == "tool" else words:
+                shares.append(kind([text], question, self.kit))
+        return Unit(messages, list(dict.fromkeys(shares)), pinned)
+
+
+def _goes_on(round_: Round) -> bool:
+    """An answer that the user asked to continue. It may be too long for the ceiling, like any output."""
+    results = [text for message in round_.results for text in message.texts]
+    return bool(results) and not round_.messages[0].calls and all(text.locked for text in results)

@@ -1,0 +1,44 @@
+"""Shorten an old answer, an old tool output or a pasted text, when the ceiling leaves no room for it."""
+
+import numpy as np
+
+from . import exact
+from .blocks import Kind
+from .compressing import Compressor
+from .documents import Document, Material
+from .question import Question
+from .selection import Allowance, Count, select
+from .sentences import GAP
+from .values import values_in
+
+_NOTICE = '<cut shown="its ids and values"/>\n'
+_EXCERPTED = '\n<cut note="too long: only these excerpts of the text fit"/>'
+_MAX_DIGEST_TOKENS = 600
+
+
+def extract(text: str, tokens: int, question: Question, compressor: Compressor) -> str:
+    """What bears on the question, with the opening and the list items that "the second one" may point to."""
+    ranking, count = compressor.scorer.rank(question, [Document(text)], quick=True), compressor.count
+    items = np.array([block.kind is Kind.ITEM for block in ranking.blocks[0]])
+    ranking.value = (0.5 * ranking.value + 0.5 / (1 + ranking.position) + 0.5 * items).astype(np.float32)
+    selection = select(ranking, Allowance(tokens - 1), count, lambda _: 0)
+    while selection.picks and count(selection.excerpts()[0]) > tokens:
+        selection.picks.pop()
+    return selection.excerpts().get(0, GAP)
+
+
+def excerpts(pasted: Material, tokens: int, question: Question, compressor: Compressor) -> str:
+    (result,) = compressor.compress(question, [pasted], tokens - compressor.count(_EXCERPTED) - 2)
+    return result.text + _EXCERPTED if result.outcomes[0].text else exact.OMITTED
+
+
+def digest(output: str, tokens: int, count: Count) -> str:
+    """Of data, the ids and as many amounts as fit. Of code or a log, the first and last lines."""
+    if not output.lstrip().startswith(("{", "[")):
+        return exact.cut(output, tokens, count)
+    left, chosen = min(tokens, _MAX_DIGEST_TOKENS) - count(_NOTICE), []
+    for position, value in sorted(enumerate(values_in(output)), key=lambda own: not own[1].is_id):
+        if (left := left - count(f" {value.text}")) < 2:
+            break
+        chosen.append((position, value.text))
+    return _NOTICE + " ".join(text for _, text in sorted(chosen)) if chosen else exact.cut(output, tokens, count)

@@ -1,0 +1,1 @@
+"""Rules for what people and agents mean by their words, in Chinese and English."""

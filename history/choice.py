@@ -1,0 +1,230 @@
+"""Choose the history for one question: which turns stay, what is recalled, and what the summary says of the rest."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
+
+import numpy as np
+
+from ctxbudget.compressors.cache import cached_property
+from ctxbudget.compressors.documents import Document
+from ctxbudget.compressors.ranking import Ranking, Scorer
+from ctxbudget.compressors.wording.queries import names_nothing
+from ctxbudget.compressors.wording.references import Reference, resolve
+
+from . import notes, recall
+from .edits import Count, Edits
+from .notes import Passage
+from .summary import ESSENTIALS, THE_REST, Summary
+from .turns import Round, Turn
+
+SMALL = 2000  # tokens; a history of this size costs too little to risk a loss
+
+_RELEVANT_MATCH, _RELEVANT_SHARE = 0.4, 0.12
+_PLEASANTRY = 5  # tokens
+_CODE = re.compile(r"```|(?:^(?:    |\t)\S.*\n(?:.*\n){0,3}?){5}", re.M)
+_DOCUMENT_TOKENS, _DRAFT_TOKENS = 500, 100
+_IN_HAND_TURNS = 4
+_RESEARCH_SEARCHES = 4
+_FACT_TOKENS = 250
+_SPAN = 3  # turns
+
+
+@dataclass(frozen=True)
+class Rules:
+    max_turns: int
+    relevant_only: bool
+    summary_tokens: int
+    recall: bool
+    window: int  # for the turns and excerpts that the question brings back
+    price: float
+    hint: str  # how the model can get a turn back, if it can
+
+
+@dataclass(frozen=True)
+class Stay:
+    """An earlier turn that is sent as messages, unless the ceiling forbids it."""
+
+    turn: Turn
+    need: Literal["last", "wanted"]
+    reason: str
+    held: bool = False  # its words are of no use in excerpts
+    searches: bool = False  # they keep their excerpts
+
+    @property
+    def rounds(self) -> list[Round]:
+        return [r for r in self.turn.rounds if self.searches or not r.is_search or self.must_keep(r)]
+
+    def must_keep(self, round_: Round) -> bool:
+        return round_.pinned or round_ is self.turn.rounds[-1]  # without the last, two user messages would meet
+
+
+class Helper(Protocol):
+    def relevant(self, question: str, earlier: dict[int, str]) -> set[int] | None:
+        """The numbers of the earlier questions that bear on this one."""
+
+    def state(self, spans: Sequence[str], tokens: int) -> tuple[str, int]:
+        """A running summary, and how many of the spans it covers."""
+
+
+@dataclass
+class History:
+    turns: list[Turn]  # all but the current one
+    current: Turn
+    rules: Rules
+    recaps: bool  # the conversation itself is to be summarised
+    scorer: Scorer
+    count: Count
+    helper: Helper | None = None
+
+    def __post_init__(self) -> None:
+        self.question, self.asker = self.current.task, next(iter(self.current.opening), None)
+        self.messages = [message for turn in self.turns for message in turn]
+        self.tokens = sum(turn.tokens for turn in self.turns) + (self.asker.note_tokens if self.asker else 0)
+        self._answered = max((turn.number for turn in self.turns if turn.rounds), default=0)
+        self.too_many_turns = sum(map(self._counts, self.turns)) > self.rules.max_turns
+
+    def _counts(self, turn: Turn) -> bool:
+        """Against `max_turns`."""
+        return bool(turn.opening) and not turn.pinned and not self.recaps and turn.number <= self._answered
+
+    @cached_property
+    def stays(self) -> list[Stay]:
+        """The most needed first. A turn with several reasons to stay has all that each of them asks for."""
+        stays: dict[Turn, Stay] = {}
+        left = self.rules.max_turns
+        for stay in self._reasons():
+            if first := stays.get(stay.turn):
+                stays[stay.turn] = replace(
+                    first, held=first.held or stay.held, searches=first.searches or stay.searches
+                )
+            elif left or not self._counts(stay.turn):
+                stays[stay.turn], left = stay, left - self._counts(stay.turn)
+        return list(stays.values())
+
+    def _reasons(self) -> Iterator[Stay]:
+        question, rules = self.question, self.rules
+        recent = self.turns[: self._answered][::-1][: rules.max_turns]
+        yield from (Stay(turn, "last", "not yet answered", True, True) for turn in self.turns[self._answered :][::-1])
+        for turn in recent[:3]:  # it reaches back over a "thanks" or a "one moment"
+            unseen = bool(turn.rounds and turn.rounds[-1].results)
+            yield Stay(turn, "last", "the last exchange", question.reworks, unseen)
+            if self.count(turn.asked) > _PLEASANTRY or turn.tokens > 5 * _PLEASANTRY:
+                break
+        if self.recaps:
+            yield from (
+                Stay(turn, "wanted", "the conversation is to be summarised", True, True) for turn in self.turns[::-1]
+            )
+            return
+        yield from (
+            Stay(self.turns[own.exchange], "wanted", "the question points into its answer") for own in self.references
+        )
+        searched = [turn for turn in recent if turn.searches]
+        for turn in searched:
+            is_open = turn is searched[0] and turn in recent[:3] and turn.searches >= _RESEARCH_SEARCHES
+            if is_open or question.writes_up or (turn is recent[0] and turn.searches > 1 and (question.composes or names_nothing(question.gist))):
+                yield Stay(turn, "wanted", "research that may yet be written up", searches=True)
+        if in_hand := next(filter(self._is_in_hand, self.turns[::-1]), None):
+            yield Stay(in_hand, "wanted", "holds the text in hand", held=True)
+        yield from (
+            Stay(t, "wanted", "holds the text in hand", True) for t in recent[:_IN_HAND_TURNS] if self._has_work(t)
+        )
+        yield from (Stay(turn, "wanted", "holds a pinned message") for turn in self.turns if turn.pinned)
+        yield from self._others(recent)
+
+    def _has_work(self, turn: Turn) -> bool:
+        """A document that the user sent, a draft, or code."""
+        asked = turn.task
+        is_draft = (asked.composes or asked.reworks or asked.names_a_text) and self.count(turn.answer) > _DRAFT_TOKENS
+        return (
+            is_draft or self.count(turn.asked) > _DOCUMENT_TOKENS or bool(_CODE.search(f"{turn.asked}\n{turn.answer}"))
+        )
+
+    def _is_in_hand(self, turn: Turn) -> bool:
+        is_recent = len(self.turns) - turn.number < self.rules.max_turns
+        is_open = is_recent and self.count(turn.asked) > _DOCUMENT_TOKENS
+        return is_open or (
+            (self.question.names_a_text or (is_recent and self._is_relevant(turn))) and self._has_work(turn)
+        )
+
+    def _others(self, recent: list[Turn]) -> Iterator[Stay]:
+        """Relevant turns within one window, and turns of exact output within two."""
+        everything = self.question.complexity.whole_text or not self.rules.relevant_only or self.tokens <= SMALL
+        earlier = {turn.number: turn.asked for turn in recent[:0:-1]}
+        picked = self.helper.relevant(self.question.gist, earlier) if self.helper and not everything else None
+        words = data = 0
+        for turn in recent[1:]:
+            stay = Stay(turn, "wanted", "there is room for it" if everything else "relevant to the question")
+            size = sum(self.count(m.words) + m.fixed_tokens for m in Turn(0, turn.opening, stay.rounds))
+            is_relevant = everything or (self._is_relevant(turn) if picked is None else turn.number in picked)
+            if is_relevant and (everything or words + size <= self.rules.window):
+                words += size
+                yield stay
+            elif any(r.results for r in stay.rounds) and (data := data + size) <= 2 * self.rules.window:
+                yield replace(stay, reason="holds exact tool output")
+
+    def _is_relevant(self, turn: Turn) -> bool:
+        passages, ranking = self._ranked
+        own = np.array([passage.turn == turn.number for passage in passages], bool)
+        share, match = ranking.value[own[ranking.document]].sum(), ranking.match[own].max(initial=0)
+        return bool(share >= _RELEVANT_SHARE and match >= _RELEVANT_MATCH)
+
+    @cached_property
+    def references(self) -> list[Reference]:
+        return resolve(self.question.text, [(turn.asked, turn.answer) for turn in self.turns])
+
+    @cached_property
+    def _said(self) -> list[Passage]:
+        return recall.said(self.turns, self.asker)
+
+    @cached_property
+    def _ranked(self) -> tuple[list[Passage], Ranking]:
+        if self.references:  # what it points to, and little else
+            return recall.pointed_to(self.references, self.turns, self.question, self.scorer)
+        question = replace(self.question, context="")  # or the last exchange would always seem the most relevant
+        return recall.rank(self._said, recall.found(self.turns) * self.rules.recall, question, self.scorer, self.count)
+
+    def recalled(self, edits: Edits, tokens: int) -> str:
+        """The note of what the question needs and `edits` do not show."""
+        if not (self.rules.recall and self.turns) or self.recaps:
+            return ""
+        price = 0.0 if self.references else self.rules.price
+        return recall.note(*self._ranked, edits, min(tokens, self.rules.window), price, self.count)
+
+    def needs(self, tokens: int) -> tuple[int, int]:
+        """The tokens for the user's statements and the tools' ids, and for recall, if only the last exchange stays."""
+        edits = Edits(self.count)
+        edits.keep(m for stay in self.stays if stay.need == "last" for m in stay.turn if m.role != "tool")
+        own = self._summary(edits).fill(ESSENTIALS, self.rules.summary_tokens).tokens
+        return own and own + self.count(notes.summary([], self.rules.hint)), self.count(self.recalled(edits, tokens))
+
+    def _summary(self, edits: Edits) -> Summary:
+        gone = [p for p in self._said if p.message not in edits.texts]
+        return Summary(gone, self.count)
+
+    def summary(self, edits: Edits, tokens: int, recalled: str) -> str:
+        """The note that stands for what `edits` leave out."""
+        rules = self.rules
+        limit = min(rules.summary_tokens, tokens - self.count(notes.summary([], rules.hint)))
+        own = self._summary(edits).fill((*ESSENTIALS, *THE_REST), limit)
+        # Facts must be clearly shorter than the answers that they stand for.
+        answers = [p for p in self._said[-80:] if p.message not in edits.texts and p.speaker != "tool"]
+        facts = max(_FACT_TOKENS, rules.summary_tokens // 6)
+        limit = min(limit, own.tokens + min(facts, sum(self.count(p.document.text) for p in answers) // 2))
+        own.add_facts(limit, self._add_state(own, min(facts, rules.summary_tokens) * 3 // 5, limit), recalled)
+        while (excerpts := own.excerpts()) and self.count(note := notes.summary(excerpts, rules.hint)) > tokens:
+            own.drop_last()
+        return note if excerpts else ""
+
+    def _add_state(self, own: Summary, tokens: int, limit: int) -> int:
+        """Add the helper's running summary, and return the last turn that it covers."""
+        if not self.helper or limit - own.tokens < 50:
+            return 0
+        spans = [""] * ((len(self.turns) - 1) // _SPAN)  # fixed, so that each is summarised once
+        for passage in self._said:
+            if 0 <= (span := (passage.turn - 1) // _SPAN) < len(spans):
+                spans[span] += f"{passage.speaker}: {passage.document.text}\n"
+        state, covered = self.helper.state(spans, tokens)
+        added = covered and own.add_state(Passage(covered * _SPAN, "summary", Document(state)), limit)
+        return covered * _SPAN if added else 0
