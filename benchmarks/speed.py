@@ -35,6 +35,17 @@ print(json.dumps([imported - start, fitted - imported, peak]))
 """
 
 
+_COLD_LOOP = """
+import json, sys, time
+import ctxbudget
+warm_up, request = json.load(sys.stdin)
+ctxbudget.fit(warm_up)
+start = time.process_time()
+ctxbudget.fit(request, ctxbudget.Budget(max_input_tokens=8000))
+print(time.process_time() - start)
+"""
+
+
 def _seconds(work: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
     work(*arguments)
@@ -77,6 +88,25 @@ def long_chat(fit: Fit, cases: Sequence[Case], turns: int, ceiling: int = 8000) 
             seconds.append(_seconds(fit, {**case.request, "messages": messages}, ceiling))
         messages.append({"role": "assistant", "content": f"It is {case.evidence[0][0]}."})
     return median(seconds[1:])
+
+
+def long_loop(outputs: Sequence[str], tool: str) -> float:
+    """The CPU time of a loop of all these outputs in a new process, as a multiple of that for a tenth of them."""
+
+    def seconds(rounds: int) -> float:
+        messages: list[Request] = [{"role": "user", "content": "Go through all of these, and report what stands out."}]
+        for i, output in enumerate(outputs[:rounds]):
+            call = {"id": f"call_{i}", "type": "function", "function": {"name": tool, "arguments": "{}"}}
+            messages += [
+                {"role": "assistant", "content": None, "tool_calls": [call]},
+                {"role": "tool", "tool_call_id": call["id"], "content": output},
+            ]
+        command = [sys.executable, "-c", _COLD_LOOP]
+        given = json.dumps([sample("en"), {"model": "gpt-4o", "messages": messages}])
+        runs = (subprocess.run(command, input=given, capture_output=True, text=True, check=True) for _ in range(3))
+        return median(float(run.stdout) for run in runs)
+
+    return seconds(len(outputs)) / seconds(len(outputs) // 10)
 
 
 def growth(fit: Fit, cases: Sequence[Case]) -> tuple[float, float]:
@@ -124,4 +154,8 @@ def stress(fit: Fit, cases: Sequence[Case]) -> Iterator[str]:
         yield "ten times the results take {:.1f} times the time and {:.1f} times the memory".format(
             *growth(fit, searches)
         )
+    orders = [json.dumps({"order": i, "items": [{"sku": i * 31 + j, "qty": j} for j in range(25)]}) for i in range(300)]
+    yield f"300 rounds of exact output take {long_loop(orders, 'get_order'):.1f} times the CPU of 30"
+    if len(replies := [content(case.request["messages"][-1]) for case in searches[:300]]) == 300:
+        yield f"300 searches take {long_loop(replies, 'web_search'):.1f} times the CPU of 30"
     yield "the slowest hostile megabyte takes {:.1f} s: {}".format(*slowest_hostile(fit, 1_000_000))

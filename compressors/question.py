@@ -56,7 +56,8 @@ _REWORKS = _rule(
 )
 _TALK = (
     r"(?:(?:our|this|the|above|entire|whole|previous|preceding|following|current) (?:\w+ ){0,2}"
-    r"(?:conversation|chat|discussion|dialog(?:ue)?|session|thread|exchange|transcript|context|history(?! of)|messages)\b"
+    r"(?:conversation|chat|discussion|dialog(?:ue)?|session|thread|exchange|transcript|context|history(?! of)"
+    r"|messages)\b"
     r"(?! (?:between|of|with|app|tool|window))|(?:everything|all|what) (?:that )?(?:we|you and i)\b"
     r"|(?:everything|all|progress|work)(?: \w+){0,3} (?:so far|above|(?:until|up to) (?:now|this point))"
     r"|(?:我们|咱们?|咱俩)[^。？，]{0,12}(?:聊|讨论|谈|说|对话|交流|沟通)|(?:对话|聊天|会话)(?:记录|历史|内容)|上下文"
@@ -68,8 +69,10 @@ _SUM_UP = (
     r"|总结|摘要|概括|归纳|回顾|梳理|复盘|压缩|纪要|汇总|整理|小结|交接)"
 )
 _RECAPS = _rule(
-    rf"{_SUM_UP}(?s:.{{0,120}}?){_TALK}|{_TALK}(?s:.{{0,80}}?){_SUM_UP}|\bwhat (?:have|did) we (?:\w+ )?(?:discuss|talk|cover"
-    r"|decide|agree)|^\W*(?:(?:please|can you|give me a|quick) )*(?:recap|compact)(?: please)?\W*$|(?:我们|咱们).{0,8}聊[了过]"
+    rf"{_SUM_UP}(?s:.{{0,120}}?){_TALK}|{_TALK}(?s:.{{0,80}}?){_SUM_UP}|\bwhat (?:have"
+    rf"|did) we (?:\w+ )?(?:discuss|talk|cover"
+    r"|decide|agree)|^\W*(?:(?:please|can you|give me a|quick) )*(?:recap|compact)(?: please)?\W*$|(?:我们"
+    r"|咱们).{0,8}聊[了过]"
 )
 _COMPOSES = _rule(
     r"\b(?:(?:re)?write|(?:re)?draft|compose|compile|produce|prepare|generate|synthesi[sz]e|revise|finali[sz]e|deliver"
@@ -77,7 +80,8 @@ _COMPOSES = _rule(
     r"|写|起草|草拟|拟[一个份]|汇总|整理|成文|生成|输出|出一?[份版]|整合"
 )
 _RESEARCH = _rule(
-    r"\b(?:report|brief\w*|memo|findings|research|write-?up|everything|above|so far|what you(?:'ve| have)? \w+|all (?:of )?th\w+"
+    r"\b(?:report|brief\w*|memo|findings|research|write-?up|everything|above|so far|what you(?:'ve| have)? \w+"
+    r"|all (?:of )?th\w+"
     r"|(?:these|those|the|your) (?:results|sources|notes))\b|报告|简报|综述|调研|[以之]上|上[面述]|这些|资料|[搜查找]到"
 )
 _A_TEXT = _rule(

@@ -120,11 +120,7 @@ class History:
         yield from (
             Stay(self.turns[own.exchange], "wanted", "the question points into its answer") for own in self.references
         )
-        searched = [turn for turn in recent if turn.searches]
-        for turn in searched:
-            is_open = turn is searched[0] and turn in recent[:3] and turn.searches >= _RESEARCH_SEARCHES
-            if is_open or question.writes_up or (turn is recent[0] and turn.searches > 1 and (question.composes or names_nothing(question.gist))):
-                yield Stay(turn, "wanted", "research that may yet be written up", searches=True)
+        yield from (Stay(turn, "wanted", "research to be written up", searches=True) for turn in self._research(recent))
         if in_hand := next(filter(self._is_in_hand, self.turns[::-1]), None):
             yield Stay(in_hand, "wanted", "holds the text in hand", held=True)
         yield from (
@@ -132,6 +128,15 @@ class History:
         )
         yield from (Stay(turn, "wanted", "holds a pinned message") for turn in self.turns if turn.pinned)
         yield from self._others(recent)
+
+    def _research(self, recent: list[Turn]) -> list[Turn]:
+        """The turns whose searches the question may need."""
+        question, searched = self.question, [turn for turn in recent if turn.searches]
+        if question.writes_up or not searched:
+            return searched
+        is_open = searched[0] in recent[:3] and searched[0].searches >= _RESEARCH_SEARCHES
+        goes_on = recent[0].searches > 1 and (question.composes or names_nothing(question.gist))
+        return searched[: is_open or goes_on]
 
     def _has_work(self, turn: Turn) -> bool:
         """A document that the user sent, a draft, or code."""

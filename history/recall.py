@@ -24,7 +24,7 @@ from .turns import Message, Turn
 _MAX_RESULTS = 10
 _MAX_MESSAGES = 1500
 _MAX_CHECKED = 200
-_MESSAGE_MATCH = 0.36, 0.46  # questions on other matters seldom pass the first, and those on the past seldom fall under the second
+_MESSAGE_MATCH = 0.36, 0.46  # between most questions on other matters and most questions on the past
 _RESULT_SENTENCES = 3, 16
 _RESULT_MATCH = 0.6, 0.75  # among many pages, one always matches a little
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from ctxbudget.compressors.documents import URL
 from ctxbudget.compressors.ranking.corpus import analyse
 from ctxbudget.compressors.rendering import excerpt
-from ctxbudget.compressors.values import values_in
+from ctxbudget.compressors.values import Value, values_in
 from ctxbudget.compressors.wording.statements import own_words, sentences_of
 
 from .notes import Passage
@@ -42,7 +42,8 @@ class Summary:
         self._chosen: dict[int, dict[int, str]] = {}
         self._offers: dict[str, list[Piece]] = defaultdict(list)
         self.tokens = 0
-        values, said = [], set()
+        values: list[tuple[int, int, Value]] = []
+        said = set()
         for index, passage in reversed(list(enumerate(passages))):
             if passage.speaker == "tool" and len(values) < _VALUES_AT_ONCE * _MAX_SUMMARISED_PASSAGES * 4:
                 values += [(index, *own) for own in enumerate(values_in(passage.document.text))]

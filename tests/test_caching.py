@@ -4,7 +4,7 @@ import json
 from itertools import pairwise
 
 import pytest
-from builders import EVIDENCE, LONG_PAGE, PAGES, QUESTION, assistant, fit, small_talk, tool_round, user
+from builders import LONG_PAGE, PAGES, QUESTION, assistant, fit, small_talk, tool_round, user
 from formats import as_anthropic, as_responses
 
 import ctxbudget

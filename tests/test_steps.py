@@ -5,6 +5,9 @@ import json
 import pytest
 from builders import EVIDENCE, LONG_PAGE, PAGES, QUESTION, assistant, chat, fit, sent, text_of, user
 
+from ctxbudget.compressors.reading.calls import queries_of
+from ctxbudget.compressors.wording.steps import action_in
+
 TASK = f"{QUESTION} Reply with the time alone."
 PROTOCOLS = {
     "react": ("Thought: look it up.\nAction: search\nAction Input: {query}", "Observation: {reply}"),
@@ -40,6 +43,11 @@ def run(protocol, steps):
             user(observation.format(query=query, reply=json.dumps(reply))),
         )
     ]
+
+
+@pytest.mark.parametrize("protocol", list(PROTOCOLS)[:-1])
+def test_the_query_is_read_from_the_action(protocol):
+    assert queries_of(action_in(PROTOCOLS[protocol][0].format(query="Ann's tide table"))) == ("Ann's tide table",)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

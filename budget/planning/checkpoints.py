@@ -52,7 +52,7 @@ def across_turns(past: Sequence[Turn], fixed: int, max_turns: int, most: int, ca
         fresh = min(size, min(SMALL, own_words + _SUMMARY_OF_ANSWERS) + outputs)
         is_cached = caching.read < 1 and fixed + size >= caching.min_tokens
         total, turns = total + turn.tokens, turns + 1
-        is_dearer = not is_cached or size * caching.read > fresh * caching.write
+        is_dearer = not is_cached or (size + turn.tokens) * caching.read > (fresh + turn.tokens) * caching.write
         if turns > max_turns or (total > SMALL and (turn.searches or is_dearer or size + turn.tokens > most)):
             # Past `max_turns`, a batch goes at once and the turns that follow take its place.
             in_batch = is_cached and not turn.searches and number > max_turns

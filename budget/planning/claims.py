@@ -57,7 +57,7 @@ def claims(
     yield from _of_rounds(rounds, room)
 
 
-def _of_rounds(rounds: list[tuple[Unit, Unit | None]], room: int) -> Iterator[Claim]:
+def _of_rounds(rounds: Sequence[tuple[Unit, Unit | None]], room: int) -> Iterator[Claim]:
     """Each round, newest first, with the earlier turn that it is part of."""
     recent = 0
     for unit, turn in rounds:

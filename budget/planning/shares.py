@@ -95,8 +95,8 @@ class Unit:
 
     def wants(self, tokens: int = 0, **by_kind: int) -> dict[Hashable, int]:
         """The unit at its least, and what each share needs beyond that to come to `tokens`."""
-        more = {share: max(0, min(by_kind.get(share.kind, tokens), share.most) - share.least) for share in self.shares}
-        return {self: self.least, **more}
+        sizes = ((share, min(by_kind.get(share.kind, tokens), share.most)) for share in self.shares)
+        return dict([(self, self.least), *((share, max(0, size - share.least)) for share, size in sizes)])
 
     def size_of(self, kind: str) -> int:
         return sum(share.most for share in self.shares if share.kind == kind)

@@ -14,6 +14,7 @@ _ROLES = {
     "encrypted": "encrypted.*",
     "answer": "answers?|answerbox(?:list)?|directanswer|instantanswer|featuredsnippets?|knowledge(?:graph|panel)"
     "|infobox(?:es)?|aioverview|abstracttext|答案",
+    "picture": "(?:image|img|photo)(?:url|src)",
     "noise": "(?:.*(?:top|bottom|inline|text|shopping|local|search))?ads?(?:results)?"
     r"|advert.*|sponsored.*|promot.*|广告"
     "|.*(?:images?|thumbnails?|icons?|logo)(?:urls?|results|src)?|img.*|related(?:searches|queries)|suggestions"
@@ -44,6 +45,7 @@ _ID = re.compile(
     re.I,
 )
 BOOKKEEPING = re.compile(r"id|.*_?(?:id|score|index|type|distance|similarity|lang\w*|page|site\w*|file\w*|path)", re.I)
+_CAPTION = re.compile(r"(?:image|img|photo)_?(?:description|caption|alt)|caption|alt", re.I)
 _PROSE = re.compile(rf"(?:[^\W\d]+[,.]? ){{5}}|[{CJK}][{CJK}，、]{{11}}")
 
 
@@ -83,6 +85,8 @@ def describe(fields: Sequence[tuple[str, str]]) -> tuple[Document, bool]:
     places = by_role.get("url", [])
     url = next((value for value in places + unknown if is_url(value)), "")
     url = url or next((value for value in places if len(value) < 300 and re.search(r"[./]", value)), "")
+    if not url and any(_CAPTION.fullmatch(key) for key, _ in fields):  # a picture among the results
+        url = next((value for value in by_role.get("picture", []) if is_url(value)), "")
     known = [value for value in by_role.get("text", []) if not is_url(value)]
     title = by_role.get("title", [""])[0]
     if not known:

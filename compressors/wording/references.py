@@ -33,12 +33,15 @@ _ANSWER = re.compile(
     re.I,
 )
 _POINTER = re.compile(
-    r"(?:\b(?:source|reference|citation|footnote|link) ?#?|(?:来源|引用|参考|链接)|(?<![A-Za-z_\]])(?=[\[【]))[\[【]?(?P<source>\d{1,3})(?!\d)[\]】]?"
-    rf"|(?:\b(?:the )?(?:number|no\.|item|option|point|result|step|pick|choice) ?#?|#|方案|选项)(?P<number>\d\d?(?![\d.,]?\d)"
+    r"(?:\b(?:source|reference|citation|footnote|link) ?#?|(?:来源|引用|参考|链接)"
+    r"|(?<![A-Za-z_\]])(?=[\[【]))[\[【]?(?P<source>\d{1,3})(?!\d)[\]】]?"
+    rf"|(?:\b(?:the )?(?:number|no\.|item|option|point|result|step|pick|choice) ?#?|#|方案"
+    rf"|选项)(?P<number>\d\d?(?![\d.,]?\d)"
     rf"|(?<= )(?:{'|'.join(_CARDINALS)}|(?-i:[A-E]))\b|{_NTH_ZH})"
     rf"|\b(?:the |that |your |(?=\w+ one))(?P<nth>{_NTH}|former|latter|top(?= (?:one|pick|result)))\b"
     r"(?P<back>[ -](?:to|from)[ -]last)?(?: (?P<noun>(?!(?:and|or|vs|is|was|in|on|with|please|have|has)\b)[a-z]+))?"
-    rf"|(?:(?P<back_zh>倒数)?第(?P<nth_zh>{_NTH_ZH})|最(?P<end_zh>后)[那的]?一?|(?P<first_zh>头)一)[个条点篇款项种家本部台道步位首]"
+    rf"|(?:(?P<back_zh>倒数)?第(?P<nth_zh>{_NTH_ZH})|最(?P<end_zh>后)[那的]?一?"
+    rf"|(?P<first_zh>头)一)[个条点篇款项种家本部台道步位首]"
     r"(?![^，。？和跟与的]{3,}的)|(?P<either_zh>[前后])者",
     re.I,
 )
@@ -59,10 +62,12 @@ _ITEM_MARKS = (
     r"(?:[:：] ?|、|[;；] ?|(?<=[^\d,]), (?:and )?| and )(?=[^\s:：][^:：\n]{0,300}\Z)",
 )
 _NAME = re.compile(
-    r"\*\*([^*\n]{2,200})\*\*|\[([^\]\n]{4,200})\]\(|(《[^》\n]{1,60}》)|([^\n]{1,200}?)(?:[:：，。(（|\[\n]|[,.] | [-–—] |——|$)"
+    r"\*\*([^*\n]{2,200})\*\*|\[([^\]\n]{4,200})\]\(|(《[^》\n]{1,60}》)|([^\n]{1,200}?)(?:[:：，。(（|\[\n]"
+    r"|[,.] | [-–—] |——|$)"
 )
 _ASKS_FOR_SOURCE = re.compile(
-    r"\b(?:(?:your|the|any|a) (?:url|link|source|citation|reference)s?\b(?! (?:of|between|code|to) (?!th|it))|^(?:url|link|source)s?\b)"
+    r"\b(?:(?:your|the|any|a) (?:url|link|source|citation|reference)s?\b(?! (?:of|between|code|to) (?!th|it))"
+    r"|^(?:url|link|source)s?\b)"
     r"|(?<!的)(?:来源|出处)|链接|网址",
     re.I,
 )

@@ -37,7 +37,8 @@ _PERSONAL = re.compile(  # or a correction, which must outlast what it corrects
     re.I,
 )
 _ASKS = re.compile(
-    r"[?？]\W*$|^(?:(?:please|now|and|ok|so),? )*(?:wh(?:at|ich|o|en|ere|y)|how|tell|explain|describe|show|give|list|find"
+    r"[?？]\W*$|^(?:(?:please|now|and|ok|so),? )*(?:wh(?:at|ich|o|en|ere|y)|how|tell|explain|describe|show|give"
+    r"|list|find"
     r"|search|suggest|recommend|compare|thanks?)\b|^请?(?:介绍|解释|推荐|讲讲|说说|查|搜|谢谢)|什么|[吗呢]\W*$",
     re.I,
 )

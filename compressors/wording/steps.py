@@ -47,12 +47,13 @@ def action_in(said: str) -> Call | None:
     marks = list(_ACTION.finditer(said := said[-4000:]))
     if not marks or _FINAL.search(said):
         return None
-    names = list(_TOOL.finditer(said, marks[-1].start()))
+    start = max((mark.start() for mark in marks if not mark[0].startswith("</")), default=0)
+    names = list(_TOOL.finditer(said, start))
     # A thought may speak of searching before the code that does it.
     name = next((own for own in names if said.startswith(("(", "[", ">"), own.end())), names[0] if names else None)
     if name is None:
         return Call("", "", "")
-    rest = said[name.end() :]
+    rest = said[name.end() :].lstrip("\"'")  # the name may have stood in quotes
     quoted = [text for _, text, is_key in _QUOTED.findall(rest) if not is_key]
     values = URL.findall(rest)[:1] if not quoted else quoted[:4]
     return Call("", name[0], json.dumps(values or _ARGUMENT.findall(rest)[:1]))
