@@ -16,7 +16,7 @@ CASES_KEPT = {
     "agent-en": 0.68,  # 0.707
     "cross-lingual": 0.94,  # 0.967
     "followup-en": 0.94,  # 0.967
-    "history-en": 0.79,  # 0.817
+    "history-en": 0.76,  # 0.817; the user's statements have a share of the room
     "history-zh": 0.97,  # 1.000
     "multihop-en": 0.75,  # 0.783
     "news-en": 0.84,  # 0.867
@@ -78,7 +78,7 @@ def test_cases_with_many_facts_keep_their_share_under_their_ceilings(data, suite
 def test_the_default_budget_keeps_few_facts_in_few_tokens(data):
     shares, tokens = by_default(data / "suites", CASES_KEPT)
     assert fmean(share == 1 for share in shares) >= 0.90  # 0.928
-    assert tokens <= 1500  # 1,370 of 7,146
+    assert tokens <= 1900  # 1,370 of 7,146, without the user's earlier words
 
 
 def test_the_default_budget_keeps_many_facts_in_few_tokens(data):
