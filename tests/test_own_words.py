@@ -37,7 +37,7 @@ def test_a_statement_stays_word_for_word(statement, ceiling):
 def test_a_correction_follows_what_it_corrects_and_outlasts_it(bound):
     said = ["We meet at the Harbour Inn.", "Sorry, make that the Old Mill."]
     talk = [m for words in said for m in (user(words), assistant("Noted."), *small_talk(12))]
-    text = sent(chat(*talk, user("Where do we meet?")), history={"summary_tokens": bound})
+    text = sent(chat(*talk, user("Where do we meet?")), history={"summary_tokens": bound, "recall": False})
     assert said[1] in text and (said[0] not in text or text.index(said[0]) < text.index(said[1]))
 
 

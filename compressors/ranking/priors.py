@@ -19,8 +19,8 @@ def weighed(ranking: Ranking, question: Question, count: Callable[[str], int]) -
         ranking = spread_evenly(ranking, count)
     value = ranking.value
     if question.complexity.score >= 2:  # no one page is likely to answer every part
-        shares = np.bincount(ranking.document, value).astype(np.float32)
-        value = value / (shares[ranking.document] + 0.01) ** LEVELLING
+        shares = np.bincount(ranking.document, value)
+        value = (value / (shares[ranking.document] + 0.01) ** LEVELLING).astype(np.float32)
     # An answer box is the engine's best guess, and stays if there is any room.
     boxes = np.array([document.number == ANSWER for document in ranking.documents])[ranking.document]
     value = np.maximum(value / (value.sum() + 1e-12), boxes * 0.3 / (1 + ranking.position) ** 2)

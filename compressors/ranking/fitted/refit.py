@@ -9,7 +9,7 @@ import argparse
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,9 @@ from ctxbudget.compressors.ranking.matching import Matches
 from ctxbudget.compressors.ranking.shortlist import Shortlist
 from ctxbudget.fitting import Job
 from ctxbudget.history import recall
+from ctxbudget.history.turns import group
+from ctxbudget.planning.labels import label
+from ctxbudget.planning.units import Units
 
 FITTED_ON = (
     "RealTime QA (no licence stated), RGB (CC BY-NC-SA 4.0), HotpotQA (CC BY-SA 4.0), MuSiQue (CC BY 4.0), "
@@ -60,16 +63,17 @@ def folds(cases: list[Case]) -> dict[str, int]:
 
 def example(case: Case, ranker: str) -> Example:
     job = Job(case.request, Budget(), None)
-    job.label()
-    planner = job.planner
-    question, slots = planner.current.question, planner.current.slots
-    if slots:
-        distinct = job.kit.compressor.distinct([slot.material for slot in slots])
-        documents = [document for own in distinct for document in own if not document.refused]
+    *past, turn = group(label(job.conversation.messages, job.kit))
+    searches = list(Units(turn, (), job.ceiling.tokens, False, job.kit).searches.values())
+    if searches:
+        materials = [material for search in searches for text in search.texts for material in text.materials]
+        documents = [d for own in job.kit.compressor.distinct(materials) for d in own if not d.refused]
+        queries = dict.fromkeys(query for search in searches for query in search.question.queries)
+        question = replace(turn.task, queries=tuple(queries))
     else:
-        documents = [passage.document for passage in recall.said(planner.history.turns, None)]
-        question = type(question)(question.text)
-    layout = Layout(Corpus(documents), dialogue=not slots)
+        documents = [passage.document for passage in recall.said(past, None)]
+        question = replace(turn.task, context="")
+    layout = Layout(Corpus(documents), dialogue=not searches)
     matches = Matches(question, layout.corpus, models.word_vectors(vectors.MODEL, True) if ranker == "fast" else None)
     return Example(case, layout, matches, first_features(question, layout, matches), labels(case, layout))
 
@@ -79,8 +83,8 @@ def labels(case: Case, layout: Layout) -> np.ndarray:
     sentences = [normal(layout.corpus.text(row)) for row in layout.rows]
     titles = [normal(layout.corpus.text(row)) for row in layout.titles]
     groups = []
-    for group in case.evidence:
-        options = [normal(option) for option in group]
+    for fact in case.evidence:
+        options = [normal(option) for option in fact]
         for texts in (sentences, titles):
             holds = [any(find(option, text) for option in options) for text in texts]
             if any(holds):
