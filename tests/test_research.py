@@ -99,6 +99,12 @@ def test_a_page_is_read_for_the_query_that_found_it_and_repeats_nothing():
     assert fact in messages[-1]["content"] and "".join(map(text_of, messages)).count(hit["content"]) == 1
 
 
+def test_pages_that_are_fetched_at_once_for_the_task_share_one_window():
+    pages = [LONG_PAGE.replace(".", f" {i}.") for i in range(8)]
+    report = fit(chat(user("When does the last boat leave?"), *tool_round(*pages, name="fetch"))).report
+    assert report.tokens_after < 2200 < report.tokens_before / 3
+
+
 def test_no_search_of_a_real_run_is_emptied_unless_it_repeats_another(rows):
     for run in rows("research_traces.jsonl.xz"):
         steps = [

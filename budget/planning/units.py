@@ -39,13 +39,20 @@ class Units:
                 room = min(room, max(_LEAST_LATER_SEARCH, int(_LATER_SEARCH_OF_ROOM * self.room)))
             if said := [text.text for message in round_.messages for text in message.texts if text.spoken]:
                 task = replace(task, text="\n".join([task.text, *said]))
+            for_task: Search | None = None  # the round's pages that no query led to, which compete for one window
             for message, text in ((m, text) for m in round_.messages for text in m.texts if text.materials):
                 pages = [document.page for material in text.materials for document in material.documents]
                 queries = queries_of(text.call) or next((found_by[page] for page in pages if page in found_by), queries)
                 found_by |= dict.fromkeys(pages, queries)
+                if for_task and not queries:
+                    for_task.texts.append(text)
+                    for_task.messages.append(message)
+                    searches[text] = for_task
+                    continue
                 question, portion = question_for(task, queries, not searches), _LATER_SEARCH if searches else 1.0
                 is_new = round_ is self.turn.rounds[-1]
                 searches[text] = Search([text], question, kit, [message], task, room, portion, is_new)
+                for_task = for_task if queries else searches[text]
         return searches
 
     def current(self) -> list[Unit]:
