@@ -47,7 +47,7 @@ def held_out(folds: Path | None, case: Case) -> Iterator[None]:
     """Rank with weights that were fitted without this case's source."""
     shipped = network.WEIGHTS
     if folds and (fold := json.loads((folds / "folds.json").read_text()).get(case.id)) is not None:
-        network.WEIGHTS = folds / f"{fold}.json"
+        network.WEIGHTS = folds / f"{fold}.npz"
     try:
         yield
     finally:

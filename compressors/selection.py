@@ -16,7 +16,8 @@ from .rendering import excerpt, spelled
 
 Count = Callable[[str], int]
 
-_MIN_BLOCK_TOKENS = 4
+_MIN_BLOCK_TOKENS, _MOST_CHARS_A_TOKEN = 4, 6  # to tell without counting that a block is not worth its price
+_NAVIGATION = 0.3  # a site's menu goes, whatever the room, unless it is this likely to be the answer
 
 
 @dataclass(frozen=True)
@@ -167,6 +168,12 @@ def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, l
         if offers and (values[row] < allowance.price * _MIN_BLOCK_TOKENS or offered > 3 * allowance.tokens + 300):
             break
         i, document, blocks = documents[row], ranking.documents[documents[row]], ranking.blocks[documents[row]]
+        if offers and values[row] * _MOST_CHARS_A_TOKEN < allowance.price * (
+            blocks[positions[row]].end - blocks[positions[row]].start
+        ):
+            continue
+        if offers and blocks[positions[row]].kind is Kind.NAVIGATION and values[row] < _NAVIGATION:
+            continue
         members = []
         for position in with_needs(blocks, positions[row]):
             if (i, position) not in sizes:

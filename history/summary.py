@@ -24,13 +24,7 @@ Piece = tuple[int, int, str]  # a passage, a position in it, and the text there.
 
 
 # The order in which the summary is filled, and the share of it that may be full after each step.
-ESSENTIALS = (
-    ("instruction", 1.0),
-    ("personal", 0.4),
-    ("id", 1.0),
-    ("personal", 1.0),
-    ("statement", 1.0),
-)
+ESSENTIALS = (("instruction", 1.0), ("statement", 0.4), ("id", 1.0), ("statement", 1.0))
 THE_REST = (("question", 1.0), ("amount", 1.0))
 
 

@@ -86,7 +86,7 @@ def test_the_summary_keeps_names_numbers_and_cited_urls():
 
 
 def test_the_summary_is_bounded_however_long_the_conversation():
-    for bound, settings in ((1500, {}), (200, {"history": {"summary_tokens": 200}})):
+    for bound, settings in ((1000, {}), (200, {"history": {"summary_tokens": 200}})):
         report = fit(chat(*small_talk(300), user("Hello again")), **settings).report
         assert 0.8 * bound < max(d.tokens_after for d in report.decisions if d.action == "summarised") < bound + 20
 

@@ -14,7 +14,6 @@ from ..kit import Kit
 from .searches import Search
 from .shares import Pasted, Share, Unit, Words
 
-_LATER_SEARCH = 0.65  # of its window, for each search of a turn after the first
 _LATER_SEARCH_OF_ROOM, _LEAST_LATER_SEARCH = 0.16, 400  # so that a few can be appended between two compactions
 
 
@@ -31,11 +30,11 @@ class Units:
         """By their texts. All the material in the prompts is one search."""
         task, room, kit = self.turn.task, self.room, self.kit
         prompts = {text: m for m in (*self.system, *self.turn.opening) for text in m.texts if text.materials}
-        searches = dict.fromkeys(prompts, Search([*prompts], task, kit, [*prompts.values()], task, room, 1.0, True))
+        searches = dict.fromkeys(prompts, Search([*prompts], task, kit, [*prompts.values()], task, room, False, True))
         found_by: dict[str, tuple[str, ...]] = {}  # a page is read for the query that led to it
         queries: tuple[str, ...] = ()
         for round_ in self.turn.rounds:
-            if searches and self.is_batched and not task.complexity.whole_text:
+            if searches and self.is_batched and not task.whole_text:
                 room = min(room, max(_LEAST_LATER_SEARCH, int(_LATER_SEARCH_OF_ROOM * self.room)))
             if said := [text.text for message in round_.messages for text in message.texts if text.spoken]:
                 task = replace(task, text="\n".join([task.text, *said]))
@@ -43,9 +42,9 @@ class Units:
                 pages = [document.page for material in text.materials for document in material.documents]
                 queries = queries_of(text.call) or next((found_by[page] for page in pages if page in found_by), queries)
                 found_by |= dict.fromkeys(pages, queries)
-                question, portion = question_for(task, queries, not searches), _LATER_SEARCH if searches else 1.0
+                question = question_for(task, queries, not searches)
                 is_new = round_ is self.turn.rounds[-1]
-                searches[text] = Search([text], question, kit, [message], task, room, portion, is_new)
+                searches[text] = Search([text], question, kit, [message], task, room, bool(searches), is_new)
         return searches
 
     def current(self) -> list[Unit]:

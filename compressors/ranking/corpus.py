@@ -25,6 +25,7 @@ class Analysis:
     shapes: bytes  # of each row: the flags above
     kinds: bytes  # of each block
     headings: bytes  # of each block, as int32: the position of its heading, or -1
+    leans: bytes  # the same for the first block that it needs, such as its table's header
     pieces: dict[int, bytes] = field(default_factory=dict)  # by the word vectors that made them
 
 
@@ -44,7 +45,9 @@ def analyse(document: Document) -> Analysis:
             for start, end, _, _, _ in blocks
         ]
         kinds, headings = bytes([block.kind for block in blocks]), array("i", [block.heading for block in blocks])
-        return Analysis(blocks, terms.encode(_rows(document, blocks)), bytes([0, *shapes]), kinds, headings.tobytes())
+        leans = array("i", [block.needs[0] if block.needs else -1 for block in blocks])
+        coded = terms.encode(_rows(document, blocks))
+        return Analysis(blocks, coded, bytes([0, *shapes]), kinds, headings.tobytes(), leans.tobytes())
 
     size = len(document.text) * (5 if document.text.isascii() else 10)
     return _analyses.get((fingerprint(document.text), fingerprint(document.title)), compute, size)
@@ -64,6 +67,7 @@ class Corpus:
         self.shapes = np.frombuffer(b"".join(analysis.shapes for analysis in self.analyses), np.uint8)
         self.kinds = np.frombuffer(b"".join(analysis.kinds for analysis in self.analyses), np.uint8)
         self.headings = np.frombuffer(b"".join(analysis.headings for analysis in self.analyses), np.int32)
+        self.leans = np.frombuffer(b"".join(analysis.leans for analysis in self.analyses), np.int32)
 
     def text(self, row: int) -> str:
         index, position = int(self.document_of[row]), int(self.position[row])

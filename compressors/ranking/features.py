@@ -1,134 +1,234 @@
-"""What the first network sees of every sentence: its own match, and that of its neighbours, title and page."""
+"""What the network sees of a question and its documents. Training and serving both get it from here."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from ..blocks import Kind
+from ..documents import ANSWER
 from ..question import Question
 from .corpus import OPENS_PARAGRAPH, QUESTION, Corpus
-from .matching import ASKED, CONTEXT, Match, Matches
-from .terms import CAPITAL, COMMON, DATE, NUMBER
-from .vectors import Floats
+from .matching import ASKED, QUERIES, Asked, Match, Meaning, match_terms, unit
+from .terms import CAPITAL, COMMON, DATE, HAN, IDENTIFIER, LIMIT, NUMBER, SELF, Ints
+from .vectors import Floats, WordVectors
 
-Columns = dict[str, Floats]
+Columns = dict[str, np.ndarray]
 
-_ASKS_TIME = re.compile(
-    r"\bwhen\b|\b(?:what|which) (?:year|date|day|month|time)|how long|\b(?:earli|old|young)e(?:r|st)\b"
-    r"|时候|时间|日期|哪一?[年天]|何时|几[月号点]|[更较最][早晚]|[早晚][？?]",
-    re.I,
-)
-_ASKS_AMOUNT = re.compile(
-    r"\bhow (?:many|much|old|far|tall|big)|percent|number of|多少|几|数量|价格|票房|多[大高长远]", re.I
-)
-_ASKS_NAME = re.compile(r"\b(?:who|whom|whose|which|where)\b|\bname|谁|哪", re.I)
+_PLAIN = ("length", "first", "question", "words of a part", "words of a query", "words votes")
+_PLAIN_BY_MEANING = ("mean cosine", "kin", "meaning of a part", "meaning of a query", "meaning votes")
+PLAIN_BY_WORDS = len(_PLAIN) + 3
 
-
-def relative(values: Floats) -> Floats:
-    scaled: Floats = values / (values.max() + 1e-6)
-    return scaled
+_ASKS = {
+    "time": r"\bwhen\b|\b(?:what|which) (?:year|date|day|month|time)|how long|\b(?:earli|old|young)e(?:r|st)\b"
+    r"|时[候间]|時[候間]|日期|哪一?[年天]|何[时時]|几[月号点]|[更较最][早晚]|[早晚][？?]",
+    "amount": r"\bhow (?:many|much|old|far|tall|big)|percent|number of|多少|[几幾]|数量|价格|票房|多[大高长远]",
+    "name": r"\b(?:who|whom|whose|which|where)\b|\bname|[谁誰哪]",
+}
 
 
+@dataclass
 class Layout:
-    """Where each sentence stands. In a dialogue, neighbours reach across messages."""
+    """Where each block stands. The rows of a corpus are the blocks and the titles."""
 
-    def __init__(self, corpus: Corpus, dialogue: bool) -> None:
-        self.corpus = corpus
-        self.dialogue = dialogue
-        self.rows = corpus.sentence_rows
-        self.document = corpus.document_of[self.rows]
-        self.titles = corpus.title_rows[self.document]
-        self.headings = self.titles + corpus.headings + 1  # the title's row, where there is no heading
+    rows: Ints  # of each block
+    document: Ints  # of each block
+    title_rows: Ints  # of each document
+    headings: Ints  # of each block, the row of its heading, or else of its title
+    leans: Ints  # the same for the first block that it needs
+    dialogue: bool  # the documents are messages, so neighbours reach across them
 
-    def shifted(self, values: Floats, by: int) -> Floats:
-        """For each sentence, the value of the one `by` places before it, or 0."""
-        moved = np.zeros_like(values)
-        here, there = (slice(by, None), slice(-by)) if by > 0 else (slice(by), slice(-by, None))
-        moved[here] = values[there]
-        if not self.dialogue:
-            moved[here][self.document[here] != self.document[there]] = 0
-        return moved
+    @staticmethod
+    def of(corpus: Corpus, dialogue: bool) -> "Layout":
+        document = corpus.document_of[corpus.sentence_rows]
+        first = corpus.title_rows[document] + 1
+        headings = first + corpus.headings
+        leans = np.where(corpus.leans < 0, headings, first + corpus.leans)
+        return Layout(corpus.sentence_rows, document, corpus.title_rows, headings, leans, dialogue)
 
-    def page_max(self, values: Floats) -> Floats:
-        """`values` has an entry for every row, titles included; the result has one for every document."""
-        best: Floats = np.maximum.reduceat(values, self.corpus.title_rows)
-        return best
+    @property
+    def titles(self) -> Ints:
+        return self.title_rows[self.document]
 
-    def on_all_rows(self, values: Floats) -> Floats:
-        spread = np.zeros(self.corpus.size, np.float32)
-        spread[self.rows] = values
-        return spread
+    def has_neighbour(self, by: int) -> Floats:
+        """For each block, whether one stands `by` places after it on its page."""
+        same = np.zeros((len(self.rows), 1), np.float32)
+        same[:-by, 0] = self.dialogue | (self.document[by:] == self.document[:-by])
+        return same
 
-    def around(self, values: Floats, reach: tuple[int, ...], fade: float) -> Floats:
+    def around(self, values: Floats, reach: tuple[int, ...], fade: float, ahead: bool = True) -> Floats:
+        """For each block, the most that it or a neighbour has."""
         for by in reach:
-            values = np.maximum(values, fade * np.maximum(self.shifted(values, by), self.shifted(values, -by)))
+            near, before = fade * self.has_neighbour(by)[:-by], values
+            values = values.copy()
+            np.maximum(values[by:], before[:-by] * near, out=values[by:])
+            if ahead:
+                np.maximum(values[:-by], before[by:] * near, out=values[:-by])
         return values
 
 
-def _in_context(name: str, match: Match, layout: Layout) -> Columns:
-    own, title = match.strength[layout.rows], np.maximum(match.strength[layout.titles], match.strength[layout.headings])
-    cover = match.cover(own)
-    led_up = np.maximum(np.maximum(own, title), 0.8 * np.maximum(layout.shifted(own, 1), 0.8 * layout.shifted(own, 2)))
-    page = layout.page_max(match.strength)
-    top = cover.max() + 1e-6
+@dataclass
+class Words:
+    """The words that say something, row by row."""
+
+    rows: Ints
+    keys: Ints
+    is_asked: np.ndarray
+    is_salient: np.ndarray  # a name, a number or a date
+
+
+@dataclass
+class Sense:
+    """What the word vectors add. The lexical ranker does without it."""
+
+    columns: Floats
+    match: Match
+    gists: Callable[[Ints], Floats]  # of the given rows
+    asked_gist: Floats
+
+
+@dataclass
+class Inputs:
+    layout: Layout
+    columns: Floats  # [block, feature]
+    matches: dict[str, Match]
+    words: Words
+    match: Floats  # how much of the question each document speaks to, from 0 to 1, whatever the others do
+    sense: Sense | None
+    plain: Floats  # [block, feature]: the few that the plain model sees, those by words first
+
+
+def relative(values: Floats) -> Floats:
+    scaled: Floats = values / (values.max(axis=0) + 1e-6)
+    return scaled
+
+
+def inputs_of(
+    question: Question, corpus: Corpus, dialogue: bool, vectors: WordVectors | None, directions: Floats | None
+) -> Inputs:
+    """`directions` span the space of the gists."""
+    layout, asked, terms = Layout.of(corpus, dialogue), Asked(question), corpus.terms
+    words, wanted = match_terms(corpus, asked.terms, extras=False)
+    matches = {"words": words, "extras": match_terms(corpus, asked.terms, extras=True)[0]}
+    is_asked = wanted[np.minimum(np.searchsorted(wanted, terms.words), len(wanted) - 1)] == terms.words
+    columns = _of_blocks(question, corpus, layout, ~is_asked | (terms.words == 0))
+    match = _page_match(layout, words.strength, words.weights[:, : asked.first_part])
+    columns |= {"page's match": match[layout.document], "best match": match.max()}
+    for name, own in matches.items():
+        columns |= _of_parts(name, own, layout, asked.first_part)
+    said = (terms.words > 0) & (terms.word_weights > 0.6)
+    is_salient = terms.flags[said] & (CAPITAL | NUMBER | DATE) > 0
+    found, sense = Words(terms.rows[said], terms.words[said], is_asked[said], is_salient), None
+    plain = [*(columns[name] for name in _PLAIN), *_covers(words, layout)]
+    if vectors and directions is not None:
+        sense, match, meant = _sense(asked, corpus, layout, Meaning(corpus, asked, vectors), directions, match)
+        plain += meant
+    return Inputs(layout, _table(columns, layout), matches, found, match, sense, np.array(plain, np.float32).T)
+
+
+def _covers(match: Match, layout: Layout) -> list[Floats]:
+    """How much of the question each block covers: alone, with its neighbours, and with its page."""
+    own, weights = match.strength[layout.rows], match.weights[:, ASKED]
+    page = (np.maximum.reduceat(match.strength, layout.title_rows) @ weights)[layout.document]
+    return [relative(cover) for cover in (own @ weights, layout.around(own, (1, 2), 0.85) @ weights, page)]
+
+
+def _table(columns: Columns, layout: Layout) -> Floats:
+    table = np.empty((len(columns), len(layout.rows)), np.float32)
+    for row, column in zip(table, columns.values(), strict=True):
+        row[:] = column
+    return table.T
+
+
+def _sense(
+    asked: Asked, corpus: Corpus, layout: Layout, meaning: Meaning, directions: Floats, match: Floats
+) -> tuple[Sense, Floats, list[np.ndarray]]:
+    """Also each document's match, now by words or by meaning, and the plain model's features."""
+    rows, terms = layout.rows, corpus.terms
+    # A word is less close to its translation than to its synonym.
+    han = np.bincount(corpus.document_of[terms.rows], 2.0 * (terms.flags & HAN > 0) - 0.6) > 0
+    foreign = (han != (np.mean(asked.terms.flags[asked.terms.rows == ASKED] & HAN > 0) > 0.3))[corpus.document_of, None]
+    floor, span = np.where(foreign, 0.1, 0.25).astype(np.float32), np.where(foreign, 0.25, 0.4).astype(np.float32)
+    close = np.clip((meaning.cosine - floor) / span, 0, 1)
+    match = np.maximum(match, _page_match(layout, close, meaning.plain_weights[:, : asked.first_part]))
+    cosine = meaning.cosine[rows] @ meaning.match.weights[:, ASKED]
     columns = {
-        "": cover / top,
-        "title": match.cover(title) / top,
-        "led up to": relative(match.cover(led_up)),
-        "nearby": relative(match.cover(layout.around(own, (1, 2, 4), 0.85))),
-        "page": relative(match.cover(page))[layout.document],
-        "query": match.cover_query(own),
-        "query's page": match.cover_query(page)[layout.document],
-        "context": relative(match.cover(page, CONTEXT))[layout.document],
+        "cosine": cosine,
+        "standard cosine": (cosine - cosine.mean()) / (cosine.std() + 1e-3) / 2,
+        "mean cosine": 5 * meaning.mean[rows],
+        "kin": 2 * meaning.kin[rows],
+        "foreign": foreign[rows, 0],
+        "close": close[rows] @ meaning.plain_weights[:, ASKED],
+        "page's match": match[layout.document],
+        "best match": match.max(),
+        **_of_parts("meaning", meaning.match, layout, asked.first_part),
     }
-    return {f"{name} {key}".strip(): column for key, column in columns.items()}
+    gists = partial(meaning.gists, directions=directions)
+    plain = [*(columns[name] for name in _PLAIN_BY_MEANING), *_covers(meaning.match, layout)]
+    return Sense(_table(columns, layout), meaning.match, gists, unit(meaning.asked @ directions)), match, plain
 
 
-def _votes(match: Match, layout: Layout) -> Floats:
-    """Each part of the question shares one vote among the sentences that match it best."""
+def _page_match(layout: Layout, strength: Floats, weights: Floats) -> Floats:
+    """For each document, how much of the question or of a query its best few sentences in a row cover."""
+    alone = Layout(layout.rows, layout.document, layout.title_rows, layout.headings, layout.leans, dialogue=False)
+    covers = np.maximum(alone.around(strength[layout.rows], (1, 2), 1), strength[layout.titles]) @ weights
+    best = np.zeros(len(strength), np.float32)
+    best[layout.rows] = np.maximum(covers[:, ASKED], covers[:, QUERIES:].max(axis=1))
+    return np.maximum.reduceat(best, layout.title_rows)
+
+
+def _of_parts(name: str, match: Match, layout: Layout, first_part: int) -> Columns:
+    """The best that a block does for any one query or part of the question, beside the best block for it."""
     own = match.strength[layout.rows]
-    sharp = np.square(own * own) * relative(match.cover(own))[:, None] ** 2
-    return np.sqrt(relative(match.cover(sharp / (sharp.sum(axis=0) + 0.3))))
+    covers = relative(own @ match.weights)
+    sharp = np.square(own * own) * np.square(covers[:, [ASKED]])
+    return {
+        f"{name} of a query": covers[:, QUERIES:first_part].max(axis=1),
+        f"{name} of a part": covers[:, first_part:].max(axis=1),
+        # Each term shares one vote among the blocks that match it best.
+        f"{name} votes": np.sqrt(relative(sharp @ (match.weights[:, ASKED] / (sharp.sum(axis=0) + 0.3)))),
+    }
 
 
-def first_features(question: Question, layout: Layout, matches: Matches) -> Columns:
-    corpus, rows, terms = layout.corpus, layout.rows, layout.corpus.terms
-    new = ~np.isin(terms.words, matches.asked_words) | (terms.words == 0)
+def _of_blocks(question: Question, corpus: Corpus, layout: Layout, is_new: np.ndarray) -> Columns:
+    rows, terms = layout.rows, corpus.terms
 
-    def tally(flag: int) -> Floats:
-        marked = (terms.flags & (flag | COMMON) == flag) & new
-        return np.log1p(np.bincount(terms.rows[marked], minlength=corpus.size)[rows]).astype(np.float32)
+    def tally(flag: int, among: np.ndarray) -> Floats:
+        return np.log1p(np.bincount(terms.rows[among & (terms.flags & flag > 0)], minlength=corpus.size)[rows])
 
-    length = np.bincount(terms.rows)[rows].astype(np.float32)
-    names, numbers, dates = tally(CAPITAL), tally(NUMBER), tally(DATE)
-    position, shapes = corpus.position[rows], corpus.shapes[rows]
-    is_question = (shapes & QUESTION > 0).astype(np.float32)
-    asked = " ".join((question.gist, *question.queries[-2:]))
-    everywhere = np.ones(len(rows), np.float32)
-    columns = {
-        **_in_context("words", matches.words, layout),
-        "extras": relative(matches.extras.cover()[rows]),
-        "extras query": matches.extras.cover_query(matches.extras.strength[rows]),
-        "length": np.log(length),
+    lengths, is_rare = np.bincount(terms.rows), is_new & (terms.flags & COMMON == 0)
+    length, position, shapes = lengths[rows], corpus.position[rows], corpus.shapes[rows]
+    found = {"name": tally(CAPITAL, is_rare), "amount": tally(NUMBER, is_rare), "time": tally(DATE, is_rare)}
+    asked, page_length = " ".join((question.gist, *question.queries[-2:])), corpus.sizes[layout.document]
+    asks = {kind: bool(re.search(pattern, asked, re.I)) for kind, pattern in _ASKS.items()}
+    return {
+        "length": np.log(length) / 2 - 1.5,
         "short": np.exp(-length / 5),
         "first": position == 0,
-        "position": np.log1p(position),
-        "page length": np.log(corpus.sizes[layout.document]),
+        "position": np.log1p(position) / 2,
+        "share of the page before": position / page_length,
+        "place in section": np.log(rows - layout.headings) / 2,
+        "page length": np.log(page_length) / 2 - 1,
         "engine's order": (not layout.dialogue) / (1 + layout.document / 3),
-        "question": is_question,
-        "after a question": layout.shifted(is_question, 1),
+        "answer box": np.array([document.number == ANSWER for document in corpus.documents])[layout.document],
+        "has a title": lengths[layout.titles] > 1,
+        "has a heading": corpus.headings >= 0,
+        "leans": corpus.leans >= 0,
+        "question": shapes & QUESTION > 0,
         "opens a paragraph": shapes & OPENS_PARAGRAPH > 0,
-        "names": names,
-        "share of names": np.expm1(names) / length,
-        "dates": dates,
-        "asked-for kind": np.minimum(dates, 1.1) * bool(_ASKS_TIME.search(asked))
-        + np.minimum(numbers, 1.1) * bool(_ASKS_AMOUNT.search(asked)),
-        "asked-for name": np.minimum(names, 1.4) * bool(_ASKS_NAME.search(question.gist)),
-        "dialogue": everywhere * layout.dialogue,
-        "has a title": np.bincount(terms.rows)[layout.titles] > 1,
-        "best match": everywhere * matches.words.cover()[rows].max(),
+        **{kind.name.lower(): corpus.kinds == kind for kind in Kind},
+        **{f"{kind}s": own for kind, own in found.items()},
+        **{f"asked-for {kind}": np.minimum(own, 1.2) * asks[kind] for kind, own in found.items()},
+        "share of names": np.expm1(found["name"]) / length,
+        "share of common words": np.expm1(tally(COMMON, np.True_)) / length,
+        "other identifiers": tally(IDENTIFIER, is_new),
+        "asked identifiers": tally(IDENTIFIER, ~is_new),
+        "asked numbers": tally(NUMBER | DATE, ~is_new),
+        "limits": tally(LIMIT, np.True_),
+        "about the speaker": np.minimum(1, tally(SELF, np.True_)),
+        "dialogue": np.array(layout.dialogue),
+        "question's length": np.log1p(len(question.gist.encode(errors="ignore"))) / 2 - 2,
+        **{f"kind: {kind}": np.array(share) for kind, share in question.kinds.items()},
     }
-    if meaning := matches.meaning:
-        cosine = meaning.best_cosine[rows] @ meaning.match.weights[:, ASKED]
-        columns |= _in_context("meaning", meaning.match, layout) | {"votes": _votes(meaning.match, layout)}
-        columns |= {"cosine": (cosine - cosine.mean()) / (cosine.std() + 1e-3), "kin": meaning.kin[rows]}
-    return columns

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..sentences import CJK
 
-CAPITAL, NUMBER, DATE, HAN, COMMON, IDENTIFIER = 1, 2, 4, 8, 16, 32
+CAPITAL, NUMBER, DATE, HAN, COMMON, IDENTIFIER, LIMIT, SELF = 1, 2, 4, 8, 16, 32, 64, 128
 Ints = NDArray[np.int64]
 
 _ROW_END = "\x00"
@@ -31,6 +31,9 @@ _DATES = """january february march april june july august september october nove
 _NUMBERS = """two three four five six seven eight nine ten dozen hundred thousand million billion percent
     两 三 四 五 六 七 八 九 十 百 千 万 亿"""
 _FLAGS = dict.fromkeys(_DATES.split(), DATE) | dict.fromkeys(_NUMBERS.split(), NUMBER)
+_LIMITS = """not no never cannot however but unless except only must avoid warning caution risk although otherwise
+    不 禁 慎 但 除 须 勿 忌 否 仅 避 险"""
+_FLAGS |= dict.fromkeys(_LIMITS.split(), LIMIT) | dict.fromkeys(["i", "my", "me", "we", "our", "我"], SELF)
 _COMMON = frozenset(
     """a about after also am an and any are as at be been being but by can could did do does for from had has have he
     her him his how i if in into is it its me my not of on or our s she should so some t than that the their them then

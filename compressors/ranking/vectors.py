@@ -20,6 +20,7 @@ _TYPES = {"F32": np.float32, "F16": np.float16, "I8": np.int8}
 _ROW_END = "</s>"
 _RESIDENT_ROWS = 40_000
 _COMPACT_WIDTH = 320
+_STEP = 512
 
 
 class WordVectors:
@@ -49,6 +50,7 @@ class WordVectors:
         self._resident = np.empty((_RESIDENT_ROWS, self._width), np.float32)
         self._slots = np.full(self._size, -1, np.int32)
         self._used = 0
+        self._directions: dict[int, Floats] = {}
         self._lock = Lock()
 
     def encode(self, rows: Sequence[str]) -> bytes:
@@ -72,8 +74,17 @@ class WordVectors:
                 start, self._used = self._used, self._used + len(missing)
                 self._resident[start : self._used] = self._unit(missing)
                 self._slots[missing] = np.arange(start, self._used)
-            rows: Floats = self._resident[self._slots[ids]]
-            return rows
+            return self._resident.take(self._slots[ids], axis=0)
+
+    def cosines(self, asked: Floats, ids: NDArray[np.integer]) -> Floats:
+        """[asked vector, distinct id]. A few rows at a time stay in the processor's cache."""
+        return np.hstack([asked @ self.lookup(ids[start : start + _STEP]).T for start in range(0, len(ids), _STEP)])
+
+    def directions(self, anchors: NDArray[np.integer], mixture: Floats) -> Floats:
+        """Fixed directions, each given as a mixture of pieces so that it means the same in a rotated copy."""
+        if id(mixture) not in self._directions:
+            self._directions[id(mixture)] = self._unit(anchors).T @ mixture
+        return self._directions[id(mixture)]
 
     def write_compact(self, folder: Path) -> None:
         """A copy at a fifth of the size: the main directions of the table, as int8."""

@@ -1,4 +1,4 @@
-"""Which of a user's sentences will matter longest: instructions, then what they say of themselves, then questions."""
+"""Which of a user's sentences will matter longest: instructions, then statements, then questions."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from ..documents import Document
 from ..ranking.corpus import analyse
 from ..reading.prompts import width
 
-Kind = Literal["instruction", "personal", "statement", "question"]
+Kind = Literal["instruction", "statement", "question"]
 
 _STANDING = re.compile(
     r"(?:^|[,;:] ?|\b(?:please|and|but|you (?:should|must|to)|(?:can|could|will) you) )"
@@ -31,7 +31,7 @@ _STANDING = re.compile(
     r"|叫我|我叫|我不[能吃喝]|我对.{1,8}过敏",
     re.I,
 )
-_PERSONAL = re.compile(  # or a correction, which must outlast what it corrects
+_PERSONAL = re.compile(  # or a correction: a question with such words states something too
     r"\b(?:(?<!\bdo )(?<!\bcan )(?<!should )(?<!could )(?:I|we)|my|our|actually|instead|correction|no longer|change)\b"
     r"|(?<![帮给诉])我|咱|不是|说错|更正|[改换][成到为]",
     re.I,
@@ -51,7 +51,7 @@ def _kind(sentence: str) -> Kind:
     is_plain = not sentence.endswith(("?", "？")) or "you always" in sentence
     if is_plain and len(sentence) <= _MAX_INSTRUCTION_CHARS and _STANDING.search(sentence):
         return "instruction"
-    return "personal" if _PERSONAL.search(sentence) else "question" if _ASKS.search(sentence) else "statement"
+    return "question" if _ASKS.search(sentence) and not _PERSONAL.search(sentence) else "statement"
 
 
 def sentences_of(document: Document) -> list[str]:

@@ -1,189 +1,122 @@
-"""Refit weights.json. A maintainer's script: it is not installed, and it needs torch.
+"""Refit the weights. A maintainer's script: it is not installed, and it needs the `accurate` extra.
 
-    python compressors/ranking/fitted/refit.py CASES [--folds DIR]
+    python compressors/ranking/fitted/refit.py DATA [--only kinds|network|plain|opinions] [--folds DIR]
 
-With --folds it also writes weights that each leave a quarter of the cases out, for `ctxbudget-bench evidence --folds`.
+DATA holds the folders train, suites and long, as docs/ranking.md describes. Each stage reads what the last one wrote.
+With --folds, half of the fitted suites' sources are left out, and the weights go to DIR for `ctxbudget-bench --folds`.
 """
 
 import argparse
+import gc
 import json
-import re
-from collections import Counter
-from dataclasses import dataclass
+import multiprocessing
+import random
+from collections import defaultdict
+from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 
+import kind_training
 import numpy as np
+import sources
 import torch
+import training
+from synonyms import Synonyms
+from synthesis import Synthesis
 
-from ctxbudget import Budget
-from ctxbudget.benchmarks.cases import Case, find, load, normal
 from ctxbudget.compressors.ranking import models, network, vectors
-from ctxbudget.compressors.ranking.corpus import Corpus
-from ctxbudget.compressors.ranking.features import Columns, Layout, first_features
-from ctxbudget.compressors.ranking.matching import Matches
-from ctxbudget.compressors.ranking.shortlist import Shortlist
-from ctxbudget.fitting import Job
-from ctxbudget.history import recall
+from ctxbudget.compressors.ranking.scorer import directions_of
+from ctxbudget.compressors.wording import kinds
 
-FITTED_ON = (
-    "RealTime QA (no licence stated), RGB (CC BY-NC-SA 4.0), HotpotQA (CC BY-SA 4.0), MuSiQue (CC BY 4.0), "
-    "XQuAD (CC BY-SA 4.0), WebDancer (Apache-2.0), TREC CAsT 2021 (MIT), LoCoMo (CC BY-NC 4.0)"
-)
-FOLDS = 4
-UNITS = {"fast": (3, 6), "lexical": (2, 3)}
-EPOCHS, BATCHES = 30, 12
-DECAY, DROPOUT = 6e-3, (0.1, 0.25)  # a thousand cases are few; without both, the networks learn them by heart
-EACH = 0.3  # the weight of every evidence sentence in the loss, beside that of any one of a group
-ROWS, GROUPS = 256, 6  # of a case
+STAGES = ("kinds", "network", "plain", "opinions")
+SCALE, EPOCHS = 0.5, 6  # the scale is that of each of the two workers
+PLAIN = 90  # examples from each source, so that none of them leads
+OPINIONS = {"accurate": 110, "embedding": 30}  # examples for each worker
+
+Weights = dict[str, np.ndarray]
 
 
-@dataclass
-class Example:
-    case: Case
-    layout: Layout
-    matches: Matches
-    columns: Columns
-    groups: np.ndarray  # [sentence, evidence group]
+def in_two_workers(work: Callable[[int, Connection], Weights]) -> Weights:
+    """Both end with the same weights."""
+    gc.freeze()  # or the collector would copy all the sources' memory into the child
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    other = context.Process(target=work, args=(1, theirs), daemon=True)
+    other.start()
+    theirs.close()
+    return work(0, ours)
 
 
-def folds(cases: list[Case]) -> dict[str, int]:
-    """Cases about one conversation, topic, article or week share a fold. Their ids differ only at the end."""
-    documents: dict[str, dict[str, int]] = {}
-    result = {}
-    for case in cases:
-        name = case.id.rpartition("/")[2]
-        document = name[:6] if re.fullmatch(r"[0-9a-f]{24}", name) else re.sub(r"[-_]\d+$", "", name)
-        seen = documents.setdefault(case.suite, {})
-        result[case.id] = seen.setdefault(document, len(seen)) % FOLDS
-    return result
-
-
-def example(case: Case, ranker: str) -> Example:
-    job = Job(case.request, Budget(), None)
-    job.label()
-    planner = job.planner
-    question, slots = planner.current.question, planner.current.slots
-    if slots:
-        distinct = job.kit.compressor.distinct([slot.material for slot in slots])
-        documents = [document for own in distinct for document in own if not document.refused]
-    else:
-        documents = [passage.document for passage in recall.said(planner.history.turns, None)]
-        question = type(question)(question.text)
-    layout = Layout(Corpus(documents), dialogue=not slots)
-    matches = Matches(question, layout.corpus, models.word_vectors(vectors.MODEL, True) if ranker == "fast" else None)
-    return Example(case, layout, matches, first_features(question, layout, matches), labels(case, layout))
-
-
-def labels(case: Case, layout: Layout) -> np.ndarray:
-    """Titles count only where no sentence holds the evidence. Evidence that spans sentences needs each of them."""
-    sentences = [normal(layout.corpus.text(row)) for row in layout.rows]
-    titles = [normal(layout.corpus.text(row)) for row in layout.titles]
-    groups = []
-    for group in case.evidence:
-        options = [normal(option) for option in group]
-        for texts in (sentences, titles):
-            holds = [any(find(option, text) for option in options) for text in texts]
-            if any(holds):
-                groups.append(holds)
-                break
-        else:
-            parts = {text for text in sentences if len(text) > 15 and text in options[0]}
-            groups += [[text == part for text in sentences] for part in sorted(parts)]
-    return np.array(groups, bool).reshape(-1, len(sentences)).T
-
-
-def _padded(inputs: list[Columns], groups: list[np.ndarray]) -> tuple[torch.Tensor, ...]:
-    """Features, log-weights and labels. Of a long case, a weighted sample stands for the unlikely sentences."""
-    names, random = list(inputs[0]), np.random.default_rng(0)
-    width = min(ROWS, max(map(len, groups)))
-    tables = np.zeros((len(inputs), width, len(names)), np.float32)
-    offsets = np.full((len(inputs), width), -1e4, np.float32)
-    evidence = np.zeros((len(inputs), GROUPS, width), np.float32)
-    for i, (columns, marks) in enumerate(zip(inputs, groups, strict=True)):
-        rows, likely = np.arange(len(marks)), ROWS * 5 // 8
-        offsets[i, : len(rows)] = 0
-        if len(rows) > ROWS:
-            crude = columns["words"] + columns["words led up to"] + columns["words nearby"] + columns.get("meaning", 0)
-            order = np.argsort(-(crude + 9 * marks.any(axis=1) * (marks.sum() < 20)))
-            rows = np.concatenate((order[:likely], random.choice(order[likely:], ROWS - likely, replace=False)))
-            offsets[i, likely:] = np.log((len(marks) - likely) / (ROWS - likely))
-        tables[i, : len(rows)] = network.stack(columns, names)[rows]
-        evidence[i, : min(GROUPS, marks.shape[1]), : len(rows)] = marks[rows].T[:GROUPS]
-    return tuple(map(torch.as_tensor, (tables, offsets, evidence)))
-
-
-def train(
-    inputs: list[Columns], groups: list[np.ndarray], weights: list[float], units: int, dropout: float
-) -> network.Network:
-    """A softmax over each case's sentences, rewarded for its mass on any sentence of each group."""
-    torch.manual_seed(0)
-    tables, offsets, evidence = _padded(inputs, groups)
-    mean, spread = tables[offsets > -1].mean(0), tables[offsets > -1].std(0) + 1e-3
-    tables, width = (tables - mean) / spread, tables.shape[2]
-    present = (evidence.sum(2) > 0).float()
-    worth = present * torch.tensor(weights)[:, None] / present.sum(1, keepdim=True).clamp(min=1) ** 0.5
-    worth *= BATCHES / worth.sum()
-    parameters = [0.1 * torch.randn(width, units), 0.3 * torch.randn(units), torch.zeros(width), torch.zeros(units)]
-    hidden, output, linear, bias = (parameter.requires_grad_() for parameter in parameters)
-    optimiser = torch.optim.Adam(parameters, 0.03)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, EPOCHS * BATCHES)
-    batches = [(tables[i], offsets[i], evidence[i], worth[i]) for i in torch.randperm(len(tables)).chunk(BATCHES)]
-    for table, offset, marks, weight in batches * EPOCHS:
-        table = table * ((torch.rand(len(table), 1, width) > dropout) / (1 - dropout))
-        log_shares = torch.log_softmax(torch.relu(table @ hidden + bias) @ output + table @ linear + offset, 1)[:, None]
-        any_one = torch.log((marks * log_shares.exp()).sum(2) + 3e-3)
-        each = (marks * log_shares.clamp(min=-12)).sum(2) / marks.sum(2).clamp(min=1)
-        loss = -((any_one + EACH * each) * weight).sum() / (1 + EACH)
-        optimiser.zero_grad()
-        (loss + DECAY * sum(parameter.square().sum() for parameter in parameters[:3])).backward()
-        optimiser.step()
-        schedule.step()
-    into = hidden / spread[:, None]
-    layers = (torch.vstack((into, bias - mean @ into)), output, linear / spread)
-    return network.Network(list(inputs[0]), *(layer.detach().numpy() for layer in layers))
-
-
-def fit_networks(examples: list[Example], ranker: str) -> list[network.Network]:
-    sizes = Counter(e.case.suite for e in examples)
-    weights = [sizes[e.case.suite] ** -0.5 for e in examples]  # a large suite says more, but must not drown the rest
-    first = train([e.columns for e in examples], [e.groups for e in examples], weights, UNITS[ranker][0], DROPOUT[0])
-    inputs, groups = [], []
-    for e in examples:
-        shortlist = Shortlist(e.layout, e.matches, first(e.columns))
-        inputs.append(shortlist.features(e.columns))
-        groups.append(e.groups[shortlist.best])
-    return [first, train(inputs, groups, weights, UNITS[ranker][1], DROPOUT[1])]
-
-
-def write(path: Path, fitted: dict[str, list[network.Network]]) -> None:
-    lines = [f'"version": {network.VERSION}', f'"fitted on": {json.dumps(FITTED_ON)}']
-    for ranker, pair in fitted.items():
-        layers = [
-            {
-                key: value if key == "features" else np.round(value.astype(float), 3).tolist()
-                for key, value in vars(n).items()
-            }
-            for n in pair
-        ]
-        lines.append(f'"{ranker}": {json.dumps(layers, separators=(",", ":"))}')
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+def save(path: Path, parts: dict[str, Weights]) -> None:
+    """The other parts of the shipped file are kept."""
+    with np.load(network.WEIGHTS) as file:
+        arrays = {
+            name: file[name]
+            for name in file.files
+            if name.split("/")[0] in {*OPINIONS, "network", "gists", "plain"} - {*parts}
+        }
+    arrays |= {f"{part}/{name}": values for part, own in parts.items() for name, values in own.items()}
+    np.savez_compressed(path, version=network.VERSION, **arrays)
+    network.fitted.cache_clear()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", type=Path)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", choices=STAGES)
     parser.add_argument("--folds", type=Path)
     arguments = parser.parse_args()
-    cases = load(arguments.cases)
-    examples = {ranker: [example(case, ranker) for case in cases] for ranker in UNITS}
-    write(Path(__file__).parent / "weights.json", {ranker: fit_networks(examples[ranker], ranker) for ranker in UNITS})
+    stages = ["network"] if arguments.folds else [arguments.only] if arguments.only else STAGES
+    torch.set_num_threads(1)
+    sets, suites = sources.training_sets(arguments.data), sources.fitted_suites(arguments.data)
+    words = models.word_vectors(vectors.MODEL, download=True)
+    synonyms = Synonyms(words, " ".join(page.text for page in sets["selqa-en"].pages))
     if arguments.folds:
         arguments.folds.mkdir(parents=True, exist_ok=True)
-        fold_of = folds(cases)
-        (arguments.folds / "folds.json").write_text(json.dumps(fold_of))
-        for fold in range(FOLDS):
-            rest = {ranker: [e for e in own if fold_of[e.case.id] != fold] for ranker, own in examples.items()}
-            write(arguments.folds / f"{fold}.json", {ranker: fit_networks(rest[ranker], ranker) for ranker in UNITS})
+        left_out = {own.id: 0 for source in suites.values() for own in source.examples if sources.is_held_out(own)}
+        (arguments.folds / "folds.json").write_text(json.dumps(left_out))
+        for source in suites.values():
+            source.examples = [example for example in source.examples if example.id not in left_out]
+
+    if "kinds" in stages:
+        table, unseen = kind_training.fit(sets | suites, synonyms, fold=0)
+        right = [
+            kinds.KINDS[table[kinds.features(text)].astype(float).sum(axis=0).argmax()] == kind for text, kind in unseen
+        ]
+        print(f"kinds: {np.mean(right):.0%} right on patterns that were left out", flush=True)
+        np.save(kinds.WEIGHTS, kind_training.fit(sets | suites, synonyms)[0])
+    if "network" in stages:
+        chance = random.Random(0)
+        pages = [chance.choice(source.pages) for source in sets.values() for _ in range(600)]
+        gists = training.gist_directions(words, [chance.choice(sources.sentences(page) or ["a"]) for page in pages])
+        directions = words.directions(gists["anchors"], mixture := gists["mixture"].astype(np.float32))
+
+        def fit_network(worker: int, peer: Connection) -> Weights:
+            examples = Synthesis(sets, suites, synonyms, worker).examples(SCALE)
+            samples = [sample for example in examples if (sample := training.sample_of(example, words, directions))]
+            print(f"worker {worker}: {len(samples)} examples, gists of {mixture.shape[1]}", flush=True)
+            gc.freeze()
+            return training.train(samples, EPOCHS, peer)
+
+        path = arguments.folds / "0.npz" if arguments.folds else network.WEIGHTS
+        save(path, {"network": in_two_workers(fit_network), "gists": gists})
+        print(f"wrote {path}", flush=True)
+    if "plain" in stages:
+        by_source = defaultdict(list)
+        for example in Synthesis(sets, suites, synonyms, 0).examples(0.12):
+            by_source[example.source].append(example)
+        chosen = [example for own in by_source.values() for example in own[:: max(1, len(own) // PLAIN)][:PLAIN]]
+        samples = [sample for own in chosen if (sample := training.sample_of(own, words, directions_of(words)))]
+        save(network.WEIGHTS, {"plain": training.train_plain(samples)})
+    for ranker, count in OPINIONS.items() if "opinions" in stages else ():
+
+        def fit_opinion(worker: int, peer: Connection, ranker: str = ranker, count: int = count) -> Weights:
+            return training.train_opinion(
+                Synthesis(sets, suites, synonyms, 2 + worker).natural(count), ranker, words, peer
+            )
+
+        save(network.WEIGHTS, {ranker: in_two_workers(fit_opinion)})
+        print(f"weighed the {ranker} ranker's opinion", flush=True)
 
 
 if __name__ == "__main__":
