@@ -69,7 +69,7 @@ def test_spans_of_html_are_offsets_into_the_text_that_was_read():
 def test_the_text_is_within_the_ceiling_and_says_when_nothing_fits(ceiling):
     out = compress(QUESTION, PAGES, Budget(max_input_tokens=ceiling))
     assert out.report.tokens_after <= ceiling < out.report.tokens_before
-    assert (EVIDENCE in out.text) == (ceiling >= 60) == (not out.report.warnings)
+    assert (EVIDENCE in out.text) == (ceiling >= 60) == all("none of the text" not in warning for warning in out.report.warnings)
 
 
 def test_fit_leaves_the_text_alone():
