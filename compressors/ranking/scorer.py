@@ -105,10 +105,6 @@ class Scorer:
     def name(self) -> str:
         return self.ranker if isinstance(self.ranker, str) else type(self.ranker).__name__
 
-    def restart_clock(self) -> None:
-        """The time limit is for one call, and a request may be planned as several."""
-        self._model_seconds = 0.0
-
     def load(self) -> tuple[WordVectors | None, transformers.Reranker | None]:
         """Have the ranker's models ready, stepping down to a simpler ranker for each that cannot be had."""
         reranker = None
