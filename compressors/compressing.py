@@ -80,7 +80,7 @@ class Compressor:
         if is_irrelevant and price and not any(material.in_place for material in materials):
             room = min(room, _TOKENS_WHEN_IRRELEVANT)
         selection = self._select(materials, ranked, room, price, writer)
-        if shown and selection.picks:
+        if shown and self.drop_duplicates and selection.picks:
             selection = _without_shown(selection, shown)
             if not selection.picks:
                 writer = _Writer(materials, ranked, _NOTHING_NEW, self.hint, self.count, tokens)

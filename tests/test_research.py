@@ -99,6 +99,13 @@ def test_a_page_is_read_for_the_query_that_found_it_and_repeats_nothing():
     assert fact in messages[-1]["content"] and "".join(map(text_of, messages)).count(hit["content"]) == 1
 
 
+def test_a_repeated_search_is_sent_again_where_duplicates_are_to_stay():
+    rounds = [m for i in range(2) for m in tool_round(PAGES, arguments={"query": "last boat"}, prefix=f"r{i}")]
+    request = chat(user("When does the last boat back from Skerrow leave?"), *rounds)
+    assert sent(request).count("18:45") == 1
+    assert sent(request, results={"drop_duplicates": False}).count("18:45") >= 2
+
+
 def test_pages_that_are_fetched_at_once_for_the_task_share_one_window():
     pages = [LONG_PAGE.replace(".", f" {i}.") for i in range(8)]
     report = fit(chat(user("When does the last boat leave?"), *tool_round(*pages, name="fetch"))).report
