@@ -84,12 +84,8 @@ class Compressor:
             selection = _without_shown(selection, shown)
             if not selection.picks:
                 writer = _Writer(materials, ranked, _NOTHING_NEW, self.hint, self.count, tokens)
-        while True:
-            entries = _entries(selection)
-            excess = sum(map(self.count, writer.texts(entries))) - tokens
-            if excess <= 0 or not selection.picks:
-                break
-            del selection.picks[-1 - excess // 60 :]  # joined text can count a little more than its parts did
+        selection.trim(lambda: sum(map(self.count, writer.texts(_entries(selection)))), tokens)
+        entries = _entries(selection)
         summaries = self._summaries(question, ranked.ranking, entries)
         entries |= {i: rendering.summary_entry(ranked.ranking.documents[i], text) for i, text in summaries.items()}
         outcomes = self._outcomes(materials, ranked, selection, entries, summaries)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
@@ -78,6 +79,7 @@ def in_domains(url: str, domains: Sequence[str]) -> bool:
     return any(f".{host(url)}".endswith(f".{host(domain.lstrip('*.'))}") for domain in domains)
 
 
+@lru_cache(maxsize=2048)
 def normal_url(url: str) -> str:
     """The URL without what does not change the page: scheme, www, tracking, anchor, trailing slash."""
     try:

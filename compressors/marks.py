@@ -23,6 +23,12 @@ _HEADER_FIELDS = re.compile(r"(?:(.*) )?(\S+://\S+)(?: (\{.*\}))?")
 RESULTS = re.compile(
     r'<results shown="(\d+) of (\d{1,9})" note="[^"\n]{1,200}">\n((?:[^<]|<(?!/?results\b))*+)</results>'
 )
+_CITATION = re.compile(r"[\[【]\^?(\d{1,4}(?:\s?[,，]\s?\d{1,4})*)\^?[\]】]")
+
+
+def cited(answer: str) -> list[str]:
+    """The numbers in its marks, such as [3] and [1, 2], in order."""
+    return [number for mark in _CITATION.findall(answer) for number in re.findall(r"\d+", mark)]
 
 
 def escape(text: str) -> str:

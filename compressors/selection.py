@@ -49,6 +49,11 @@ class Selection:
         ranking = self.ranking
         return {i: excerpt(ranking.documents[i].text, ranking.blocks[i], own) for i, own in self.chosen().items()}
 
+    def trim(self, size: Callable[[], int], tokens: int) -> None:
+        """Drop the last picks until `size` is within `tokens`. Joined text can count more than its parts did."""
+        while self.picks and (excess := size() - tokens) > 0:
+            del self.picks[-1 - excess // 60 :]
+
 
 @dataclass(frozen=True, slots=True)
 class _Offer:

@@ -22,8 +22,7 @@ def extract(text: str, tokens: int, question: Question, compressor: Compressor) 
     items = np.array([block.kind is Kind.ITEM for block in ranking.blocks[0]])
     ranking.value = (0.5 * ranking.value + 0.5 / (1 + ranking.position) + 0.5 * items).astype(np.float32)
     selection = select(ranking, Allowance(tokens - 1), count, lambda _: 0)
-    while selection.picks and count(selection.excerpts()[0]) > tokens:
-        selection.picks.pop()
+    selection.trim(lambda: count(selection.excerpts()[0]), tokens)
     return selection.excerpts().get(0, GAP)
 
 

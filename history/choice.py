@@ -150,7 +150,7 @@ class History:
         is_recent = len(self.turns) - turn.number < self.rules.max_turns
         is_open = is_recent and self.count(turn.asked) > _DOCUMENT_TOKENS
         return is_open or (
-            (self.question.names_a_text or (is_recent and self._is_relevant(turn))) and self._has_work(turn)
+            (self.question.names_a_text or (is_recent and turn.number in self._relevant)) and self._has_work(turn)
         )
 
     def _others(self, recent: list[Turn]) -> Iterator[Stay]:
@@ -162,18 +162,20 @@ class History:
         for turn in recent[1:]:
             stay = Stay(turn, "wanted", "there is room for it" if everything else "relevant to the question")
             size = sum(self.count(m.words) + m.fixed_tokens for m in Turn(0, turn.opening, stay.rounds))
-            is_relevant = everything or (self._is_relevant(turn) if picked is None else turn.number in picked)
+            is_relevant = everything or turn.number in (self._relevant if picked is None else picked)
             if is_relevant and (everything or words + size <= self.rules.window):
                 words += size
                 yield stay
             elif any(r.results for r in stay.rounds) and (data := data + size) <= 2 * self.rules.window:
                 yield replace(stay, reason="holds exact tool output")
 
-    def _is_relevant(self, turn: Turn) -> bool:
+    @cached_property
+    def _relevant(self) -> set[int]:
+        """The numbers of the turns that hold much of what the question needs."""
         passages, ranking = self._ranked
-        own = np.array([passage.turn == turn.number for passage in passages], bool)
-        share, match = ranking.value[own[ranking.document]].sum(), ranking.match[own].max(initial=0)
-        return bool(share >= _RELEVANT_SHARE and match >= _RELEVANT_MATCH)
+        turns = np.array([passage.turn for passage in passages], np.int64)
+        matching = set(turns[ranking.match >= _RELEVANT_MATCH].tolist())
+        return {turn for turn in matching if ranking.value[turns[ranking.document] == turn].sum() >= _RELEVANT_SHARE}
 
     @cached_property
     def references(self) -> list[Reference]:

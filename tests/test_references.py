@@ -104,3 +104,8 @@ def test_the_searcher_completes_a_follow_up_in_the_same_way(question, exchanges,
 )
 def test_a_name_with_and_in_it_is_not_split(question, queries):
     assert wording.split(question) == queries
+
+
+def test_a_mark_may_cite_several_sources():
+    text = after("Two are quiet [2, 4], and one is dear [1].", user("What else does source 4 say?"))
+    assert RESULTS[3]["url"] in text and RESULTS[0]["url"] not in text

@@ -108,3 +108,10 @@ def test_a_persons_next_question_is_no_step(answer, question):
         max_turns=0,
         history={"summary_tokens": 0, "recall": False},
     )
+
+
+def test_a_tool_that_must_not_be_compressed_is_spared_when_it_is_called_in_text():
+    steps = run("code", 2)
+    messages = [user(TASK), *steps]
+    assert fit(chat(*messages), tools={"web_search": {"compress": "never"}}).request["messages"][-4:] == steps
+    assert fit(chat(*messages)).request["messages"][-1] != steps[-1]

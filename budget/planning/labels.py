@@ -58,14 +58,17 @@ def _from_user(given: Message, before: Message | None, asks: bool, kit: Kit) -> 
     if not steps.is_observation(message.words, message.has_material, action is not None):
         return message
     if action and action.name:
-        texts = _read(given, Origin("user", observes=True), kit).texts
-        return replace(given, role="tool", texts=[_observed(text, action, kit) for text in texts])
+        return replace(given, role="tool", texts=[_observed(text, given.pinned, action, kit) for text in given.texts])
     return replace(message, role="tool")
 
 
-def _observed(text: Text, action: Call, kit: Kit) -> Text:
+def _observed(text: Text, pinned: bool, action: Call, kit: Kit) -> Text:
     """What an action fetched may be a page with no frame."""
-    (start, end), origin = steps.body(text.text), origin_of(action, False)
+    rule = kit.budget.for_tool(action.name).compress
+    if rule == "never":
+        return _read_text(replace(text, call=action), pinned, Origin("tool"), kit)
+    text = _read_text(text, pinned, Origin("user", observes=True, tags=kit.budget.results.context_tags), kit)
+    (start, end), origin = steps.body(text.text), origin_of(action, rule == "always")
     is_page = origin and not (text.materials or text.locked) and end - start >= _MIN_CHARS
     found = read(text.text[start:end], origin, kit.screen) if origin and is_page else ()
     pages = tuple(replace(page, start=start + page.start, end=start + page.end) for page in found)

@@ -1,10 +1,10 @@
 """What is to be sent, written unit by unit, with the reason for each decision."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from ctxbudget.history.choice import History, Stay
+from ctxbudget.history.choice import History
 from ctxbudget.history.edits import Action, Decision, Edits
 from ctxbudget.history.turns import Message, Text, Turn
 
@@ -74,8 +74,8 @@ class Plan:
         note = history.summary(self.edits, tokens, recalled)
         self.add_note(next(kept, history.asker), note, "summarised")
 
-    def explain_earlier(self, history: History, earlier: Iterable[Stay]) -> None:
-        edits, stays = replace(self.edits, notes={}), {stay.turn: stay for stay in earlier}
+    def explain_earlier(self, history: History) -> None:
+        edits, stays = replace(self.edits, notes={}), {stay.turn: stay for stay in history.stays}
 
         def fate(turn: Turn) -> tuple[Action, str, int]:
             if not any(message.index in edits.texts for message in turn):

@@ -88,14 +88,14 @@ class Planner:
         The history is settled at the turn's first call, so that the later calls can be appended.
         """
         prompts, *rounds = self.units
-        plan = self._as_sent(tokens - prompts.most) or self._written(self.history, [], ALL)
+        plan = self._as_sent(tokens - prompts.most) or self._written([], ALL)
         start = plan.edits.tokens(self.messages) + prompts.most
         if self._is_batched:
             checkpoint = checkpoints.in_turn(start, prompts.least + self.pinned_parts["pinned history"], rounds, tokens)
         else:
             checkpoint = (len(self.units), tokens) if start + sum(unit.most for unit in rounds) > tokens else None
         if checkpoint:
-            plan = self._written(self.history, self.units[: checkpoint[0]], checkpoint[1])
+            plan = self._written(self.units[: checkpoint[0]], checkpoint[1])
         for unit in self.units[checkpoint[0] if checkpoint else 0 :]:
             plan.write(unit, unit.wants(ALL))
         plan.explain_current(self.units)
@@ -109,8 +109,12 @@ class Planner:
         start, limit = checkpoints.across_turns(self.past, fixed, most, self._room // 2, self.caching)
         if (start, limit) == (len(self.past), most) or _must_change(self.past[start:]):
             return None
-        then = self._history([*self.past, self.turn][start], limit)
-        plan = self._written(then, [], ALL, is_past=True) if start else Plan(Edits(self.kit.count))
+        plan = Plan(Edits(self.kit.count))
+        if start:
+            then = self._history([*self.past, self.turn][start], limit)
+            plan, _ = self._allocated(then, [], ALL)
+            plan.add_summary(then, ALL)
+            plan.explain_earlier(then)
         plan.keep(self.past[start:], self.turn, "as it was sent before, for the prompt cache")
         if start:
             self._finish(plan, history.recalled(plan.edits, ALL), False)
@@ -118,33 +122,37 @@ class Planner:
         is_in_sight = all(m.index in plan.edits.texts for own in needed for m in Turn(0, own.turn.opening, own.rounds))
         return plan if is_in_sight and plan.edits.tokens(self.messages) <= tokens else None
 
-    def _written(self, history: History, units: Sequence[Unit], tokens: int, is_past: bool = False) -> Plan:
+    def _written(self, units: Sequence[Unit], tokens: int) -> Plan:
         """The history and these units of the current turn in `tokens`."""
-        count, newest = self.kit.count, _newest(units)
-        plan = Plan(Edits(count, follows_edits=len(self.past) > 1 and not self._is_small))
-        given: Room = {unit: unit.least for unit in units if unit.pinned or unit in newest}
-        if is_left := self._is_small and 4 * history.tokens <= tokens - sum(given.values()):
+        history, count = self.history, self.kit.count
+        if self._is_small and 4 * history.tokens <= tokens - sum(_pinned(units).values()):
+            plan, _ = self._allocated(None, units, tokens - history.tokens)
             plan.keep(self.past, self.turn, "too short to be worth summarising")
-        stays = () if is_left else history.stays
-        earlier = {stay: self._units(stay.turn).earlier(stay, history.question) for stay in stays}
-        given |= {unit: unit.least for unit in earlier.values() if unit.pinned}
+            return plan
         tokens -= count(notes.summary([], self.kit.hint)) * (min(tokens, history.tokens) > self._small)
-        free = max(0, tokens - sum(given.values()) - plan.edits.tokens(self.messages))
-        needs = history.needs(free) if units and not is_left else (0, 0)
-        room = allocate(claims(newest, [u for u in units if u not in newest], earlier, *needs, free), free, given)
-        for unit in sorted((own for u in earlier.values() for own in (u, *u.parts)), key=lambda u: u.messages[0].index):
-            plan.write(unit, room, is_old=True)
-        for unit in units:
-            plan.write(unit, room, is_old=unit not in newest)
-        if not is_left:
-            # The notes are written last, and so have whatever the others did not use.
-            left = tokens - plan.edits.tokens(self.messages)
-            recalled = "" if is_past else history.recalled(plan.edits, left - room.get(SUMMARY, 0))
-            plan.add_summary(history, left - count(recalled), recalled if units else "")
-            plan.explain_earlier(history, stays)
-            if not is_past:
-                self._finish(plan, recalled, bool(units))
+        plan, for_summary = self._allocated(history, units, tokens)
+        # The notes are written last, and so have whatever the others did not use.
+        left = tokens - plan.edits.tokens(self.messages)
+        recalled = history.recalled(plan.edits, left - for_summary)
+        plan.add_summary(history, left - count(recalled), recalled if units else "")
+        plan.explain_earlier(history)
+        self._finish(plan, recalled, bool(units))
         return plan
+
+    def _allocated(self, history: History | None, units: Sequence[Unit], tokens: int) -> tuple[Plan, int]:
+        """The earlier turns that stay and these units, written in their room, and the room of the summary."""
+        earlier = (
+            {own: self._units(own.turn).earlier(own, history.question) for own in history.stays} if history else {}
+        )
+        newest, given = _newest(units), _pinned(units) | {unit: unit.least for unit in earlier.values() if unit.pinned}
+        free = max(0, tokens - sum(given.values()))
+        needs = history.needs(free) if history and units else (0, 0)
+        room = allocate(claims(newest, [u for u in units if u not in newest], earlier, *needs, free), free, given)
+        plan = Plan(Edits(self.kit.count, follows_edits=len(self.past) > 1 and not self._is_small))
+        old = sorted((own for u in earlier.values() for own in (u, *u.parts)), key=lambda u: u.messages[0].index)
+        for unit in (*old, *units):
+            plan.write(unit, room, is_old=unit not in newest)
+        return plan, room.get(SUMMARY, 0)
 
     def _finish(self, plan: Plan, recalled: str, pressed: bool) -> None:
         """A later fit must see that a history has been chosen, and a note tells it so even if it is empty."""
@@ -158,6 +166,11 @@ def _newest(units: Sequence[Unit]) -> list[Unit]:
     """The prompts, the newest calls, and whatever follows them."""
     answered = (i for i, unit in enumerate(units) if any(message.role == "tool" for message in unit.messages))
     return [*units[:1], *units[max(answered, default=max(1, len(units) - 1)) :]]
+
+
+def _pinned(units: Sequence[Unit]) -> Room:
+    newest = _newest(units)
+    return {unit: unit.least for unit in units if unit.pinned or unit in newest}
 
 
 def _must_change(turns: Sequence[Turn]) -> bool:

@@ -1,6 +1,6 @@
 """From a turn's messages to units, in which each text has the share that its label gives it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ctxbudget.compressors.cache import cached_property
@@ -13,6 +13,8 @@ from ctxbudget.history.turns import Message, Round, Text, Turn
 from ..kit import Kit
 from .searches import Search
 from .shares import Pasted, Share, Unit, Words
+
+Queries = tuple[str, ...]
 
 _LATER_SEARCH = 0.65  # of its window, for each search of a turn after the first
 _LATER_SEARCH_OF_ROOM, _LEAST_LATER_SEARCH = 0.16, 400  # so that a few can be appended between two compactions
@@ -32,27 +34,16 @@ class Units:
         task, room, kit = self.turn.task, self.room, self.kit
         prompts = {text: m for m in (*self.system, *self.turn.opening) for text in m.texts if text.materials}
         searches = dict.fromkeys(prompts, Search([*prompts], task, kit, [*prompts.values()], task, room, 1.0, True))
-        found_by: dict[str, tuple[str, ...]] = {}  # a page is read for the query that led to it
-        queries: tuple[str, ...] = ()
-        for round_ in self.turn.rounds:
+        for round_, groups in zip(self.turn.rounds, _searches_by_round(self.turn), strict=True):
             if searches and self.is_batched and not task.complexity.whole_text:
                 room = min(room, max(_LEAST_LATER_SEARCH, int(_LATER_SEARCH_OF_ROOM * self.room)))
             if said := [text.text for message in round_.messages for text in message.texts if text.spoken]:
                 task = replace(task, text="\n".join([task.text, *said]))
-            for_task: Search | None = None  # the round's pages that no query led to, which compete for one window
-            for message, text in ((m, text) for m in round_.messages for text in m.texts if text.materials):
-                pages = [document.page for material in text.materials for document in material.documents]
-                queries = queries_of(text.call) or next((found_by[page] for page in pages if page in found_by), queries)
-                found_by |= dict.fromkeys(pages, queries)
-                if for_task and not queries:
-                    for_task.texts.append(text)
-                    for_task.messages.append(message)
-                    searches[text] = for_task
-                    continue
+            for queries, texts in groups:
                 question, portion = question_for(task, queries, not searches), _LATER_SEARCH if searches else 1.0
                 is_new = round_ is self.turn.rounds[-1]
-                searches[text] = Search([text], question, kit, [message], task, room, portion, is_new)
-                for_task = for_task if queries else searches[text]
+                search = Search([*texts], question, kit, [*texts.values()], task, room, portion, is_new)
+                searches |= dict.fromkeys(texts, search)
         return searches
 
     def current(self) -> list[Unit]:
@@ -84,6 +75,20 @@ class Units:
             elif kind := Pasted if text.pasted else Share if message.role == "tool" else words:
                 shares.append(kind([text], question, self.kit))
         return Unit(messages, list(dict.fromkeys(shares)), pinned)
+
+
+def _searches_by_round(turn: Turn) -> Iterator[list[tuple[Queries, dict[Text, Message]]]]:
+    """A page is read for the query that led to it. A round's pages that no query led to compete for one window."""
+    found_by: dict[str, Queries] = {}
+    queries: Queries = ()
+    for round_ in turn.rounds:
+        groups: dict[Text | None, tuple[Queries, dict[Text, Message]]] = {}
+        for message, text in ((m, text) for m in round_.messages for text in m.texts if text.materials):
+            pages = [document.page for material in text.materials for document in material.documents]
+            queries = queries_of(text.call) or next((found_by[page] for page in pages if page in found_by), queries)
+            found_by |= dict.fromkeys(pages, queries)
+            groups.setdefault(text if queries else None, (queries, {}))[1][text] = message
+        yield list(groups.values())
 
 
 def _goes_on(round_: Round) -> bool:

@@ -53,7 +53,6 @@ _MAX_LEAD_IN_BYTES = 400
 _MAX_MATERIALS = 200  # in one text; with more, their frames alone would fill the window
 _LONG_ANSWER_CHARS = 6000  # a shorter list of sources in the model's message is its answer
 _FENCE_BEFORE, _FENCE_AFTER = re.compile(r"```\w{0,10}\s{0,8}$"), re.compile(r"\s{0,8}```")
-_CITED = re.compile(r"[\[【]\^?(\d{1,4}(?:\s?[,，]\s?\d{1,4})*)\^?[\]】]")
 _CODE_OR_LOG_LINE = re.compile(
     r"[{};]\s*$|^\s*(?:def|class|import|from|return|if|for|at|File|#include)\b.*[:()\"]|^\W{0,3}\d{2,4}[-/:]\d\d"
     r"|^[!-~]+:\d+:|^\W{0,3}(?:INFO|WARN|ERROR|DEBUG)|^[-dl][-rwx]{9}|^\s*[\w.]+ ?= ?\S"
@@ -288,7 +287,7 @@ def _with_cited(material: Material | None, data: Data) -> Material | None:
     if material is None:
         return None
     said = " ".join(answer.text for answer in data.records.answers)
-    cited = {number.strip() for mark in _CITED.findall(said) for number in re.split("[,，]", mark)}
+    cited = set(marks.cited(said))
     documents = (replace(d, stays=True) if d.number in cited else d for d in numbered(material.documents))
     return replace(material, documents=tuple(documents))
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from .. import marks
 from ..documents import URL, Document, normal_text, normal_url
 from ..ranking.terms import content_words
 
@@ -71,7 +72,6 @@ _ASKS_FOR_SOURCE = re.compile(
     r"|(?<!的)(?:来源|出处)|链接|网址",
     re.I,
 )
-CITATION = re.compile(r"[\[【]\^?(\d{1,4})\^?[\]】]")
 _MAX_EXCHANGES, _MAX_QUESTION_CHARS, _MAX_PAGES = 10, 400, 3
 
 
@@ -117,7 +117,7 @@ def resolve(question: str, exchanges: Sequence[tuple[str, str]]) -> list[Referen
     if references or not places or not (asked := _ASKS_FOR_SOURCE.search(question)):
         return references
     answer = exchanges[place := places[0] if named else len(exchanges) - 1][1]
-    cited = [Reference(asked.span(), place, source=number) for number in dict.fromkeys(CITATION.findall(answer))]
+    cited = [Reference(asked.span(), place, source=number) for number in dict.fromkeys(marks.cited(answer))]
     return cited[:_MAX_EXCHANGES] or [Reference(asked.span(), place, answer, source="any")]
 
 
@@ -130,18 +130,18 @@ def _targets(pointer: re.Match[str], places: list[int], exchanges: Sequence[tupl
         listed = items(answer)
         # "The first president" is no item, unless presidents were asked for.
         is_item = _ANY_ITEM.fullmatch(noun) or content_words(noun) & content_words(asked + " " + answer[:100])
-        if "source" in words and (str(nth) in CITATION.findall(answer) or i == places[-1] or len(places) == 1):
+        if "source" in words and (str(nth) in marks.cited(answer) or i == places[-1] or len(places) == 1):
             yield Reference(pointer.span(), i if str(nth) in answer else places[0], source=str(nth))
         elif "source" not in words and is_item and 0 < abs(nth) <= len(listed):
             yield Reference(pointer.span(), i, listed[nth - (nth > 0)])
-        elif is_item and noun in ("source", "link") and 0 < abs(nth) <= len(cited := CITATION.findall(answer)):
+        elif is_item and noun in ("source", "link") and 0 < abs(nth) <= len(cited := marks.cited(answer)):
             yield Reference(pointer.span(), i, source=cited[nth - (nth > 0)])
 
 
 def pages(reference: Reference, documents: Sequence[Document]) -> list[Document]:
     """The results that an item stands on: those that it links to or cites, is named after, or shares its words with."""
     urls = {normal_url(url.rstrip(".,;:)]")) for url in URL.findall(reference.item)}
-    numbers, name = {reference.source, *CITATION.findall(reference.item)}, normal_text(reference.name.strip("《》"))
+    numbers, name = {reference.source, *marks.cited(reference.item)}, normal_text(reference.name.strip("《》"))
     words = content_words(reference.item)
 
     def likeness(document: Document) -> float:
