@@ -77,9 +77,13 @@ def window(
     cases: Cases = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Cases in each suite.")] = None,
     folds: Folds = None,
+    plot: Annotated[Path | None, typer.Option(help="A picture file for the curves. It needs the bench extra.")] = None,
 ) -> None:
-    """What the question's complexity and the spread of the scores each add to a fixed window."""
-    console.print(window_bench.ablation(_cases(cases, limit), folds))
+    """The facts kept and the tokens sent at each `keep`, beside fixed windows and without the question's kind."""
+    rows = window_bench.measure(_cases(cases, limit), folds)
+    console.print(window_bench.table(rows))
+    if plot:
+        window_bench.plot(rows, plot)
 
 
 @app.command()

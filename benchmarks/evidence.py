@@ -13,7 +13,7 @@ from rich.progress import track
 from rich.table import Table
 
 import ctxbudget
-from ctxbudget.compressors.ranking import network
+from ctxbudget.compressors.ranking import weights
 
 from .cases import Case, is_valid, survives
 from .methods import METHODS, Fit
@@ -45,13 +45,13 @@ class Summary:
 @contextmanager
 def held_out(folds: Path | None, case: Case) -> Iterator[None]:
     """Rank with weights that were fitted without this case's source."""
-    shipped = network.WEIGHTS
+    shipped = weights.PATH
     if folds and (fold := json.loads((folds / "folds.json").read_text()).get(case.id)) is not None:
-        network.WEIGHTS = folds / f"{fold}.json"
+        weights.PATH = folds / f"{fold}.npz"
     try:
         yield
     finally:
-        network.WEIGHTS = shipped
+        weights.PATH = shipped
 
 
 def measure(name: str, fit: Fit, cases: Sequence[Case], scales: Sequence[float], folds: Path | None) -> list[Outcome]:

@@ -1,6 +1,7 @@
 """Add a plan up into a report."""
 
 from dataclasses import replace
+from statistics import fmean
 
 from ctxbudget.history.edits import Edits
 
@@ -25,20 +26,24 @@ def report_of(
     tokens: int,
     warnings: list[str],
 ) -> Report:
-    kit, complexity = planner.kit, planner.turn.task.complexity
+    kit, task = planner.kit, planner.turn.task
     helper_tokens, helper_usd = helper_spend(model, kit)
     parts = _parts(conversation, planner, plan.edits, tokens)
-    volume = sum(search.volume for search in set(planner.current.searches.values()))
-    target = window.size(complexity, volume + planner.history.tokens, ceiling.tokens, kit.budget.window)
+    searches = list(dict.fromkeys(planner.current.searches.values()))
+    room = kit.budget.window.tokens or parts["results"].tokens_after
+    shares = [plan.kept.get(search, float(search.messages[0].index in plan.edits.texts)) for search in searches]
+    expected = round(fmean(shares), 3) if shares else None
+    if expected is not None and plan.is_pressed:
+        warnings = warnings + window.shortfall(expected, kit.budget)
     return Report(
         model=model,
         tokens_before=conversation.tokens,
         tokens_after=tokens,
         ceiling=ceiling.tokens,
         output_reserve=ceiling.output_reserve,
-        window=min(ceiling.tokens, conversation.tokens - volume - planner.history.tokens + target.tokens),
-        complexity=complexity.level,
-        complexity_reasons=complexity.reasons,
+        window=min(ceiling.tokens, tokens - parts["results"].tokens_after + room),
+        complexity=window.complexity(task),
+        complexity_reasons=(task.kind,),
         ranker=plan.ranker or kit.scorer.name,
         parts=parts,
         decisions=sorted(plan.edits.decisions, key=lambda decision: decision.first),
@@ -49,6 +54,8 @@ def report_of(
         usd_after=prices.usd(model, Usage(tokens), kit.budget.prices),
         helper_tokens=helper_tokens,
         helper_usd=helper_usd,
+        kind=task.kind,
+        expected_kept=expected,
     )
 
 

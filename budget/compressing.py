@@ -70,24 +70,29 @@ def compress_given(question: object, documents: object, budget: Budget, download
     excerpts = [_excerpt(index, outcome) for index, outcome in enumerate(outcomes) if outcome.text]
     is_starved = not excerpts and any(o.document.text.strip() and not o.document.refused for o in outcomes)
     after, (helper_tokens, helper_usd) = kit.count(compressed.text), helper_spend("", kit)
+    shortfall = (
+        window.shortfall(compressed.kept, budget) if after > 0.8 * (budget.max_input_tokens or NO_CEILING) else []
+    )
     report = Report(
         model="",
         tokens_before=before,
         tokens_after=after,
         ceiling=budget.max_input_tokens or NO_CEILING,
         output_reserve=0,
-        window=target,
-        complexity=asked.complexity.level,
-        complexity_reasons=asked.complexity.reasons,
+        window=min(target, budget.window.tokens or after),
+        complexity=window.complexity(asked),
+        complexity_reasons=(asked.kind,),
         ranker=kit.scorer.name,
         parts={"results": Part(before, after)},
         decisions=[
             Decision(0, 0, "compressed", f"{material.total} documents, ranked against the question", before, after)
         ],
         sources=source_reports(0, material, before, compressed.outcomes),
-        warnings=kit.warnings + [f"none of the text fits in {target} tokens"] * is_starved,
+        warnings=kit.warnings + ([f"none of the text fits in {target} tokens"] if is_starved else shortfall),
         helper_tokens=helper_tokens,
         helper_usd=helper_usd,
+        kind=asked.kind,
+        expected_kept=round(compressed.kept, 3),
     )
     return Compression(compressed.text, excerpts, report)
 
@@ -95,10 +100,10 @@ def compress_given(question: object, documents: object, budget: Budget, download
 def within_window(question: Question, material: Material, volume: int, kit: Kit) -> tuple[Compressed, int]:
     """The material in the window that `fit` would give it, and that window. `volume` is its size in tokens."""
     ceiling = kit.budget.max_input_tokens or NO_CEILING
-    target = window.size(question.complexity, volume, ceiling, kit.budget.window)
+    target = window.size(question, ceiling, kit.budget)
     tokens, price = min(target.tokens, ceiling), target.price if volume > window.SMALL else 0.0
     (compressed,) = kit.compressor.compress(
-        question, [replace(material, max_results=kit.budget.max_results)], tokens, price
+        question, [replace(material, max_results=kit.budget.max_results)], tokens, price, scale=target.scale
     )
     return compressed if kit.count(compressed.text) <= ceiling else replace(compressed, text=""), tokens
 

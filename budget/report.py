@@ -52,6 +52,8 @@ class Report:
     helper_usd: float = 0.0
     billed: Usage | None = None  # what the provider reported, once the call is over
     billed_usd: float | None = None
+    kind: str = ""  # of the question
+    expected_kept: float | None = None  # of the facts that it needs from the retrieved material, if there is any
 
     @property
     def usd_saved(self) -> float | None:
@@ -68,11 +70,12 @@ class Report:
 
     def __str__(self) -> str:
         saved = 1 - self.tokens_after / max(1, self.tokens_before)
-        why = f" ({', '.join(self.complexity_reasons)})" if self.complexity_reasons else ""
+        kept = "" if self.expected_kept is None else f"; about {self.expected_kept:.0%} of the needed facts kept"
         lines = [
             f"{self.tokens_before:,} -> {self.tokens_after:,} tokens, {saved:.0%} saved"
             + (" (shadow mode: the original is sent)" if self.shadow else ""),
-            f"question: {self.complexity}{why}; window {self.window:,}; ceiling {self.ceiling:,}; ranker {self.ranker}",
+            f"question: {self.complexity} ({self.kind}){kept}",
+            f"window {self.window:,}; ceiling {self.ceiling:,}; ranker {self.ranker}",
         ]
         lines += self._money()
         lines += [_row(name, part) for name, part in self.parts.items() if part.tokens_before or part.tokens_after]

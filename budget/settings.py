@@ -30,9 +30,9 @@ from .files import read_deployments
 T = TypeVar("T")
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "concise": {"max_results": 5, "max_turns": 6, "window": {"scale": 0.5}, "history": {"summary_tokens": 600}},
-    "balanced": {"max_results": 8, "max_turns": 10, "window": {"scale": 1.0}, "history": {"summary_tokens": 1500}},
-    "detailed": {"max_results": 20, "max_turns": 20, "window": {"scale": 2.0}, "history": {"summary_tokens": 3000}},
+    "concise": {"keep": 0.9, "max_results": 5, "max_turns": 6, "history": {"summary_tokens": 600}},
+    "balanced": {"keep": 0.95, "max_results": 20, "max_turns": 10, "history": {"summary_tokens": 1000}},
+    "detailed": {"keep": 0.99, "max_results": 50, "max_turns": 20, "history": {"summary_tokens": 3000}},
 }
 
 
@@ -40,6 +40,12 @@ def _per_million(price: float) -> float:
     if price < 0 or 0 < price < 0.0005 or price > 5000:
         raise ValueError(f"{price} is no plausible price for a million tokens; is it for one token, or a thousand?")
     return price
+
+
+def _share(keep: float) -> float:
+    if not 0 <= keep <= 1:
+        raise ValueError(f"{keep:g} is not a share from 0 to 1; for 95% of the needed facts, give 0.95")
+    return keep
 
 
 def _time_zone(name: str) -> str:
@@ -90,7 +96,7 @@ class ToolSettings(Settings):
 
 class HistorySettings(Settings):
     relevant_only: bool = True
-    summary_tokens: NonNegativeInt = 1500
+    summary_tokens: NonNegativeInt = 1000
     recall: bool = True
 
 
@@ -165,7 +171,8 @@ class Budget(Limits):
     """What may be sent and spent. Groups are given as dicts: `Budget(history={"summary_tokens": 500})`."""
 
     max_input_tokens: PositiveInt | None = None
-    max_results: PositiveInt = 8
+    keep: Annotated[float, AfterValidator(_share)] = 0.95
+    max_results: PositiveInt = 20
     max_turns: NonNegativeInt = 10
     ranker: str | Ranker = "fast"
     cache_aware: bool = True

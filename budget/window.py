@@ -1,32 +1,52 @@
-"""How many tokens a question deserves. The ceiling is a limit; the window is a target at or under it."""
+"""How many tokens a question gets: a block goes if its probability per token beats the price that `keep` sets."""
 
 from dataclasses import dataclass
 
-from ctxbudget.compressors.question import Complexity
+import numpy as np
 
-from .settings import WindowSettings
+from ctxbudget.compressors.question import Question
+
+from .settings import Budget
 
 SMALL = 250  # tokens; compressing a clean reply of this size would save next to nothing
-_SIMPLE_WINDOW = 1800
-GROWTH = 0.25  # for each point of complexity
-_FULL_VOLUME = 16_000
-PRICE = 8e-6  # the share of the expected evidence that a token must bring
+
+# The price at which each share of the facts was kept. `ctxbudget-bench window` measures it.
+_PRICES = {0.0: 0.1, 0.5: 3e-3, 0.8: 6.5e-4, 0.9: 3e-4, 0.95: 1.75e-4, 0.99: 3.5e-5, 0.9999: 1e-8}
+_MOST, _MOST_FOR_A_REPORT = 5000, 14_000  # tokens of one search at the default `keep`, however unsure the ranker is
+_FOR_AN_EXPLANATION = 0.4  # of the price; a real one draws on more sentences than the training sets mark
+_LEAST_PART = 0.22  # of its window, for a late search
+_LEVELS = {"fact": "simple", "explanation": "moderate", "whole text": "whole text"}
 
 
 @dataclass(frozen=True)
 class Window:
-    tokens: int  # for one search, or for the earlier turns that a question brings back
-    largest: int  # the most that any volume would have given
-    price: float
+    tokens: int  # the most for one search, or for what a question brings back from the history
+    price: float = 0.0
+    scale: float = 1.0  # multiplies what the price would send
 
 
-def size(complexity: Complexity, volume: int, ceiling: int, settings: WindowSettings) -> Window:
-    """`volume` is the tokens of results or of history on offer."""
-    if settings.tokens:
-        return Window(settings.tokens, settings.tokens, 0.0)
-    if complexity.whole_text:
-        return Window(ceiling, ceiling, 0.0)
-    demand = (1 + GROWTH * complexity.score) * settings.scale
-    largest = _SIMPLE_WINDOW * demand
-    share = 0.7 + 0.3 * min(1.0, volume / _FULL_VOLUME) ** 0.5
-    return Window(int(largest * share), int(largest), PRICE / demand**2)
+def size(question: Question, ceiling: int, budget: Budget, nth: int = 1) -> Window:
+    """For the `nth` search of a turn. The later it comes, the likelier an earlier one has found what it misses."""
+    part = max(_LEAST_PART, 1 / nth)
+    if budget.window.tokens:
+        return Window(round(budget.window.tokens * part))
+    if question.whole_text or budget.keep == 1:
+        return Window(ceiling)
+    # Between the measured points, the log of the price follows the log of the share that is lost.
+    lost, prices = -np.log1p(-np.array([*_PRICES])), np.log([*_PRICES.values()])
+    price = float(np.exp(np.interp(-np.log1p(-budget.keep), lost, prices)))
+    price *= _FOR_AN_EXPLANATION ** question.kinds["explanation"]
+    most = (_MOST_FOR_A_REPORT if question.kind == "report" and nth == 1 else _MOST) * max(
+        1, 0.05 / (1 - budget.keep)
+    ) ** 0.7
+    return Window(round(most * part * budget.window.scale), price, budget.window.scale)
+
+
+def complexity(question: Question) -> str:
+    return _LEVELS.get(question.kind, "complex")
+
+
+def shortfall(expected: float, budget: Budget) -> list[str]:
+    """The warning for a share of the facts that the ceiling has pushed down."""
+    warning = f"the ceiling leaves room for about {expected:.0%} of what the question needs, and keep is {budget.keep}"
+    return [warning] * (expected < budget.keep - 0.15)

@@ -64,6 +64,8 @@ class Block(NamedTuple):
 
 def with_needs(blocks: Sequence[Block], index: int) -> list[int]:
     """The block, what it needs, and what those need."""
+    if blocks[index].heading < 0 and not blocks[index].needs:
+        return [index]
     found, newest = {index: None}, [index]
     for _ in range(_MAX_LINKS):
         needs = (need for member in newest for need in (blocks[member].heading, *blocks[member].needs))

@@ -17,13 +17,15 @@ from .documents import ANSWER, Document, Material
 from .exact import OMITTED
 from .question import Question
 from .ranking import Ranking, Scorer
-from .ranking.priors import weighed
+from .ranking.spreading import spread_evenly
 from .reading.screening import DUPLICATE, mark_duplicates
 from .selection import Allowance, Count, Selection, select
+from .sentences import GAP
 
 Summarise = Callable[[str, Sequence[tuple[str, int]]], Sequence[str | None]]
 Shown = Collection[tuple[str, str]]  # the page and the text of each block
 
+UNMARKED_TOKENS = 1500  # more than this in the app's frame has a gap mark, by which a later fit knows it
 SUMMARY_INPUT_TOKENS = 1200
 _MAX_SUMMARY_TOKENS = 200
 _TOKENS_WHEN_IRRELEVANT = 200
@@ -49,6 +51,7 @@ class Compressed:
 
     text: str
     outcomes: list[Outcome]
+    kept: float  # the share of the needed facts that all the materials are expected to keep
 
 
 @dataclass(frozen=True)
@@ -69,27 +72,42 @@ class Compressor:
     _ranked: dict[object, Ranked] = field(default_factory=dict)
 
     def compress(
-        self, question: Question, materials: Sequence[Material], tokens: int, price: float = 0.0, shown: Shown = ()
+        self,
+        question: Question,
+        materials: Sequence[Material],
+        tokens: int,
+        price: float = 0.0,
+        shown: Shown = (),
+        scale: float = 1.0,
     ) -> list[Compressed]:
         """The materials in about `tokens` altogether. What is in `shown` is not said again."""
         ranked = self.rank(question, materials)
-        is_irrelevant = ranked.ranking.looks_irrelevant and not question.complexity.whole_text
+        is_irrelevant = ranked.ranking.looks_irrelevant and not question.whole_text
         writer = _Writer(materials, ranked, _NOTHING_RELEVANT * is_irrelevant, self.hint, self.count, tokens)
         room = tokens - sum(map(self.count, writer.texts({})))
         # In the app's frame there is no place for the note, without which so little would mislead.
         if is_irrelevant and price and not any(material.in_place for material in materials):
             room = min(room, _TOKENS_WHEN_IRRELEVANT)
         selection = self._select(materials, ranked, room, price, writer)
+        if scale != 1:
+            selection = self._select(materials, ranked, min(room, int(scale * selection.tokens)), 0.0, writer)
+        kept = min(1.0, sum(selection.values.values()) / (float(ranked.ranking.value.sum()) or 1.0))
         if shown and self.drop_duplicates and selection.picks:
             selection = _without_shown(selection, shown)
             if not selection.picks:
                 writer = _Writer(materials, ranked, _NOTHING_NEW, self.hint, self.count, tokens)
-        selection.trim(lambda: sum(map(self.count, writer.texts(_entries(selection)))), tokens)
-        entries = _entries(selection)
+        entries: dict[int, str] = {}
+
+        def size() -> int:
+            nonlocal entries
+            entries = _entries(selection)
+            return sum(map(self.count, writer.texts(entries)))
+
+        selection.trim(size, tokens)
         summaries = self._summaries(question, ranked.ranking, entries)
         entries |= {i: rendering.summary_entry(ranked.ranking.documents[i], text) for i, text in summaries.items()}
         outcomes = self._outcomes(materials, ranked, selection, entries, summaries)
-        return [Compressed(text, own) for text, own in zip(writer.texts(entries), outcomes, strict=True)]
+        return [Compressed(text, own, kept) for text, own in zip(writer.texts(entries), outcomes, strict=True)]
 
     def rank(self, question: Question, materials: Sequence[Material]) -> Ranked:
         """Steps 1 to 3. They run once, though a caller may look at the ranking before it decides on the room."""
@@ -98,7 +116,9 @@ class Compressor:
             documents = self.distinct(materials)
             origins = [(i, j) for i, own in enumerate(documents) for j, d in enumerate(own) if not d.refused]
             ranking = self.scorer.rank(question, [documents[i][j] for i, j in origins])
-            self._ranked[key] = Ranked(documents, origins, weighed(ranking, question, self.count))
+            if question.whole_text and len(ranking.value):
+                ranking = spread_evenly(ranking, self.count)
+            self._ranked[key] = Ranked(documents, origins, ranking)
         return self._ranked[key]
 
     def distinct(self, materials: Sequence[Material]) -> list[list[Document]]:
@@ -118,7 +138,7 @@ class Compressor:
 
     def _summaries(self, question: Question, ranking: Ranking, entries: dict[int, str]) -> dict[int, str]:
         """A model's summaries of the long pages, each no larger than the excerpts whose place it takes."""
-        if not self.summarise or question.complexity.whole_text:
+        if not self.summarise or question.whole_text:
             return {}
         pages = {}
         for i, entry in entries.items():
@@ -177,8 +197,13 @@ def _without_shown(selection: Selection, shown: Shown) -> Selection:
 
 
 def _entries(selection: Selection) -> dict[int, str]:
-    ranking = selection.ranking
-    return {i: rendering.entry(ranking.documents[i], ranking.blocks[i], own) for i, own in selection.chosen().items()}
+    ranking, chosen = selection.ranking, selection.chosen()
+    entries = {i: rendering.entry(ranking.documents[i], ranking.blocks[i], own) for i, own in chosen.items()}
+    last = max(entries, default=0)
+    only_records_went = len(entries) < len(ranking.documents) and not any(GAP in entry for entry in entries.values())
+    if only_records_went and selection.tokens > 0.8 * UNMARKED_TOKENS and entries and ranking.documents[last].frame:
+        entries[last] = rendering.entry(ranking.documents[last], ranking.blocks[last], chosen[last], f" {GAP}")
+    return entries
 
 
 class _Writer:

@@ -1,9 +1,10 @@
-"""What a question asks for, read by rule in Chinese and English."""
+"""What a question asks for, in Chinese and English."""
 
 import re
 from dataclasses import dataclass
 
 from .cache import cached_property
+from .wording.kinds import kinds_of
 
 _MAX_CHARS = 1500
 
@@ -12,22 +13,6 @@ def _rule(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.I)
 
 
-_WHOLE_TEXT = _rule(
-    r"(?:^|[.!?:,\n] ?|\b(?:please|you|and|then|now|(?<!how )to) )"
-    r"(?:summari[sz]e|translate|proofread|rewrite|paraphrase|transcribe|reformat"
-    r"|(?:convert|sort|reorder|edit|fix|correct) (?:this|these|it|my|the))\b"
-    r"|\b(?:summary|translation|overview|outline|gist|(?:key|main) (?:points|takeaways))"
-    r"(?: (?:of|from|in) (?:th(?:is|at|ese|ose)|it\b|the (?:\w+ )?(?:page|article|doc|text|post|paper|report|above)"
-    r"|http)|(?<=a summary)\W*(?:please\W*)?$)"
-    r"|\bwhat(?:'s| is| does) (?:this|that|the) (?:page|article|post|paper|link|document) (?:about|say)\s*(?:[?:]"
-    r"|http|$)"
-    r"|\btl;?dr\b|\b(?:list|enumerate|extract|name|show me|give me) (?:\w+ )?(?:all|every|each)\b(?!-)"
-    r"|\b(?:full|whole|entire|complete) (?:text|page|article|document|list|transcript)\b(?! search)"
-    r"|全文(?!检索|搜索|索引)|整篇|通篇|逐[句段条字]|(?:列出|列举|罗列|提取).{0,12}(?:所有|全部|每一?[个条项])"
-    r"|(?:所有|全部).{0,16}(?:列出|列举)|(?:^|[请我并再，。：\s])(?:总结|概括|归纳|翻译|校对|改写"
-    r"|润色)(?![家员官器软工公])"
-    r"|(?:总结|概括|归纳|翻译)(?:一下|下|这|成|为)|译成|写.{0,2}摘要|这[篇个].{0,4}[讲说写]的?[了是]?(?:些?什么|啥)"
-)
 _THAT = (
     r"(?:that|this|it|these|those|them|the (?:above|text|list|answer|results?)|what you (?:just )?\w+"
     r"|(?:your|the) (?:last |previous )?(?:answer|reply|response|message)|our (?:chat|conversation))"
@@ -89,44 +74,12 @@ _A_TEXT = _rule(
     r"|poem|document|contract|lease|agreement|text|paragraph|clause|code|script|function)\b"
     r"|稿|那[篇封份段]|这[篇封份段]|[刚之][才前]的|全文|原文|合同|文档|代码"
 )
-_COMPARISON = _rule(
-    r"\b(?:compar\w+|versus|vs|differ\w*|contrast|pros and cons|both|in common|the same)\b"
-    r"|\b(?:\w+er|more \w+|less \w+) than\b|\b(?:which|who)\b.{0,80}\b(?:\w+er|first|more|less)\b.{0,80}\bor\b"
-    r"|比较|对比|相比|区别|差别|差异|异同|优缺点|优劣|[和与跟同].{1,30}(?:哪[个一家种款位]|谁更|谁先)|还是"
-    r"|哪[个一家种款位座].{0,8}[更较]|谁更"
-)
-_ASKS = _rule(
-    r"\b(?:what|which|who|whom|when|where|why|how)\b|什么|哪|谁|多少|几[个岁点月号年]|为何|如何|怎[么样]|何时"
-)
-_JOINED_ASKS = _rule(
-    r"(?:\band|[,;]) (?:(?:in|on|at|by|for) )?(?:what|when|why|how|who (?:is|was|are|were|did)|where (?:is|was|did))\b"
-    r"|\b(?:respectively|each of)\b|\b(?:and|as well as) (?:its|their|his|her|the)\b"
-    r"|分别|各自|各是|各有|以及|、|[^共饱温缓柔总昭]和[^平谐]|与|及"
-)
-_STEPS_OR_LIST = _rule(
-    r"\bhow (?:to|do (?:i|we|you)|can (?:i|we)|should (?:i|we))\b|\b(?:steps?|guide|tutorial|walk me)\b"
-    r"|\b(?:top|best) (?:\d+|three|five|ten)\b|\b(?:\d+|three|five|ten) best\b|\bwhich (?:\w+ ){0,3}should\b"
-    r"|怎[么样](?!样)|如何|步骤|一步|教程|流程|方法|[十五三]大|排行|推荐|有哪些"
-)
-_CLAUSE = _rule(r"(?<=\w )(?:that|which|who|whose|whom|where|when)\b|\bof the\b|'s\b|\b\w+ed (?:by|in|for|after)\b|的")
 _PRESENT = _rule(
     r"\b(?:today|tonight|tomorrow|yesterday|now|current(?:ly)?|latest|newest|recent(?:ly)?|nowadays|upcoming|breaking"
     r"|so far|these days|(?:this|last|next|past) (?:week|weekend|month|year|quarter|season|morning|night)"
     r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day)\b"
     r"|今[天日年晚]|明天|昨[天日]|现在|目前|当前|最新|最近|近[期日]|现任|如今|[本这上下]个?(?:周|星期|月|季度)|实时"
 )
-
-
-@dataclass(frozen=True)
-class Complexity:
-    score: int  # 0 for a single fact, up to 4
-    reasons: tuple[str, ...]
-    whole_text: bool
-    spans_sections: bool = False  # the answer is a procedure, a list or a comparison, not a sentence
-
-    @property
-    def level(self) -> str:
-        return "whole text" if self.whole_text else ("simple", "moderate", "complex")[min(self.score, 2)]
 
 
 @dataclass(frozen=True)
@@ -162,25 +115,20 @@ class Question:
     @property
     def writes_up(self) -> bool:
         """Whether it asks for a text that is made from what has been found."""
-        return (self.composes or self.complexity.whole_text) and bool(_RESEARCH.search(self.gist))
+        return (self.composes or self.whole_text) and bool(_RESEARCH.search(self.gist))
 
     @property
     def names_a_text(self) -> bool:
         return bool(_A_TEXT.search(self.gist))
 
     @cached_property
-    def complexity(self) -> Complexity:
-        text = self.gist
-        compares = bool(_COMPARISON.search(text))
-        questions = sum(bool(_ASKS.search(part)) for part in re.split(r"[?？；]|，", text))
-        is_long = bool(_STEPS_OR_LIST.search(text))
-        clauses = len(_CLAUSE.findall(text))
-        points = {
-            "a comparison": 2 * compares,
-            "several parts": 2 * (not compares and (questions > 1 or bool(_JOINED_ASKS.search(text)))),
-            "steps or a list": 2 * is_long,
-            "chained clauses": (clauses >= 2) + (clauses >= 4),
-        }
-        whole = bool(_WHOLE_TEXT.search(text))
-        reasons = [reason for reason, score in points.items() if score] + ["needs the whole text"] * whole
-        return Complexity(min(4, sum(points.values())), tuple(reasons), whole, is_long or compares)
+    def kinds(self) -> dict[str, float]:
+        return kinds_of(self.gist)
+
+    @property
+    def kind(self) -> str:
+        return max(self.kinds, key=self.kinds.__getitem__)
+
+    @property
+    def whole_text(self) -> bool:
+        return self.kind == "whole text" and self.text != " ".join(self.queries)  # a query looks for a part

@@ -48,7 +48,7 @@ def spelled(document: Document, text: str) -> str:
     return text.translate(document.frame.escapes) if document.frame and document.frame.escapes else text
 
 
-def entry(document: Document, blocks: Sequence[Block] = (), chosen: Sequence[int] = ()) -> str:
+def entry(document: Document, blocks: Sequence[Block] = (), chosen: Sequence[int] = (), ending: str = "") -> str:
     """One document with the chosen blocks, under our header or inside its own frame."""
     if not document.frame:
         return marks.entry(document, excerpt(document.text, blocks, chosen))
@@ -56,7 +56,7 @@ def entry(document: Document, blocks: Sequence[Block] = (), chosen: Sequence[int
     for prose in document.frame.prose:
         texts.append(excerpt(document.text, blocks, chosen, start, start + len(prose)))
         start += len(prose) + len(BETWEEN_PROSE)
-    return _in_frame(document, texts)
+    return _in_frame(document, [*texts[:-1], *(last + ending for last in texts[-1:])])
 
 
 def summary_entry(document: Document, summary: str) -> str:

@@ -6,6 +6,7 @@ A block is paid for together with what it needs, and the first block of a docume
 import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from .rendering import excerpt, spelled
 
 Count = Callable[[str], int]
 
-_MIN_BLOCK_TOKENS = 4
+_MIN_BLOCK_TOKENS, _MOST_CHARS_A_TOKEN = 4, 6  # to tell without counting that a block is not worth its price
+_OFFERED = 2.5  # times the room
+_NAVIGATION = 0.3  # a site's menu goes, whatever the room, unless it is this likely to be the answer
 
 
 @dataclass(frozen=True)
@@ -51,26 +54,25 @@ class Selection:
 
     def trim(self, size: Callable[[], int], tokens: int) -> None:
         """Drop the last picks until `size` is within `tokens`. Joined text can count more than its parts did."""
-        while self.picks and (excess := size() - tokens) > 0:
+        while (excess := size() - tokens) > 0 and self.picks:
             del self.picks[-1 - excess // 60 :]
 
 
-@dataclass(frozen=True, slots=True)
-class _Offer:
+class _Offer(NamedTuple):
     """A block, and those that it needs and that are not yet taken."""
 
-    members: tuple[tuple[int, float, int], ...]  # the position, value and tokens of each
+    members: Sequence[tuple[int, float, int]]  # the position, value and tokens of each
     value: float
     tokens: int
+    merit: float
     key: str  # equal for blocks that say the same; empty for those too short to mean the same in every place
 
     @staticmethod
     def of(members: Sequence[tuple[int, float, int]], key: str) -> "_Offer":
-        return _Offer(tuple(members), sum(m[1] for m in members), sum(m[2] for m in members), key)
-
-    @property
-    def merit(self) -> float:
-        return self.value / self.tokens
+        value, tokens = 0.0, 0
+        for _, own_value, own_tokens in members:
+            value, tokens = value + own_value, tokens + own_tokens
+        return _Offer(members, value, tokens, value / tokens, key)
 
 
 def select(ranking: Ranking, allowance: Allowance, count: Count, header_tokens: Callable[[int], int]) -> Selection:
@@ -169,16 +171,22 @@ def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, l
     value_at = dict(zip(zip(documents, positions, strict=True), values, strict=True))
     sizes: dict[tuple[int, int], int] = {}
     for row in np.argsort(-ranking.value, kind="stable").tolist():
-        if offers and (values[row] < allowance.price * _MIN_BLOCK_TOKENS or offered > 3 * allowance.tokens + 300):
+        if offers and (
+            values[row] < allowance.price * _MIN_BLOCK_TOKENS or offered > _OFFERED * allowance.tokens + 300
+        ):
             break
-        i, document, blocks = documents[row], ranking.documents[documents[row]], ranking.blocks[documents[row]]
+        i, blocks = documents[row], ranking.blocks[documents[row]]
+        block, document = blocks[positions[row]], ranking.documents[i]
+        is_dear = values[row] * _MOST_CHARS_A_TOKEN < allowance.price * (block.end - block.start)
+        if offers and (is_dear or (block.kind is Kind.NAVIGATION and values[row] < _NAVIGATION)):
+            continue
         members = []
         for position in with_needs(blocks, positions[row]):
             if (i, position) not in sizes:
                 sizes[i, position] = count(spelled(document, ranking.text(i, position))) + 1
             members.append((position, value_at.get((i, position), 0.0), sizes[i, position]))
-        block, tokens = blocks[positions[row]], members[0][2]
-        key = normal_text(ranking.text(i, positions[row])) if tokens > 10 and block.kind is not Kind.ROW else ""
+        tokens = members[0][2]
+        key = normal_text(document.text[block.start : block.end]) if tokens > 10 and block.kind is not Kind.ROW else ""
         if key and block.heading >= 0:  # the same words under another heading are about something else
             key += ranking.text(i, block.heading)
         offer = _Offer.of(members, key)

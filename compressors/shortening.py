@@ -20,9 +20,11 @@ def extract(text: str, tokens: int, question: Question, compressor: Compressor) 
     """What bears on the question, with the opening and the list items that "the second one" may point to."""
     ranking, count = compressor.scorer.rank(question, [Document(text)], quick=True), compressor.count
     items = np.array([block.kind is Kind.ITEM for block in ranking.blocks[0]])
-    ranking.value = (0.5 * ranking.value + 0.5 / (1 + ranking.position) + 0.5 * items).astype(np.float32)
+    ranking.value = (
+        0.5 * ranking.value / max(1, ranking.value.sum()) + 0.5 / (1 + ranking.position) + 0.5 * items
+    ).astype(np.float32)
     selection = select(ranking, Allowance(tokens - 1), count, lambda _: 0)
-    selection.trim(lambda: count(selection.excerpts()[0]), tokens)
+    selection.trim(lambda: count(selection.excerpts().get(0, "")), tokens)
     return selection.excerpts().get(0, GAP)
 
 

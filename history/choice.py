@@ -155,18 +155,18 @@ class History:
 
     def _others(self, recent: list[Turn]) -> Iterator[Stay]:
         """Relevant turns within one window, and turns of exact output within two."""
-        everything = self.question.complexity.whole_text or not self.rules.relevant_only or self.tokens <= SMALL
+        everything = self.question.whole_text or not self.rules.relevant_only or self.tokens <= SMALL
         earlier = {turn.number: turn.asked for turn in recent[:0:-1]}
         picked = self.helper.relevant(self.question.gist, earlier) if self.helper and not everything else None
-        words = data = 0
+        words, data, window = 0, 0, min(self.rules.window, SMALL)
         for turn in recent[1:]:
             stay = Stay(turn, "wanted", "there is room for it" if everything else "relevant to the question")
             size = sum(self.count(m.words) + m.fixed_tokens for m in Turn(0, turn.opening, stay.rounds))
             is_relevant = everything or turn.number in (self._relevant if picked is None else picked)
-            if is_relevant and (everything or words + size <= self.rules.window):
+            if is_relevant and (everything or words + size <= window):
                 words += size
                 yield stay
-            elif any(r.results for r in stay.rounds) and (data := data + size) <= 2 * self.rules.window:
+            elif any(r.results for r in stay.rounds) and (data := data + size) <= 2 * window:
                 yield replace(stay, reason="holds exact tool output")
 
     @cached_property
@@ -175,7 +175,8 @@ class History:
         passages, ranking = self._ranked
         turns = np.array([passage.turn for passage in passages], np.int64)
         matching = set(turns[ranking.match >= _RELEVANT_MATCH].tolist())
-        return {turn for turn in matching if ranking.value[turns[ranking.document] == turn].sum() >= _RELEVANT_SHARE}
+        least = _RELEVANT_SHARE * max(1, ranking.value.sum())
+        return {turn for turn in matching if ranking.value[turns[ranking.document] == turn].sum() >= least}
 
     @cached_property
     def references(self) -> list[Reference]:

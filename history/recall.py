@@ -9,7 +9,7 @@ from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Ranking, Scorer
 from ctxbudget.compressors.ranking.coarse import likeliest
-from ctxbudget.compressors.ranking.priors import spread_evenly
+from ctxbudget.compressors.ranking.spreading import spread_evenly
 from ctxbudget.compressors.reading import mark_duplicates
 from ctxbudget.compressors.reading.calls import Call
 from ctxbudget.compressors.selection import Allowance, select
@@ -24,6 +24,7 @@ from .turns import Message, Turn
 _MAX_RESULTS = 10
 _MAX_MESSAGES = 1500
 _MAX_CHECKED = 200
+_CHEAPER = 0.4  # than a search's text, since nothing else can bring back what was said
 _MESSAGE_MATCH = 0.36, 0.46  # between most questions on other matters and most questions on the past
 _RESULT_SENTENCES = 3, 16
 _RESULT_MATCH = 0.6, 0.75  # among many pages, one always matches a little
@@ -62,8 +63,8 @@ def found(turns: Sequence[Turn]) -> list[Passage]:
 def rank(
     messages: list[Passage], results: list[Passage], question: Question, scorer: Scorer, count: Count
 ) -> tuple[list[Passage], Ranking]:
-    """Values sum to less than 1 where the question seems to have little to do with the past."""
-    whole_text = question.complexity.whole_text
+    """The ranker takes it that the answer is there, so its values are scaled by how likely that is."""
+    whole_text = question.whole_text
     if not whole_text and names_nothing(question.gist):
         messages, results = [], []
     if whole_text and results:  # "summarise that page" means the page last seen
@@ -85,7 +86,7 @@ def rank(
     if not whole_text:  # the agent can search again, so old results get a few sentences and never the whole window
         places = np.argsort(np.argsort(-rankings[1].value, kind="stable"))
         rankings[1] = rankings[1].only(places < np.interp(weights[1], (0, 1), _RESULT_SENTENCES))
-    return messages + results, Ranking.joined(rankings, [weight / max(1.0, sum(weights)) for weight in weights])
+    return messages + results, Ranking.joined(rankings, weights)
 
 
 def _narrow(passages: list[Passage], question: Question, most: int) -> list[Passage]:
@@ -115,6 +116,7 @@ def note(passages: list[Passage], ranking: Ranking, edits: Edits, tokens: int, p
     for block in np.argsort(-ranking.value * keep, kind="stable")[:_MAX_CHECKED].tolist():
         text = ranking.text(int(ranking.document[block]), int(ranking.position[block]))
         keep[block] &= len(text) < 20 or text not in in_sight
+    price *= _CHEAPER
     price /= float(ranking.value[keep].sum() / (ranking.value.sum() + 1e-9)) ** 3 + 1e-6  # what is in sight may answer
     limits = Allowance(tokens - count(notes.recalled([])), price, at_least_one=False)
     selection = select(ranking.only(keep), limits, count, lambda i: count(passages[i].label()) - 1)

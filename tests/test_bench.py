@@ -40,7 +40,7 @@ def test_cases_load_from_a_file(tmp_path):
 
 
 def test_the_window_ablation_runs():
-    assert "volume and spread" in bench("window", "--limit", 1)
+    assert "keep=0.99" in bench("window", "--limit", 1)
 
 
 def test_a_real_reader_answers_from_the_fitted_request():

@@ -55,7 +55,7 @@ def bill(requests, **settings):
 @pytest.mark.parametrize("ceiling", [4500, 8000, None])
 def test_a_tool_loop_only_appends_until_one_batched_compaction(convert, ceiling):
     loop = [convert(request) for request in calls([user(QUESTION), *searches(8)])[1:]]
-    assert sum(extensions(loop, max_input_tokens=ceiling)) in ((5, 6) if ceiling else (7,))
+    assert sum(extensions(loop, max_input_tokens=ceiling)) in {4500: (4, 5), 8000: (5, 6), None: (7,)}[ceiling]
     assert not ceiling or not any(extensions(loop, max_input_tokens=ceiling, cache_aware=False)[-2:])
 
 

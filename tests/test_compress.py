@@ -69,7 +69,11 @@ def test_spans_of_html_are_offsets_into_the_text_that_was_read():
 def test_the_text_is_within_the_ceiling_and_says_when_nothing_fits(ceiling):
     out = compress(QUESTION, PAGES, Budget(max_input_tokens=ceiling))
     assert out.report.tokens_after <= ceiling < out.report.tokens_before
-    assert (EVIDENCE in out.text) == (ceiling >= 60) == (not out.report.warnings)
+    assert (
+        (EVIDENCE in out.text)
+        == (ceiling >= 60)
+        == all("none of the text" not in warning for warning in out.report.warnings)
+    )
 
 
 def test_fit_leaves_the_text_alone():
@@ -79,7 +83,7 @@ def test_fit_leaves_the_text_alone():
 
 def test_blocking_masking_duplicates_and_the_cap_apply():
     blocked = {"url": "https://spam.example", "text": "The last boat back from Skerrow leaves at noon."}
-    documents = [blocked, FERRY, FERRY, "Ring 13812345678 about the last boat back from Skerrow.", *PAGES]
+    documents = [blocked, FERRY, FERRY, "Ring 13812345678 about the last boat back from Skerrow.", *PAGES[5:]]
     budget = Budget(max_results=2, ranking={"block_domains": ["spam.example"]}, results={"mask_numbers": True})
     out = compress(QUESTION, documents, budget)
     assert [document.index for document in out.documents] == [1, 3] and "Ring [phone]" in out.text

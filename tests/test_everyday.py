@@ -72,7 +72,7 @@ def test_records_and_text_that_is_the_object_of_the_task_stay_whole(request_):
     ["什么是全文检索", "翻译软件哪个好", "Show me all-inclusive hotels", "How to translate a Word document?"],
 )
 def test_not_every_such_word_asks_for_the_whole_text(question):
-    assert not Question(question).complexity.whole_text
+    assert not Question(question).whole_text
 
 
 @pytest.mark.parametrize(

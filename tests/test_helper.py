@@ -53,6 +53,7 @@ def test_the_helpers_own_input_is_budgeted(server, helper):
     fit(
         search(" ".join(f"The boat numbered {i} left." for i in range(20_000)), name="fetch"),
         helper=helper({"summary": "Boats left."}),
+        window={"tokens": 1500},
     )
     assert ctxbudget.count(server.bodies[0]) < 1600
 

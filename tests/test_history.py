@@ -19,6 +19,11 @@ from builders import (
     user,
 )
 
+from ctxbudget.compressors import shortening
+from ctxbudget.compressors.compressing import Compressor
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.ranking import Scorer
+
 
 def questions(fitted):
     return [text_of(m).rpartition(">\n\n")[2] for m in fitted.request["messages"] if m["role"] == "user"]
@@ -86,7 +91,7 @@ def test_the_summary_keeps_names_numbers_and_cited_urls():
 
 
 def test_the_summary_is_bounded_however_long_the_conversation():
-    for bound, settings in ((1500, {}), (200, {"history": {"summary_tokens": 200}})):
+    for bound, settings in ((1000, {}), (200, {"history": {"summary_tokens": 200}})):
         report = fit(chat(*small_talk(300), user("Hello again")), **settings).report
         assert 0.8 * bound < max(d.tokens_after for d in report.decisions if d.action == "summarised") < bound + 20
 
@@ -167,3 +172,10 @@ def test_json_mode_keeps_its_word():
 def test_a_document_sent_just_before_the_question_is_not_history():
     request = chat(user(LONG_PAGE * 4), user("Is the tone right?"))
     assert fit(request).request == request
+
+
+@pytest.mark.parametrize("tokens", [2, 3, 40])
+def test_an_old_answer_with_no_room_for_a_sentence_becomes_a_gap(tokens):
+    answer = "The boat leaves from the north pier at six. It is blue and has two decks."
+    compressor = Compressor(Scorer("lexical"), lambda text: len(text.split()))
+    assert shortening.extract(answer, tokens, Question("When?"), compressor) == (answer if tokens == 40 else "…")

@@ -30,6 +30,9 @@ WORDINGS = [
 ]
 
 
+ALL = ctxbudget.Budget(keep=1)  # so that the request is large enough to overflow
+
+
 def limited(wording, wrap_error=lambda error: (400, {"error": error})):
     def reply(path, body):
         tokens = ctxbudget.count(body)
@@ -40,7 +43,7 @@ def limited(wording, wrap_error=lambda error: (400, {"error": error})):
 
 
 def client(server, **options):
-    return ctxbudget.wrap(openai.OpenAI(base_url=server.url, api_key="k", max_retries=0), **options)
+    return ctxbudget.wrap(openai.OpenAI(base_url=server.url, api_key="k", max_retries=0), **{"budget": ALL} | options)
 
 
 @pytest.mark.parametrize("wording", WORDINGS)
@@ -66,7 +69,9 @@ def test_an_overflow_inside_a_stream_is_retried_before_any_output(server):
 
 def test_an_anthropic_client_learns_too(server):
     server.reply = limited(WORDINGS[4])
-    ctxbudget.wrap(anthropic.Anthropic(base_url=server.root, api_key="k")).messages.create(**as_anthropic(search()))
+    ctxbudget.wrap(anthropic.Anthropic(base_url=server.root, api_key="k"), budget=ALL).messages.create(
+        **as_anthropic(search())
+    )
     assert len(server.bodies) == 2
 
 
@@ -101,7 +106,7 @@ def test_an_estimate_is_corrected_from_usage_and_then_holds_still(server):
     )
     reports = []
     create = client(
-        server, budget=ctxbudget.Budget(max_input_tokens=800), on_report=reports.append
+        server, budget=ctxbudget.Budget(max_input_tokens=800, keep=1), on_report=reports.append
     ).chat.completions.create
     for _ in range(5):
         create(**search() | {"model": "house-model"})

@@ -33,7 +33,7 @@ def test_the_wheel_is_one_typed_package_that_runs_its_demo(tmp_path):
         for folder in ("budget", "compressors", "history", "benchmarks")
         for path in (source / folder).rglob("*.py")
     ]
-    assert sum(name.endswith(".py") for name in names) == len(modules) - 1  # all but the script that refits the weights
+    assert sum(name.endswith(".py") for name in names) == sum(path.parent.name != "fitted" for path in modules)
     program = """
 import atexit, os, sys
 import ctxbudget.cli

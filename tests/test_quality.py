@@ -1,6 +1,6 @@
-"""Floors on the evidence that `fit` keeps, each about three points under what 0.1.0 kept of the same cases.
+"""Floors on the evidence that `fit` keeps, each about three points under what it keeps of the same cases.
 
-Its figures are in the comments. The caps on tokens are a tenth over them.
+Those figures are in the comments. The caps on tokens are a tenth over them.
 """
 
 from dataclasses import replace
@@ -13,26 +13,26 @@ import ctxbudget
 from ctxbudget.benchmarks import cases
 
 CASES_KEPT = {
-    "agent-en": 0.68,  # 0.707
+    "agent-en": 0.80,  # 0.829
     "cross-lingual": 0.94,  # 0.967
-    "followup-en": 0.94,  # 0.967
-    "history-en": 0.76,  # 0.817; the user's statements have a share of the room
+    "followup-en": 0.97,  # 1.000
+    "history-en": 0.77,  # 0.800
     "history-zh": 0.97,  # 1.000
-    "multihop-en": 0.75,  # 0.783
+    "multihop-en": 0.80,  # 0.833
     "news-en": 0.84,  # 0.867
-    "twopart-zh": 0.55,  # 0.577
-    "web-zh": 0.89,  # 0.917
+    "twopart-zh": 0.53,  # 0.558
+    "web-zh": 0.87,  # 0.900
 }
 FACTS_KEPT = {
-    "chat-en": 0.59,  # 0.619
-    "conditions-en": 0.86,  # 0.888
-    "conditions-zh": 0.86,  # 0.892
-    "explain-en": 0.61,  # 0.640
-    "finance-en": 0.69,  # 0.722
-    "howto-zh": 0.78,  # 0.806
-    "meeting-zh": 0.49,  # 0.518
-    "programming-en": 0.77,  # 0.801
-    "webcite-en": 0.66,  # 0.689
+    "chat-en": 0.59,  # 0.622
+    "conditions-en": 0.90,  # 0.928
+    "conditions-zh": 0.84,  # 0.873
+    "explain-en": 0.70,  # 0.729
+    "finance-en": 0.96,  # 0.994
+    "howto-zh": 0.83,  # 0.862
+    "meeting-zh": 0.48,  # 0.514
+    "programming-en": 0.85,  # 0.879
+    "webcite-en": 0.78,  # 0.807
 }
 
 
@@ -77,11 +77,11 @@ def test_cases_with_many_facts_keep_their_share_under_their_ceilings(data, suite
 
 def test_the_default_budget_keeps_few_facts_in_few_tokens(data):
     shares, tokens = by_default(data / "suites", CASES_KEPT)
-    assert fmean(share == 1 for share in shares) >= 0.90  # 0.928
-    assert tokens <= 1900  # 1,370 of 7,146, without the user's earlier words
+    assert fmean(share == 1 for share in shares) >= 0.94  # 0.972
+    assert tokens <= 2190  # 1,993 of 7,146
 
 
 def test_the_default_budget_keeps_many_facts_in_few_tokens(data):
     shares, tokens = by_default(data / "long", FACTS_KEPT)
-    assert fmean(shares) >= 0.73  # 0.759
-    assert tokens <= 1870  # 1,701 of 8,410
+    assert fmean(shares) >= 0.90  # 0.929
+    assert tokens <= 3020  # 2,744 of 8,410

@@ -29,19 +29,20 @@ def test_the_regression_set_keeps_its_evidence(method, least):
 def test_a_transformer_ranks_and_its_work_is_cached(ranker, monkeypatch):
     request = search(question="Can I withdraw banknotes anywhere there?")
     first = fit(request, ranker=ranker, max_input_tokens=250)
-    assert first.report.ranker == ranker and not first.report.warnings
+    assert first.report.ranker == ranker and not any("ranker" in warning for warning in first.report.warnings)
     assert "no cash machine" in first.request["messages"][-1]["content"]
     with monkeypatch.context() as patch:
         patch.setattr(transformers.load(ranker, None, False), "_model", None)
         again = fit(request, ranker=ranker, max_input_tokens=250)
-    assert again.request == first.request and not again.report.warnings
+    assert again.request == first.request and again.report.warnings == first.report.warnings
     cache.forget()
     assert fit(request, ranker=ranker, max_input_tokens=250).request == first.request
 
 
 def test_past_its_time_limit_the_accurate_ranker_uses_what_it_has():
     fitted = fit(search(), ranker="accurate", max_input_tokens=250, ranking={"time_limit_s": 1e-9})
-    assert "time limit" in fitted.report.warnings[0] and fitted.request == fit(search(), max_input_tokens=250).request
+    assert "time limit" in " ".join(fitted.report.warnings)
+    assert fitted.request == fit(search(), max_input_tokens=250).request
 
 
 def test_a_missing_transformer_gives_way_to_the_fast_ranker(tmp_path):
@@ -111,7 +112,7 @@ def test_a_question_in_the_other_language_is_not_called_irrelevant():
     assert "none looks relevant" not in sent(search(question="岛上有多少居民？"))
 
 
-def test_an_easy_question_stops_short_of_the_window():
+def test_an_easy_question_takes_few_tokens():
     filler = [page(f"f{i}.example", " ".join(f"Gauge {i}-{j} read {j} metres." for j in range(80))) for i in range(7)]
     report = fit(search([PAGES[2], *filler], QUESTION)).report
-    assert report.tokens_after < report.window / 2
+    assert report.tokens_after < 500

@@ -127,7 +127,7 @@ def test_a_ranker_and_a_helper_may_be_objects(server):
         def score(self, question, passages):
             return [len(passage) for passage in passages]
 
-    assert fit(search(), ranker=Longest(), max_input_tokens=400).report.warnings == []
+    assert fit(search(), ranker=Longest()).report.warnings == []
     client = client_of(server)
     assert Budget(helper={"client": client, "model": "m"}).helper.client is client
 

@@ -103,7 +103,7 @@ def test_presets_models_tools_and_the_environment_override_in_turn(tmp_path, mon
         budget.window.scale,
         budget.ranker,
         budget.history.summary_tokens,
-    ) == (20, 3, 1.5, "lexical", 50)
+    ) == (50, 3, 1.5, "lexical", 50)
     fitted = ctxbudget.fit(search(), budget)
     assert fitted.report.ceiling == 300 and 'shown="1 of 10"' in fitted.request["messages"][-1]["content"]
     shown = run(

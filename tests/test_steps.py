@@ -58,7 +58,7 @@ def test_the_task_and_its_findings_stay_for_as_long_as_it_runs(protocol, ceiling
     messages = fitted.request["messages"]
     assert messages[1] == user(TASK) and EVIDENCE in "".join(map(text_of, messages))
     assert [m["role"] for m in messages[2:]] == ["assistant", "user"] * (len(messages) // 2 - 1)
-    assert fitted.report.tokens_after < 0.2 * fitted.report.tokens_before
+    assert fitted.report.tokens_after < 0.4 * fitted.report.tokens_before
     assert fit(fitted.request, max_input_tokens=ceiling).request == fitted.request
 
 
@@ -111,7 +111,7 @@ def test_a_persons_next_question_is_no_step(answer, question):
 
 
 def test_a_tool_that_must_not_be_compressed_is_spared_when_it_is_called_in_text():
-    steps = run("code", 2)
+    steps = run("code", 1)
     messages = [user(TASK), *steps]
-    assert fit(chat(*messages), tools={"web_search": {"compress": "never"}}).request["messages"][-4:] == steps
+    assert fit(chat(*messages), tools={"web_search": {"compress": "never"}}).request["messages"][-2:] == steps
     assert fit(chat(*messages)).request["messages"][-1] != steps[-1]

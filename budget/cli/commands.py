@@ -35,6 +35,7 @@ def _about() -> None:
 def fit(
     file: File,
     max_input_tokens: Annotated[int | None, typer.Option(help="The hard ceiling.")] = None,
+    keep: Annotated[float | None, typer.Option(help="The share of the needed facts to keep, from 0 to 1.")] = None,
     max_results: Annotated[int | None, typer.Option(help="Results kept for each tool call.")] = None,
     max_turns: Annotated[int | None, typer.Option(help="Earlier turns kept as messages.")] = None,
     ranker: RankerName = None,
@@ -46,7 +47,7 @@ def fit(
 ) -> None:
     """Write the fitted request to standard output, and the report to standard error."""
     changes = {"max_input_tokens": max_input_tokens, "max_results": max_results, "max_turns": max_turns}
-    budget = _budget(config, deployment, ranker=ranker, **changes)
+    budget = _budget(config, deployment, ranker=ranker, keep=keep, **changes)
     fitted = fitting.fit(_request(file, model), budget, api=api)
     # A lone surrogate can only stand in a JSON string, where its backslash form is the right escape.
     sys.stdout.buffer.write(

@@ -9,7 +9,7 @@ from rich.console import Console
 from ..fitting import fit
 from ..settings import Budget
 
-_CEILING = 600
+_CEILING = 700
 _PREVIEW_CHARS = 110
 
 

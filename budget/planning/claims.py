@@ -39,7 +39,7 @@ def claims(
         yield Claim(Rank.EVIDENCE, unit.wants(ALL))
     yield Claim(
         Rank.BASICS,
-        {SUMMARY: min(summary, room // (4 if recall or any(own.size_of("search") for own in newest) else 2))},
+        {SUMMARY: min(summary, room // (6 if recall else 4 if any(own.size_of("search") for own in newest) else 2))},
     )
     yield Claim(Rank.RECALLED, {RECALL: recall})
     yield Claim(Rank.OWN_WORDS, {SUMMARY: summary})

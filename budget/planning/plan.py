@@ -26,12 +26,15 @@ class Plan:
     sources: list[SourceReport] = field(default_factory=list)
     ranker: str = ""
     warnings: list[str] = field(default_factory=list)
+    kept: dict[Search, float] = field(default_factory=dict)  # the share of the needed facts
+    is_pressed: bool = False  # by the ceiling
     _shown: dict[str, set[str]] = field(default_factory=dict)  # the blocks of each page that are in sight
     _cut: dict[Text, Share] = field(default_factory=dict)  # by the ceiling
 
     def write(self, unit: Unit, room: Mapping[Hashable, int], is_old: bool = False) -> None:
         """Units must come in the order of the conversation, since a search does not repeat an earlier one."""
         if unit not in room:
+            self.is_pressed = True
             return
         written: dict[Text, str] = {}
         for share in unit.shares:
@@ -51,6 +54,8 @@ class Plan:
         for page, text in excerpt.blocks:
             self._shown.setdefault(page, set()).add(text)
         self.sources += excerpt.sources
+        self.kept[search] = excerpt.kept
+        self.is_pressed |= tokens < search.most or search.most > 0.8 * search.ceiling
         self.warnings += excerpt.warnings
         self.ranker = excerpt.ranker or self.ranker
         return excerpt.texts

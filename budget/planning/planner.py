@@ -47,7 +47,7 @@ class Planner:
     def _history(self, turn: Turn, max_turns: int) -> History:
         """As it stood when `turn` was asked."""
         past, kit, own = self.past[: turn.number - 1], self.kit, self.kit.budget.history
-        size = window.size(turn.task.complexity, sum(t.tokens for t in past), self.tokens, kit.budget.window)
+        size = window.size(turn.task, self.tokens, kit.budget)
         rules = Rules(max_turns, own.relevant_only, own.summary_tokens, own.recall, size.tokens, size.price, kit.hint)
         return History(past, turn, rules, self.recaps, kit.scorer, kit.count, kit.helper)
 

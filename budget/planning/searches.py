@@ -1,8 +1,10 @@
 """One search or page: the question that it is judged by, and the excerpt that it earns."""
 
+import re
 from dataclasses import dataclass, replace
 
 from ctxbudget.compressors.cache import Cache, cached_property, fingerprint
+from ctxbudget.compressors.compressing import UNMARKED_TOKENS
 from ctxbudget.compressors.documents import Material
 from ctxbudget.compressors.exact import OMITTED
 from ctxbudget.compressors.question import Question
@@ -14,6 +16,8 @@ from .. import window
 from ..report import SourceReport, source_reports
 from .shares import Share
 
+_GAP = re.compile(rf"(?<!\S){GAP}(?!\S)")
+
 
 @dataclass(frozen=True)
 class Excerpt:
@@ -21,6 +25,7 @@ class Excerpt:
     sources: list[SourceReport]
     blocks: frozenset[tuple[str, str]] = frozenset()  # the page and the text of each that it shows
     match: float = 1.0
+    kept: float = 1.0  # the share of the needed facts
     ranker: str = ""
     warnings: tuple[str, ...] = ()  # a remembered excerpt must still tell what went wrong
 
@@ -34,7 +39,7 @@ class Search(Share):
     messages: list[Message]  # of each text
     task: Question
     ceiling: int
-    portion: float  # of its window
+    nth: int  # of its turn's searches
     is_new: bool  # no earlier call held it
 
     @cached_property
@@ -55,47 +60,38 @@ class Search(Share):
 
     @cached_property
     def window(self) -> window.Window:
-        complexity = min(self.task.complexity, self.question.complexity, key=lambda own: (own.whole_text, own.score))
-        return window.size(complexity, self.volume, self.ceiling, self.kit.budget.window)
+        return window.size(self.question, self.ceiling, self.kit.budget, self.nth)
 
     @cached_property
     def reason_to_leave(self) -> str:
         """Why it needs no work, if that is so. Anyone can write our format, so that earns no more room."""
         materials, budget = [material for _, material, _ in self._placed], self.kit.budget
-        largest = window.size(self.task.complexity, 0, self.ceiling, budget.window).largest
         is_few = all(sum(not d.stays and d.text != GAP for d in m.documents) <= (m.max_results or 0) for m in materials)
         is_read_whole = self.messages[-1].role == "user" or all(material.form == "page" for material in materials)
         if any(material.must_change for material in materials):
             return ""
         if all(material.form == "fitted" for material in materials):
-            return "already fitted" if self.volume <= largest else ""
+            return "already fitted" if self.volume <= self.window.tokens else ""
         if not self.question.text and not self.question.queries:
             return "the request holds no question to rank it against"
-        if (
-            self.task.complexity.whole_text
-            and is_read_whole
-            and not (budget.results.max_page_tokens or budget.window.tokens)
-        ):
+        if self.task.whole_text and is_read_whole and not (budget.results.max_page_tokens or budget.window.tokens):
             return "the question needs the whole text"
-        if is_few and self.volume <= largest and all(map(self._may_be_ours, materials)):
+        if is_few and self.volume <= self.window.tokens and self._may_be_ours(materials):
             return "no larger than its window"
-        if (
-            self.portion < 1
-            and materials[0].form == "page"
-            and self.volume <= self._room
-            and not budget.results.max_page_tokens
-        ):
+        is_followed = self.nth > 1 and materials[0].form == "page"  # the agent chose it, for more than its query says
+        if is_followed and self.volume <= self._room and not budget.results.max_page_tokens:
             return "no larger than its window"
         is_small = is_few and self.volume <= window.SMALL and all(material.form != "html" for material in materials)
         is_clean = is_small and not any(d.refused for own in self.kit.compressor.distinct(materials) for d in own)
         return "too short to be worth compressing" if is_clean else ""
 
-    def _may_be_ours(self, material: Material) -> bool:
+    def _may_be_ours(self, materials: list[Material]) -> bool:
         """In the app's frame we leave no mark but the gaps, and one record that is left there reads as a page."""
-        most, documents = self.kit.budget.results.max_page_tokens, material.documents
-        is_marked = material.form == "fitted" or (material.form == "page" and f" {GAP}" in documents[0].text)
+        most, documents = self.kit.budget.results.max_page_tokens, [d for own in materials for d in own.documents]
+        has_gaps = any(_GAP.search(document.text) for document in documents)
         is_capped = most is None or all(self.kit.count(document.text) <= 1.2 * most + 10 for document in documents)
-        return (material.in_place or is_marked) and is_capped
+        is_framed = all(m.in_place or m.form == "fitted" or (m.form == "page" and has_gaps) for m in materials)
+        return is_framed and is_capped and (has_gaps or self.volume <= UNMARKED_TOKENS)
 
     def emptied(self, text: Text) -> str:
         is_reply = self.messages[0].role == "tool"
@@ -117,11 +113,7 @@ class Search(Share):
     def _room(self) -> int:
         # Each material needs room to say how little it shows, and must come out smaller than it was.
         count = len(self._placed)
-        return min(
-            max(int(self.window.tokens * (1 if self.question.complexity.whole_text else self.portion)), 60 * count),
-            self.volume + 30 * count,
-            self.ceiling,
-        )
+        return min(max(self.window.tokens, 60 * count), self.volume + 30 * count, self.ceiling)
 
     def excerpt(self, tokens: int, shown: dict[str, set[str]]) -> Excerpt:
         """In `tokens`, and without the blocks that `shown` has for its pages."""
@@ -133,7 +125,7 @@ class Search(Share):
         own = self._compressed(self._room if tokens >= self.most else min(self._room, tokens - frame), seen, True)
         if self.size(own.texts) <= tokens:
             return own
-        return self.earned if tokens >= self.most else replace(own, texts=self.smallest, blocks=frozenset())
+        return self.earned if tokens >= self.most else replace(own, texts=self.smallest, blocks=frozenset(), kept=0.0)
 
     def _compressed(self, tokens: int, seen: frozenset[tuple[str, str]], summarises: bool) -> Excerpt:
         kit, materials = self.kit, [material for _, material, _ in self._placed]
@@ -142,13 +134,13 @@ class Search(Share):
             (m.index, fingerprint(t.text), t.call, t.materials[0].start)
             for m, t in zip(self.messages, self.texts, strict=True)
         )
-        key = (kit.key, places, self.question, tokens, self.window.price, seen, summarises)
+        key = (kit.key, places, self.question, tokens, self.window, seen, summarises)
         if known := _excerpts.find(key):
             return known[0]
         if kit.helper:
             kit.helper.asker.replaying = not self.is_new
         compressor = kit.compressor if summarises else replace(kit.compressor, summarise=None)
-        results = compressor.compress(self.question, materials, tokens, self.window.price, seen)
+        results = compressor.compress(self.question, materials, tokens, self.window.price, seen, self.window.scale)
         written, kept = iter(results), [outcome for result in results for outcome in result.outcomes]
         excerpt = Excerpt(
             [text.with_materials([next(written).text for _ in text.materials]) for text in self.texts],
@@ -159,6 +151,7 @@ class Search(Share):
             ],
             frozenset((own.document.page, own.document.text[a:b]) for own in kept for a, b in own.spans),
             float(compressor.rank(self.question, materials).ranking.match.max(initial=0)),
+            results[0].kept,
             kit.scorer.name,
             tuple(kit.warnings),
         )

@@ -16,7 +16,6 @@ from .shares import Pasted, Share, Unit, Words
 
 Queries = tuple[str, ...]
 
-_LATER_SEARCH = 0.65  # of its window, for each search of a turn after the first
 _LATER_SEARCH_OF_ROOM, _LEAST_LATER_SEARCH = 0.16, 400  # so that a few can be appended between two compactions
 
 
@@ -33,16 +32,18 @@ class Units:
         """By their texts. All the material in the prompts is one search."""
         task, room, kit = self.turn.task, self.room, self.kit
         prompts = {text: m for m in (*self.system, *self.turn.opening) for text in m.texts if text.materials}
-        searches = dict.fromkeys(prompts, Search([*prompts], task, kit, [*prompts.values()], task, room, 1.0, True))
+        searches = dict.fromkeys(prompts, Search([*prompts], task, kit, [*prompts.values()], task, room, 1, True))
         for round_, groups in zip(self.turn.rounds, _searches_by_round(self.turn), strict=True):
-            if searches and self.is_batched and not task.complexity.whole_text:
+            if searches and self.is_batched and not task.whole_text:
                 room = min(room, max(_LEAST_LATER_SEARCH, int(_LATER_SEARCH_OF_ROOM * self.room)))
             if said := [text.text for message in round_.messages for text in message.texts if text.spoken]:
                 task = replace(task, text="\n".join([task.text, *said]))
             for queries, texts in groups:
-                question, portion = question_for(task, queries, not searches), _LATER_SEARCH if searches else 1.0
+                question = question_for(task, queries, not searches)
                 is_new = round_ is self.turn.rounds[-1]
-                search = Search([*texts], question, kit, [*texts.values()], task, room, portion, is_new)
+                search = Search(
+                    [*texts], question, kit, [*texts.values()], task, room, len({*searches.values()}) + 1, is_new
+                )
                 searches |= dict.fromkeys(texts, search)
         return searches
 

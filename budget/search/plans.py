@@ -80,7 +80,7 @@ class Planning:
             parts = []  # one side would be lost
         primary = completed if len(completed) <= _MAX_QUERY_CHARS else wording.keywords(completed)[-_MAX_QUERY_CHARS:]
         leans = completed != asked or (bool(self.exchanges) and not verdict.sure)
-        is_complex = not parts and Question(completed).complexity.score >= 2
+        is_complex = not parts and Question(completed).kind in ("several facts", "report")
         confidence = _UNSURE if leans or is_complex else _LIKELY if parts or not verdict.sure else _SURE
         needs_help = confidence == _UNSURE or self.settings.both_languages
         if needs_help and (proposal := self._propose(question, [], timeout_s)):

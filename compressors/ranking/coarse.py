@@ -66,7 +66,7 @@ def narrowed(question: Question, documents: Sequence[Document]) -> Sequence[Docu
 
     That bounds time and memory. The other stretches are blanked, so that offsets hold.
     """
-    whole_text = question.complexity.whole_text
+    whole_text = question.whole_text
     share = _MAX_SENTENCES * (3 if whole_text else 1) / max(1, sum(_sentences(document.text) for document in documents))
     if share >= 0.5:  # narrowing reads everything too, so it must save much
         return documents

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,17 +25,20 @@ class Analysis:
     shapes: bytes  # of each row: the flags above
     kinds: bytes  # of each block
     headings: bytes  # of each block, as int32: the position of its heading, or -1
-    pieces: dict[int, bytes] = field(default_factory=dict)  # by the word vectors that made them
+    leans: bytes  # the same for the first block that it needs, such as its table's header
+    pieces: dict[int, bytes]  # by the word vectors that made them
 
 
 _analyses: Cache[Analysis] = Cache(megabytes=64, entries=8000)
 
 
-def _rows(document: Document, blocks: Sequence[Block]) -> list[str]:
-    return [document.title, *[document.text[start:end] for start, end, _, _, _ in blocks]]
+def _words(document: Document, blocks: Sequence[Block]) -> list[str]:
+    return terms.words_of([document.title, *[document.text[start:end] for start, end, _, _, _ in blocks]])
 
 
-def analyse(document: Document) -> Analysis:
+def analyse(document: Document, vectors: WordVectors | None = None) -> Analysis:
+    """With `vectors`, its pieces are found while its words are at hand."""
+
     def compute() -> Analysis:
         text = document.text
         blocks = split(text)
@@ -44,7 +47,10 @@ def analyse(document: Document) -> Analysis:
             for start, end, _, _, _ in blocks
         ]
         kinds, headings = bytes([block.kind for block in blocks]), array("i", [block.heading for block in blocks])
-        return Analysis(blocks, terms.encode(_rows(document, blocks)), bytes([0, *shapes]), kinds, headings.tobytes())
+        leans = array("i", [block.needs[0] if block.needs else -1 for block in blocks])
+        words = _words(document, blocks)
+        coded, pieces = terms.of_words(words), {id(vectors): vectors.encode(words)} if vectors else {}
+        return Analysis(blocks, coded, bytes([0, *shapes]), kinds, headings.tobytes(), leans.tobytes(), pieces)
 
     size = len(document.text) * (5 if document.text.isascii() else 10)
     return _analyses.get((fingerprint(document.text), fingerprint(document.title)), compute, size)
@@ -64,6 +70,7 @@ class Corpus:
         self.shapes = np.frombuffer(b"".join(analysis.shapes for analysis in self.analyses), np.uint8)
         self.kinds = np.frombuffer(b"".join(analysis.kinds for analysis in self.analyses), np.uint8)
         self.headings = np.frombuffer(b"".join(analysis.headings for analysis in self.analyses), np.int32)
+        self.leans = np.frombuffer(b"".join(analysis.leans for analysis in self.analyses), np.int32)
 
     def text(self, row: int) -> str:
         index, position = int(self.document_of[row]), int(self.position[row])
@@ -75,5 +82,5 @@ class Corpus:
     def pieces(self, vectors: WordVectors) -> bytes:
         for document, analysis in zip(self.documents, self.analyses, strict=True):
             if id(vectors) not in analysis.pieces:
-                analysis.pieces[id(vectors)] = vectors.encode(_rows(document, analysis.blocks))
+                analysis.pieces[id(vectors)] = vectors.encode(_words(document, analysis.blocks))
         return b"".join(analysis.pieces[id(vectors)] for analysis in self.analyses)

@@ -1,134 +1,135 @@
-"""What the first network sees of every sentence: its own match, and that of its neighbours, title and page."""
+"""What the ranker sees of a question and its documents. Training and serving both get it from here."""
 
-import re
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..question import Question
-from .corpus import OPENS_PARAGRAPH, QUESTION, Corpus
-from .matching import ASKED, CONTEXT, Match, Matches
-from .terms import CAPITAL, COMMON, DATE, NUMBER
-from .vectors import Floats
+from . import traits
+from .corpus import Corpus
+from .layout import Layout
+from .matching import ASKED, CONTEXT, FOCUS, QUERIES, Asked, Match, Meaning, match_terms
+from .terms import HAN
+from .traits import Columns
+from .vectors import Floats, WordVectors
 
-Columns = dict[str, Floats]
+_PLAIN = ("length", "first", "question", "mean cosine", "kin")
+_PLAIN_OF_A_MATCH = (
+    "own",
+    "own, by a query",
+    "near",
+    "exchange",
+    "page",
+    "in context",
+    "in context, by queries",
+    "votes",
+    "a part",
+)
 
-_ASKS_TIME = re.compile(
-    r"\bwhen\b|\b(?:what|which) (?:year|date|day|month|time)|how long|\b(?:earli|old|young)e(?:r|st)\b"
-    r"|时候|时间|日期|哪一?[年天]|何时|几[月号点]|[更较最][早晚]|[早晚][？?]",
-    re.I,
-)
-_ASKS_AMOUNT = re.compile(
-    r"\bhow (?:many|much|old|far|tall|big)|percent|number of|多少|几|数量|价格|票房|多[大高长远]", re.I
-)
-_ASKS_NAME = re.compile(r"\b(?:who|whom|whose|which|where)\b|\bname|谁|哪", re.I)
+
+@dataclass
+class Inputs:
+    corpus: Corpus
+    layout: Layout
+    columns: Columns  # each has a value for each block
+    of_question: dict[str, float]
+    has_vectors: bool
+    is_asked: np.ndarray  # of each term
+    parts: list[Floats]  # [block, part]: how much it covers of each query, and of each part of the question
+    match: Floats  # how much of the question each document speaks to, from 0 to 1, whatever the others do
+
+    @property
+    def plain(self) -> Floats:
+        """The few columns from which a linear model makes a first guess."""
+        names = (*_PLAIN, *(f"{match}: {name}" for match in ("words", "meaning") for name in _PLAIN_OF_A_MATCH))
+        return np.array([self.columns[name] for name in names if name in self.columns], np.float32).T
 
 
 def relative(values: Floats) -> Floats:
-    scaled: Floats = values / (values.max() + 1e-6)
+    scaled: Floats = values / (values.max(axis=0) + 0.02)
     return scaled
 
 
-class Layout:
-    """Where each sentence stands. In a dialogue, neighbours reach across messages."""
-
-    def __init__(self, corpus: Corpus, dialogue: bool) -> None:
-        self.corpus = corpus
-        self.dialogue = dialogue
-        self.rows = corpus.sentence_rows
-        self.document = corpus.document_of[self.rows]
-        self.titles = corpus.title_rows[self.document]
-        self.headings = self.titles + corpus.headings + 1  # the title's row, where there is no heading
-
-    def shifted(self, values: Floats, by: int) -> Floats:
-        """For each sentence, the value of the one `by` places before it, or 0."""
-        moved = np.zeros_like(values)
-        here, there = (slice(by, None), slice(-by)) if by > 0 else (slice(by), slice(-by, None))
-        moved[here] = values[there]
-        if not self.dialogue:
-            moved[here][self.document[here] != self.document[there]] = 0
-        return moved
-
-    def page_max(self, values: Floats) -> Floats:
-        """`values` has an entry for every row, titles included; the result has one for every document."""
-        best: Floats = np.maximum.reduceat(values, self.corpus.title_rows)
-        return best
-
-    def on_all_rows(self, values: Floats) -> Floats:
-        spread = np.zeros(self.corpus.size, np.float32)
-        spread[self.rows] = values
-        return spread
-
-    def around(self, values: Floats, reach: tuple[int, ...], fade: float) -> Floats:
-        for by in reach:
-            values = np.maximum(values, fade * np.maximum(self.shifted(values, by), self.shifted(values, -by)))
-        return values
-
-
-def _in_context(name: str, match: Match, layout: Layout) -> Columns:
-    own, title = match.strength[layout.rows], np.maximum(match.strength[layout.titles], match.strength[layout.headings])
-    cover = match.cover(own)
-    led_up = np.maximum(np.maximum(own, title), 0.8 * np.maximum(layout.shifted(own, 1), 0.8 * layout.shifted(own, 2)))
-    page = layout.page_max(match.strength)
-    top = cover.max() + 1e-6
-    columns = {
-        "": cover / top,
-        "title": match.cover(title) / top,
-        "led up to": relative(match.cover(led_up)),
-        "nearby": relative(match.cover(layout.around(own, (1, 2, 4), 0.85))),
-        "page": relative(match.cover(page))[layout.document],
-        "query": match.cover_query(own),
-        "query's page": match.cover_query(page)[layout.document],
-        "context": relative(match.cover(page, CONTEXT))[layout.document],
+def inputs_of(question: Question, corpus: Corpus, dialogue: bool, vectors: WordVectors | None) -> Inputs:
+    layout, asked = Layout(corpus, dialogue), Asked(question)
+    words, is_asked = match_terms(corpus, asked.terms, extras=False)
+    extras, _ = match_terms(corpus, asked.terms, extras=True)
+    columns = traits.of_blocks(question, corpus, layout, is_asked)
+    matches = {"words": words, "extras": extras}
+    match = _page_match(layout, words.strength, words.weights[:, : asked.first_part])
+    if meaning := Meaning(corpus, asked, vectors) if vectors else None:
+        matches["meaning"] = meaning.match
+        close, foreign = _closeness(asked, corpus, meaning)
+        match = np.maximum(match, _page_match(layout, close, meaning.plain_weights[:, : asked.first_part]))
+        columns |= {
+            "mean cosine": 5 * meaning.mean[layout.rows],
+            "kin": 2 * meaning.kin[layout.rows],
+            "foreign": foreign[layout.rows],
+            "close": close[layout.rows] @ meaning.plain_weights[:, ASKED],
+        }
+    covers = np.zeros((len(layout.rows), len(asked.rows)), np.float32)
+    for name, own in matches.items():
+        more, of_rows = _covers(own, layout, asked.first_part, columns["follows a question"])
+        columns |= {f"{name}: {context}": cover for context, cover in more.items()}
+        covers += of_rows / len(matches)
+    columns["page's match"] = match[layout.document]
+    of_question = {
+        "one": 1.0,
+        "best match": float(match.max()),
+        "dialogue": dialogue,
+        "question's length": np.log1p(len(question.gist.encode(errors="ignore"))) / 2 - 2,
+        **{f"kind: {kind}": share for kind, share in question.kinds.items()},
     }
-    return {f"{name} {key}".strip(): column for key, column in columns.items()}
+    parts = [covers[:, QUERIES : asked.first_part], covers[:, asked.first_part :]]
+    return Inputs(corpus, layout, columns, of_question, bool(meaning), is_asked, parts, match)
 
 
-def _votes(match: Match, layout: Layout) -> Floats:
-    """Each part of the question shares one vote among the sentences that match it best."""
-    own = match.strength[layout.rows]
-    sharp = np.square(own * own) * relative(match.cover(own))[:, None] ** 2
-    return np.sqrt(relative(match.cover(sharp / (sharp.sum(axis=0) + 0.3))))
+def _covers(match: Match, layout: Layout, first_part: int, answers: np.ndarray) -> tuple[Columns, Floats]:
+    """How much of the question each block covers, alone and with what stands around it, beside the best block.
+
+    Also what it covers of each row of the question. `answers` marks the paragraphs that follow a question.
+    """
+    strength, asked = match.strength, match.weights[:, ASKED]
+    own, page = strength[layout.rows], np.maximum.reduceat(strength, layout.title_rows)[layout.document]
+    near = layout.around(own, 0.8, layout.dialogue)
+    above = np.maximum(strength[layout.headings], strength[layout.leans])
+    title, line = strength[layout.titles], np.maximum.reduceat(own, layout.openers)[layout.paragraph]
+    before = np.where(answers, 1, 0.7 * (layout.before >= 0)).astype(np.float32)[:, None] * line[layout.before]
+    exchange = np.maximum(line, before)
+    in_context = np.maximum(np.maximum(near, 0.5 * page), 0.8 * np.maximum(exchange, np.maximum(above, title)))
+    contexts = {"own": own, "near": near, "line": line, "above": above, "title": title, "page": page}
+    contexts |= {"exchange": exchange, "in context": in_context}
+    heads = np.stack((asked, match.weights[:, QUERIES:first_part].mean(axis=1)), axis=1)
+    table = relative(np.concatenate([context @ heads for context in contexts.values()], axis=1)).T
+    columns = dict(zip((context + head for context in contexts for head in ("", ", by queries")), table, strict=True))
+    absolute = own @ match.weights
+    of_rows = relative(absolute + 0.3 * near @ match.weights)
+    # Each term shares one vote among the blocks that match it best.
+    votes = np.square(own * own * columns["own"][:, None])
+    return columns | {
+        "absolute": absolute[:, ASKED],
+        "absolute, in context": in_context @ asked,
+        "own, by a query": relative(absolute[:, QUERIES:first_part]).max(axis=1),
+        "a part": relative(absolute[:, first_part:]).max(axis=1),
+        "the focus": of_rows[:, FOCUS],
+        "the question before": of_rows[:, CONTEXT],
+        "votes": np.sqrt(relative(votes @ (asked / (votes.sum(axis=0) + 0.3)))),
+    }, of_rows
 
 
-def first_features(question: Question, layout: Layout, matches: Matches) -> Columns:
-    corpus, rows, terms = layout.corpus, layout.rows, layout.corpus.terms
-    new = ~np.isin(terms.words, matches.asked_words) | (terms.words == 0)
+def _closeness(asked: Asked, corpus: Corpus, meaning: Meaning) -> tuple[Floats, np.ndarray]:
+    """Cosines from 0 for unrelated words to 1, and whether each row is in another script than the question."""
+    terms = corpus.terms
+    han = np.bincount(corpus.document_of[terms.rows], 2.0 * (terms.flags & HAN > 0) - 0.6) > 0
+    foreign = (han != (np.mean(asked.terms.flags[asked.terms.rows == ASKED] & HAN > 0) > 0.3))[corpus.document_of]
+    # A word is less close to its translation than to its synonym.
+    floor, span = np.where(foreign, [[0.1], [0.25]], [[0.25], [0.4]]).astype(np.float32)[:, :, None]
+    return np.clip((meaning.cosine - floor) / span, 0, 1), foreign
 
-    def tally(flag: int) -> Floats:
-        marked = (terms.flags & (flag | COMMON) == flag) & new
-        return np.log1p(np.bincount(terms.rows[marked], minlength=corpus.size)[rows]).astype(np.float32)
 
-    length = np.bincount(terms.rows)[rows].astype(np.float32)
-    names, numbers, dates = tally(CAPITAL), tally(NUMBER), tally(DATE)
-    position, shapes = corpus.position[rows], corpus.shapes[rows]
-    is_question = (shapes & QUESTION > 0).astype(np.float32)
-    asked = " ".join((question.gist, *question.queries[-2:]))
-    everywhere = np.ones(len(rows), np.float32)
-    columns = {
-        **_in_context("words", matches.words, layout),
-        "extras": relative(matches.extras.cover()[rows]),
-        "extras query": matches.extras.cover_query(matches.extras.strength[rows]),
-        "length": np.log(length),
-        "short": np.exp(-length / 5),
-        "first": position == 0,
-        "position": np.log1p(position),
-        "page length": np.log(corpus.sizes[layout.document]),
-        "engine's order": (not layout.dialogue) / (1 + layout.document / 3),
-        "question": is_question,
-        "after a question": layout.shifted(is_question, 1),
-        "opens a paragraph": shapes & OPENS_PARAGRAPH > 0,
-        "names": names,
-        "share of names": np.expm1(names) / length,
-        "dates": dates,
-        "asked-for kind": np.minimum(dates, 1.1) * bool(_ASKS_TIME.search(asked))
-        + np.minimum(numbers, 1.1) * bool(_ASKS_AMOUNT.search(asked)),
-        "asked-for name": np.minimum(names, 1.4) * bool(_ASKS_NAME.search(question.gist)),
-        "dialogue": everywhere * layout.dialogue,
-        "has a title": np.bincount(terms.rows)[layout.titles] > 1,
-        "best match": everywhere * matches.words.cover()[rows].max(),
-    }
-    if meaning := matches.meaning:
-        cosine = meaning.best_cosine[rows] @ meaning.match.weights[:, ASKED]
-        columns |= _in_context("meaning", meaning.match, layout) | {"votes": _votes(meaning.match, layout)}
-        columns |= {"cosine": (cosine - cosine.mean()) / (cosine.std() + 1e-3), "kin": meaning.kin[rows]}
-    return columns
+def _page_match(layout: Layout, strength: Floats, weights: Floats) -> Floats:
+    """For each document, how much of the question or of a query its best few sentences in a row cover."""
+    covers = np.maximum(layout.around(strength[layout.rows], 1, across=False), strength[layout.titles]) @ weights
+    best = np.zeros(len(strength), np.float32)
+    best[layout.rows] = np.maximum(covers[:, ASKED], covers[:, QUERIES:].max(axis=1))
+    return np.maximum.reduceat(best, layout.title_rows)

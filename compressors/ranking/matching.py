@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,129 +11,119 @@ from . import terms
 from .corpus import Corpus
 from .terms import Ints, Terms
 from .vectors import Floats, WordVectors
+from .weights import necessity
 
-# The rows that a question is laid out in.
+# The rows that a question is laid out in. The agent's queries and the parts of the question come last.
 ASKED, FOCUS, CONTEXT, QUERIES = 0, 1, 2, 3
-_MAX_QUERIES = 12
+
+_MAX_QUERIES, _MAX_PARTS = 8, 8
+_MAX_TERMS = 72  # of a long question, those that say the most
 _FOCUS = re.compile(
     r"\b(?:what|which|whose|how (?:many|much)|who|where|when)\b((?: [\w'-]+){1,4})"
     r"|(?:什么|哪[个一些里家位种]?|多少|几)([^\W\d]{1,4})|([^\W\d]{1,4}?)[是为有在](?:什么|哪|多少|谁|几)",
     re.I,
 )
+_BETWEEN_PARTS = re.compile(r"[?？;；。，\n]|[.,] ")
+_BETWEEN_ITEMS = re.compile(r" (?:and|or|vs\.?|versus|than) |以及|还是|[和与及、]")
+_ITEM = r"(?:\d++\w?|[A-Za-z]++ ?|\w){1,3}"
 
 
 @dataclass
 class Match:
-    strength: Floats  # [row, part of the question], from 0 to 1
-    weights: Floats  # [part, row of the question]; each column sums to 1, or is 0
+    """Each column is a term or a word piece of the question."""
 
-    def cover(self, strength: Floats | None = None, row: int = ASKED) -> Floats:
-        return (self.strength if strength is None else strength) @ self.weights[:, row]
-
-    def cover_query(self, strength: Floats) -> Floats:
-        """The best cover of any one of the agent's queries."""
-        covers = strength @ self.weights[:, QUERIES:]
-        best: Floats = (covers / (covers.max(axis=0) + 1e-6)).max(axis=1)
-        return best
+    strength: Floats  # [row, column], from 0 to 1
+    weights: Floats  # [column, row of the question], by rarity; each row's weights sum to 1, or are 0
 
 
-def question_rows(question: Question) -> list[str]:
-    """The question, the words that name what it asks for, the question before it, and the agent's queries."""
-    asks = _FOCUS.findall(question.gist)
-    focus = "".join(asks[-1]) if asks else ""
-    queries = [query[:300] for query in question.queries[-_MAX_QUERIES:]] or [question.gist]
-    return [question.gist, focus, question.context[:400], *queries]
+class Asked:
+    """The question, the words that name what it asks for, the question before it, the queries, and its parts."""
+
+    def __init__(self, question: Question) -> None:
+        asks = _FOCUS.findall(question.gist)
+        queries = [query[:300] for query in question.queries[-_MAX_QUERIES:]] or [question.gist]
+        self.rows = [question.gist, "".join(asks[-1]) if asks else "", question.context[:400], *queries]
+        self.first_part = len(self.rows)
+        self.rows += _parts(question.gist)[-_MAX_PARTS:] or [question.gist]
+        self.words = terms.words_of(self.rows)
+        self.terms = Terms(terms.of_words(self.words))
 
 
-def _columns(weights: Floats) -> Floats:
-    scaled: Floats = (weights / (weights.sum(axis=0) + 1e-9)).astype(np.float32)
-    return scaled
+def _parts(question: str) -> list[str]:
+    """Its clauses, and the few words on each side of an "and", which are all that tells two things apart."""
+    parts = []
+    for clause in _BETWEEN_PARTS.split(question):
+        sides = _BETWEEN_ITEMS.split(clause)
+        for left, right in pairwise(sides):
+            parts += [*re.findall(f"{_ITEM}$", left[-60:]), *re.findall(f"^{_ITEM}", right)]
+        parts += sides if len(sides) == 1 else []
+    return [part for part in dict.fromkeys(parts) if len(part.strip()) > 1]
 
 
-def _rarity(frequency: Floats, total: int) -> Floats:
-    return np.asarray(np.log(1 + (total - frequency + 0.5) / (frequency + 0.5)), np.float32)
+def _columns(keys: Ints, rows: Ints, given: np.ndarray) -> tuple[Ints, Floats]:
+    """The distinct keys in order, and the weight of each in each row of the question."""
+    wanted, column = np.unique(keys, return_inverse=True)
+    weights = np.zeros((len(wanted), rows[-1] + 1), np.float32)
+    weights[column, rows] = given * necessity(keys)
+    best = np.sort(np.argsort(-weights[:, ASKED] - weights.max(axis=1), kind="stable")[:_MAX_TERMS])
+    return wanted[best], weights[best]
 
 
-def match_terms(corpus: Corpus, asked: Terms, extras: bool) -> tuple[Match, Ints]:
-    """BM25's rarity weights over exact matches. Also returns the question's terms, sorted."""
-    keys, given = (asked.extras, asked.extra_weights) if extras else (asked.words, asked.word_weights)
-    wanted, part = np.unique(keys, return_inverse=True)  # holds 0, which matches nothing
-    weights = np.zeros((len(wanted), asked.rows[-1] + 1), np.float32)
-    weights[part, asked.rows] = given * (keys > 0)
-    present = corpus.terms.extras if extras else corpus.terms.words
-    slot = np.minimum(np.searchsorted(wanted, present), len(wanted) - 1)
-    hits = np.flatnonzero((wanted[slot] == present) & (present > 0))
-    strength = np.zeros((corpus.size, len(wanted)), np.float32)
-    strength[corpus.terms.rows[hits], slot[hits]] = 1
-    frequency = strength.sum(axis=0)
+def _match(strength: Floats, weights: Floats) -> Match:
+    frequency = np.einsum("ij,ij->j", strength, strength)
+    rarity = np.log(1 + (len(strength) - frequency + 0.5) / (frequency + 0.5))
     # A term that occurs nowhere may be a mere accident of wording, so it weighs less than its rarity says.
-    rarity = _rarity(frequency, corpus.size) * np.where(frequency > 0, 1, 0.4)
-    return Match(strength, _columns(weights * rarity[:, None])), wanted
+    weights = weights * (rarity * (0.4 + 0.6 * strength.max(axis=0)))[:, None]
+    return Match(strength, (weights / (weights.sum(axis=0) + 1e-9)).astype(np.float32))
 
 
-@dataclass
-class Meaning:
-    match: Match
-    best_cosine: Floats  # [row, piece of the question]
-    plain_weights: Floats  # by how rare a piece is in the language, whatever the documents hold
-    kin: Floats  # of each row: its closest word to the focus that is not the focus itself, as "Peru" is to "country"
-    table: Floats  # the vectors of the distinct pieces in the corpus
-    slots: Ints  # of each piece in the corpus, its row in `table`
-    starts: Ints  # of each row, its first piece
-    information: Floats  # of each row of `table`
-    asked: Floats  # [row of the question, dimension]
+def match_terms(corpus: Corpus, asked: Terms, extras: bool) -> tuple[Match, np.ndarray]:
+    """Exact matches, and for each term of the corpus whether it is one."""
+    keys, given = (asked.extras, asked.extra_weights) if extras else (asked.words, asked.word_weights)
+    wanted, weights = _columns(keys, asked.rows, given * (keys > 0))
+    present = corpus.terms.extras if extras else corpus.terms.words
+    # Most terms are told apart from the question's by their last bits, which spares the search.
+    is_possible = np.zeros(4096, bool)
+    is_possible[wanted[wanted > 0] & 4095] = True
+    maybe = np.flatnonzero(is_possible[present & 4095])
+    slot = np.minimum(np.searchsorted(wanted, present[maybe]), len(wanted) - 1)
+    hit = (wanted[slot] == present[maybe]) & (wanted[slot] > 0)
+    strength, is_asked = np.zeros((corpus.size, len(wanted)), np.float32), np.zeros(len(present), bool)
+    strength[corpus.terms.rows[maybe[hit]], slot[hit]], is_asked[maybe[hit]] = 1, True
+    return _match(strength, weights), is_asked
 
 
-def _information(ids: Ints) -> Floats:
+def information(ids: Ints) -> Floats:
     """Pieces are numbered from the most frequent down, so the number tells how much a piece says."""
     scaled: Floats = np.clip(np.log(ids + 1.0) / 9 - 0.45, 0.01, 0.7).astype(np.float32)
     return scaled
 
 
-def match_meaning(corpus: Corpus, rows: list[str], vectors: WordVectors) -> Meaning:
-    asked = np.frombuffer(vectors.encode(rows), np.uint32).astype(np.int64)
-    ends = asked == vectors.row_end
-    wanted, part = np.unique(asked, return_inverse=True)
-    weights = np.zeros((len(wanted), len(rows)), np.float32)
-    weights[part, np.cumsum(ends) - ends] = _information(asked) * ~ends
-    wanted_vectors = vectors.lookup(wanted)
+class Meaning:
+    """For each row and each piece of the question, the cosine of the closest piece in the row."""
 
-    pieces = np.frombuffer(corpus.pieces(vectors), np.uint32)
-    starts = np.concatenate(([0], np.flatnonzero(pieces == vectors.row_end)[:-1] + 1))
-    seen = np.zeros(int(pieces.max()) + 1, bool)
-    seen[pieces] = True
-    distinct = np.flatnonzero(seen)
-    slot_of = np.empty(len(seen), np.int64)
-    slot_of[distinct] = np.arange(len(distinct))
-    slots = slot_of[pieces]
-    table = vectors.lookup(distinct)
-    table[slot_of[vectors.row_end]] = 0
+    def __init__(self, corpus: Corpus, asked: Asked, vectors: WordVectors) -> None:
+        own = np.frombuffer(vectors.encode(asked.words), np.uint32).astype(np.int64)
+        ends = own == vectors.row_end
+        wanted, weights = _columns(own, np.cumsum(ends) - ends, information(own) * ~ends)
+        self.plain_weights = weights / (weights.sum(axis=0) + 1e-9)  # whatever the documents hold
+        pieces = np.frombuffer(corpus.pieces(vectors), np.uint32).astype(np.intp)
+        starts = np.concatenate(([0], np.flatnonzero(pieces == vectors.row_end)[:-1] + 1))
+        slot_of = np.zeros(int(pieces.max()) + 1, np.int32)
+        slot_of[pieces] = 1
+        distinct = np.flatnonzero(slot_of)
+        slot_of[distinct] = np.arange(len(distinct))
+        slots = slot_of[pieces].astype(np.intp)
+        cosines = vectors.cosines(vectors.lookup(wanted), distinct)
+        cosines[:, slot_of[vectors.row_end]] = 0
 
-    cosines = wanted_vectors @ table.T
-    best = np.stack([np.maximum.reduceat(row.take(slots), starts) for row in cosines], axis=1)
-    strength = np.clip((best - 0.15) / 0.55, 0, 1)
-    rarity = _rarity((strength**2).sum(axis=0), corpus.size)
-    focus = _columns(weights)[:, FOCUS] @ cosines * (cosines.max(axis=0) < 0.99)
-    asked_vectors = weights.T @ wanted_vectors
-    return Meaning(
-        Match(strength, _columns(weights * rarity[:, None])),
-        best,
-        _columns(weights),
-        np.maximum.reduceat(focus[slots], starts),
-        table,
-        slots,
-        starts,
-        _information(distinct),
-        asked_vectors / (np.linalg.norm(asked_vectors, axis=1, keepdims=True) + 1e-9),
-    )
+        def best(row: Floats) -> Floats:
+            return np.maximum.reduceat(row.take(slots), starts)
 
-
-class Matches:
-    """Every match between one question and one corpus."""
-
-    def __init__(self, question: Question, corpus: Corpus, vectors: WordVectors | None) -> None:
-        rows = question_rows(question)
-        self.asked = Terms(terms.encode(rows))
-        self.words, self.asked_words = match_terms(corpus, self.asked, extras=False)
-        self.extras, _ = match_terms(corpus, self.asked, extras=True)
-        self.meaning = match_meaning(corpus, rows, vectors) if vectors else None
+        self.cosine = np.stack([best(row) for row in cosines], axis=1)
+        # A row's closest word to the focus that is not the focus itself, as "Peru" is to "country".
+        self.kin = best(self.plain_weights[:, FOCUS] @ cosines * (cosines.max(axis=0) < 0.99))
+        said = information(distinct)
+        closeness = (self.plain_weights[:, ASKED] @ cosines * said).take(slots)
+        self.mean = np.add.reduceat(closeness, starts) / np.add.reduceat(said.take(slots), starts)
+        self.match = _match(np.clip((self.cosine - 0.15) / 0.55, 0, 1), weights)

@@ -1,63 +1,70 @@
-"""The small fitted networks that turn features into scores. `fitted/refit.py` makes their weights."""
+"""The fitted network: from what is seen of each block to its share of the facts that the answer needs.
 
-import json
+A linear model makes a first guess from a few features, and holds up on any text. The network corrects that guess.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ..question import Question
-from .features import Columns, Layout, first_features
-from .matching import Matches
-from .shortlist import Shortlist, shares
+from .features import Inputs
+from .shortlist import LIKELY_SENT, Seen, log_shares, seen
 from .vectors import Floats
+from .weights import fitted
 
-WEIGHTS = Path(__file__).parent / "fitted" / "weights.json"
-VERSION = 1
+Array = Any  # numpy's in serving and torch's in training, so that both run the same lines
 
-_BY_KIND = 0.2
+_REPEAT = 1.5  # what a block loses of its log share if it says nothing but what a better one says
+_PART = 0.4  # of an asked word's log weight, for each better block that has it
 
 
 @dataclass(frozen=True)
-class Network:
-    """One hidden layer beside a linear path."""
-
-    features: list[str]
-    hidden: Floats  # [feature, unit], the biases in a last row
-    output: Floats
-    linear: Floats
-
-    def __call__(self, columns: Columns) -> Floats:
-        inputs = stack(columns, self.features)
-        scores: Floats = np.maximum(inputs @ self.hidden[:-1] + self.hidden[-1], 0) @ self.output + inputs @ self.linear
-        return scores
+class Judgement:
+    shares: Floats  # the log of each block's
+    facts: float  # how many the answer is expected to need
+    seen: Seen
 
 
-def stack(columns: Columns, names: list[str]) -> Floats:
-    return np.array([columns[name] for name in names], np.float32).T
+def correction(weights: Mapping[str, Array], blocks: Array, case: Array, links: Array) -> Array:
+    """`blocks` and `case` are tables with a row for each block. `links` is [kind of link, block]."""
+    own = (blocks @ weights["blocks"] + case @ weights["case"] + weights["bias"]).clip(0, None)
+    heard = own @ weights["own"] + weights["links' bias"]
+    for link, matrix in zip(links, weights["links"], strict=True):
+        heard = heard + (own @ matrix)[link] * (link >= 0)[:, None]
+    return (own + heard.clip(0, None)) @ weights["out"] + (blocks @ weights["direct"] * case).sum(1)
 
 
-@cache
-def networks(path: Path, ranker: str) -> tuple[Network, Network]:
-    fitted = json.loads(path.read_text(encoding="utf-8"))
-    if fitted["version"] != VERSION:
-        raise ValueError(f"{path} is version {fitted['version']}, and this code reads version {VERSION}")
-    first, second = (
-        Network(layer["features"], *(np.array(layer[key], np.float32) for key in ("hidden", "output", "linear")))
-        for layer in fitted[ranker]
-    )
-    return first, second
+def second_opinion(weights: Mapping[str, Array], opinion: Array) -> Array:
+    """The correction for a transformer's opinion, which `transformers.consult` gives."""
+    return (opinion @ weights["in"] + weights["bias"]).clip(0, None) @ weights["out"]
 
 
-def score(question: Question, layout: Layout, matches: Matches, hint: Floats | float = 0.0) -> tuple[Floats, Shortlist]:
-    """Log-odds, up to a constant, that each sentence holds evidence. `hint` is added between the networks."""
-    first, second = networks(WEIGHTS, "fast" if matches.meaning else "lexical")
-    columns = first_features(question, layout, matches)
-    scores = first(columns) + hint
-    shortlist = Shortlist(layout, matches, scores)
-    share = shares(shortlist.rescored(second(shortlist.features(columns))))
-    # On a likely page, a date or amount may answer "when" or "how much" without one word of the question.
-    kind = np.square(columns["asked-for kind"])
-    per_page = np.bincount(layout.document, share) / (np.bincount(layout.document, kind) + 0.5)
-    return np.log(share + _BY_KIND * kind * per_page[layout.document] + 1e-12).astype(np.float32), shortlist
+def judge(inputs: Inputs) -> Judgement:
+    weights = fitted("fast" if inputs.has_vectors else "lexical")
+    view = seen(inputs, weights["guess"])
+    shares = view.guess + correction(weights, view.blocks - weights["centre"], view.case[None], view.links)
+    return Judgement(log_shares(shares), round(float(np.exp(view.case @ weights["facts"])), 2), view)
+
+
+def needed_once(shares: Floats, view: Seen, has_parts: float) -> Floats:
+    """The log shares, given that each thing needs to be said only once.
+
+    `has_parts` is the probability that the question asks several things. A block then counts for less once better ones
+    have spoken of the same part.
+    """
+    own = log_shares(shares)[view.best]
+    is_better = (own[:, None] < own) | ((own[:, None] == own) & np.tri(len(own), k=-1, dtype=bool))
+    spoken_of = is_better * np.minimum(1, np.exp(own) / LIKELY_SENT) @ (view.asked > 0).astype(np.float32)
+    news = ((view.asked * np.exp(-_PART * spoken_of)).sum(axis=1) + 0.3) / (view.asked.sum(axis=1) + 0.3)
+    loss = _REPEAT * np.square(view.overlap * is_better).max(axis=1) - has_parts * np.log(news)
+    shares = shares - np.median(loss)  # those outside the shortlist are taken to lose as much as most in it
+    shares[view.best] += np.median(loss) - loss
+    return log_shares(shares)
+
+
+def shares_of(logs: Floats) -> Floats:
+    # Rounded, so that the last bits of a matrix product, which vary with the processor, rarely decide a tie.
+    shares: Floats = np.exp(np.round(logs, 2))
+    return shares

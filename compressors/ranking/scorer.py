@@ -11,19 +11,16 @@ from numpy.typing import NDArray
 from ..blocks import Block
 from ..documents import Document
 from ..question import Question
-from . import coarse, models, network, signals, structure, transformers, vectors
+from . import coarse, models, network, signals, transformers, vectors
 from .corpus import Corpus, analyse
-from .features import Layout
-from .matching import ASKED, QUERIES, Matches
-from .shortlist import shares
-from .terms import HAN, IDENTIFIER, Ints
+from .features import Inputs, inputs_of
+from .terms import Ints
 from .vectors import Floats, WordVectors
+from .weights import fitted
 
 RANKERS = ("fast", "accurate", "embedding", "lexical")
 
 _SIGNAL_RANGE = 4.0  # at weight 1, a score of 1 makes a document e² times as valuable as a score of 0.5
-_EXACT_BONUS = 2.5
-_OWN_WEIGHT, _OPINION_WEIGHT = 0.75, 0.5
 _IRRELEVANT = 0.3
 
 
@@ -50,7 +47,7 @@ class Ranking:
     blocks: list[list[Block]]
     document: Ints
     position: Ints
-    value: Floats  # the share of the evidence expected in the block; sums to 1
+    value: Floats  # the probability that the answer needs the block
     match: Floats  # how much of the question the document speaks to, from 0 to 1, whatever the other documents do
     relevance: Floats
     freshness: list[float]
@@ -125,54 +122,48 @@ class Scorer:
     ) -> Ranking:
         """`quick` spares the transformer, where little hangs on the order."""
         narrowed = coarse.narrowed(question, documents)
-        blocks = [analyse(document).blocks for document in narrowed]
+        word_vectors, reranker = self.load() if any(document.text for document in documents) else (None, None)
+        blocks = [analyse(document, word_vectors).blocks for document in narrowed]
         fresh = signals.freshness(documents)
         quality = [signals.quality(document, self.preferred_domains) for document in documents]
         if not any(blocks):
             none, zeros = np.zeros(0, np.int64), np.zeros(len(documents), np.float32)
             return Ranking(documents, blocks, none, none, zeros[:0], zeros, zeros, fresh, quality)
         corpus = Corpus(narrowed)
-        layout = Layout(corpus, dialogue)
-        word_vectors, reranker = self.load()
-        matches = Matches(question, corpus, word_vectors)
-        scores = self._relevance(question, layout, matches, None if quick else reranker)
+        inputs = inputs_of(question, corpus, dialogue, word_vectors)
+        logs, facts = self._log_shares(question, inputs, None if quick else reranker)
+        document = inputs.layout.document
         standing = self.weights.quality * (np.array(quality) - signals.NEUTRAL)
         if question.about_present:
             standing += self.weights.freshness * (np.array(fresh) - signals.NEUTRAL)
-        value = shares(self.weights.relevance * scores + _SIGNAL_RANGE * standing[layout.document])
-        value = structure.passed_on(value, layout, question)
-        relevance = np.bincount(layout.document, shares(scores), len(documents)).astype(np.float32)
+        weighted = self.weights.relevance * logs + _SIGNAL_RANGE * standing[document]
+        shares = network.shares_of(weighted - weighted.max())
+        value = -np.expm1(-facts * shares / shares.sum()).astype(np.float32)
+        relevance = np.bincount(document, np.exp(logs), len(documents)).astype(np.float32)
         # Another ranker may see a link that shares no word with the question.
-        match = _match(layout, matches) if isinstance(self.ranker, str) else np.ones(len(documents), np.float32)
-        return Ranking(
-            documents, blocks, layout.document, corpus.position[layout.rows], value, match, relevance, fresh, quality
-        )
+        match = inputs.match if isinstance(self.ranker, str) else np.ones(len(documents), np.float32)
+        position = corpus.position[corpus.sentence_rows]
+        return Ranking(documents, blocks, document, position, value, match, relevance, fresh, quality)
 
-    def _relevance(
-        self, question: Question, layout: Layout, matches: Matches, reranker: transformers.Reranker | None
-    ) -> Floats:
-        simpler = "fast" if matches.meaning else "lexical"
-        if not isinstance(self.ranker, str):
-            try:
-                return _own_scores(self.ranker, question, layout)
-            except Exception as error:
-                self._step_down(simpler, error)
-        scores, shortlist = network.score(question, layout, matches)
-        if reranker:
-            try:
-                # The second network hears the opinion too, and follows it to the next hop.
-                opinion = self._consult(reranker, question, layout, scores)
-                if np.ptp(opinion) > 0:
-                    scores, shortlist = network.score(question, layout, matches, opinion)
-                    scores = _OWN_WEIGHT * scores + _OPINION_WEIGHT * opinion
-            except Exception as error:
-                self._step_down(simpler, error)
-        return shortlist.without_repeats(scores + _EXACT_BONUS * _exact_identifiers(layout, matches))
+    def _log_shares(
+        self, question: Question, inputs: Inputs, reranker: transformers.Reranker | None
+    ) -> tuple[Floats, float]:
+        """The log of each block's share of the needed facts, and how many those are."""
+        simpler, judged = "fast" if inputs.has_vectors else "lexical", network.judge(inputs)
+        logs = judged.shares
+        try:
+            if not isinstance(self.ranker, str):
+                return _in_own_order(self.ranker, question, inputs.corpus, logs), judged.facts
+            if reranker and (opinion := self._consult(reranker, question, inputs, logs)).any():
+                logs = logs + network.second_opinion(fitted(self.ranker), opinion)
+        except Exception as error:
+            self._step_down(simpler, error)
+        return network.needed_once(logs, judged.seen, question.kinds["several facts"]), judged.facts
 
-    def _consult(self, reranker: transformers.Reranker, question: Question, layout: Layout, scores: Floats) -> Floats:
+    def _consult(self, reranker: transformers.Reranker, question: Question, inputs: Inputs, logs: Floats) -> Floats:
         start = time.monotonic()
         deadline = start + self.time_limit_s - self._model_seconds
-        opinion, complete = transformers.consult(reranker, question, layout, scores, deadline)
+        opinion, complete = transformers.consult(reranker, question, inputs, logs, deadline)
         self._model_seconds += time.monotonic() - start
         warning = f"the {self.name} ranker reached its time limit; the fast ranker's order stands for the rest"
         if not complete and warning not in self.warnings:
@@ -184,45 +175,10 @@ class Scorer:
         self.ranker = ranker
 
 
-def _own_scores(ranker: Ranker, question: Question, layout: Layout) -> Floats:
-    passages = [layout.corpus.text(row) for row in layout.rows]
+def _in_own_order(ranker: Ranker, question: Question, corpus: Corpus, logs: Floats) -> Floats:
+    """Only the order of its scores counts, so its best block gets our best share, and so on. Ties get the least."""
+    passages = [corpus.text(row) for row in corpus.sentence_rows]
     scores = np.array(ranker.score(question.text, passages), np.float64)
     if scores.shape != (len(passages),) or not np.isfinite(scores).all():
         raise ValueError(f"it must return {len(passages)} finite numbers, one for each passage")
-    at_least_as_good = len(scores) - np.searchsorted(np.sort(scores), scores)
-    by_place: Floats = (-1.7 * np.log(1 + at_least_as_good)).astype(np.float32)
-    return by_place
-
-
-def _exact_identifiers(layout: Layout, matches: Matches) -> Floats:
-    """The share of the question's identifiers and versions that a sentence holds, or half that for its page."""
-    asked = matches.asked
-    named = asked.words[(asked.flags & IDENTIFIER > 0) & (asked.rows == ASKED)]
-    found = matches.words.strength[:, np.isin(matches.asked_words, named)]
-    held = (
-        np.maximum(found[layout.rows], 0.5 * layout.page_max(found)[layout.document])
-        if found.size
-        else found[layout.rows]
-    )
-    share: Floats = held.sum(axis=1) / max(1, found.shape[1])
-    return share
-
-
-def _match(layout: Layout, matches: Matches) -> Floats:
-    """For each document, how much of the question or of a query its best few sentences in a row cover."""
-
-    layout = Layout(layout.corpus, dialogue=False)
-
-    def cover(strength: Floats, weights: Floats) -> Floats:
-        covers = np.maximum(layout.around(strength[layout.rows], (1, 2), 1), strength[layout.titles]) @ weights
-        return layout.page_max(layout.on_all_rows(np.maximum(covers[:, ASKED], covers[:, QUERIES:].max(axis=1))))
-
-    best = cover(matches.words.strength, matches.words.weights)
-    if meaning := matches.meaning:
-        # A word is less close to its translation than to its synonym.
-        corpus, asked = layout.corpus, matches.asked
-        han = np.bincount(corpus.document_of[corpus.terms.rows], 2.0 * (corpus.terms.flags & HAN > 0) - 0.6) > 0
-        foreign = (han != (np.mean(asked.flags[asked.rows == ASKED] & HAN > 0) > 0.3))[corpus.document_of, None]
-        floor, span = np.where(foreign, 0.1, 0.25).astype(np.float32), np.where(foreign, 0.25, 0.4).astype(np.float32)
-        best = np.maximum(best, cover(np.clip((meaning.best_cosine - floor) / span, 0, 1), meaning.plain_weights))
-    return best
+    return np.sort(logs)[np.searchsorted(np.sort(scores), scores)]

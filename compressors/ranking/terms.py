@@ -5,7 +5,7 @@ import sys
 import threading
 import unicodedata
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from zlib import crc32
 
 import numpy as np
@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from ..sentences import CJK
 
-CAPITAL, NUMBER, DATE, HAN, COMMON, IDENTIFIER = 1, 2, 4, 8, 16, 32
+CAPITAL, NUMBER, DATE, HAN, COMMON, IDENTIFIER, LIMIT, SELF = 1, 2, 4, 8, 16, 32, 64, 128
 Ints = NDArray[np.int64]
 
-_ROW_END = "\x00"
+ROW_END = "\x00"
 _IN_NO_TERM = (". ", ", ", *";:!?()[]/\"'“”‘’—")
-_MAX_REMEMBERED = 150_000
+_MAX_REMEMBERED = 120_000
 _TOKEN = re.compile(rf"[{CJK}]|[^\W{CJK}]{{1,60}}(?:[.-][^\W{CJK}]{{1,30}}|,\d{{3}}){{0,6}}")
 _HAN = re.compile(f"[{CJK}]")
 _PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+(?:\.\d+)*|[^\W\d_]+")
@@ -31,6 +31,9 @@ _DATES = """january february march april june july august september october nove
 _NUMBERS = """two three four five six seven eight nine ten dozen hundred thousand million billion percent
     两 三 四 五 六 七 八 九 十 百 千 万 亿"""
 _FLAGS = dict.fromkeys(_DATES.split(), DATE) | dict.fromkeys(_NUMBERS.split(), NUMBER)
+_LIMITS = """not no never cannot however but unless except only must avoid warning caution risk although otherwise
+    不 禁 慎 但 除 须 勿 忌 否 仅 避 险"""
+_FLAGS |= dict.fromkeys(_LIMITS.split(), LIMIT) | dict.fromkeys(["i", "my", "me", "we", "our", "我"], SELF)
 _COMMON = frozenset(
     """a about after also am an and any are as at be been being but by can could did do does for from had has have he
     her him his how i if in into is it its me my not of on or our s she should so some t than that the their them then
@@ -69,34 +72,47 @@ def _terms(token: str) -> tuple[int, ...]:
     return whole + tuple(map(_term, parts))
 
 
-class _Lexicon(dict[str, bytes]):
-    """The terms, as int64, in each run of characters between spaces. Most runs have been seen before."""
+class Lexicon(dict[str, bytes]):
+    """What `encode` gives for each word. Most words have been seen before."""
 
-    def __missing__(self, run: str) -> bytes:
-        if run == _ROW_END:
-            return bytes(8)
-        if run.isascii() and run.isalpha() and len(run) <= 60 and run[1:].islower():  # a plain word
-            terms = _term(run).to_bytes(8, sys.byteorder)
-        elif (tokens := _TOKEN.findall(run)) == [run]:
-            terms = array("q", _terms(run)).tobytes()
-        else:
-            terms = b"".join(map(self.__getitem__, tokens))
-        if len(run) <= 30:
+    def __init__(self, encode: Callable[[str], bytes]) -> None:
+        self._encode = encode
+
+    def __missing__(self, word: str) -> bytes:
+        coded = self._encode(word)
+        if len(word) <= 30:
             if len(self) >= _MAX_REMEMBERED:
                 self.clear()
-            self[run] = terms
-        return terms
+            self[word] = coded
+        return coded
+
+    def of(self, words: Sequence[str]) -> bytes:
+        return b"".join(map(self.__getitem__, words))
 
 
-_lexicon = _Lexicon()
+def _encode(word: str) -> bytes:
+    if word == ROW_END:
+        return bytes(8)
+    if word.isascii() and word.isalpha() and len(word) <= 60 and word[1:].islower():  # a plain word
+        return _term(word).to_bytes(8, sys.byteorder)
+    tokens = _TOKEN.findall(word)
+    return array("q", _terms(word)).tobytes() if tokens == [word] else of_words(tokens)
+
+
+of_words = Lexicon(_encode).of
+
+
+def words_of(rows: Sequence[str]) -> list[str]:
+    """The runs of characters between spaces and marks, with `ROW_END` after each row."""
+    text = f" {ROW_END} ".join([*[row.replace(ROW_END, " ") for row in rows], ""])
+    for mark in _IN_NO_TERM:  # so that a word is looked up once, whatever stands beside it
+        text = text.replace(mark, " ")
+    return text.split()
 
 
 def encode(rows: Sequence[str]) -> bytes:
     """The terms of each row as int64, with a zero after each row."""
-    text = f" {_ROW_END} ".join([*[row.replace(_ROW_END, " ") for row in rows], ""])
-    for mark in _IN_NO_TERM:  # so that a word is looked up once, whatever stands beside it
-        text = text.replace(mark, " ")
-    return b"".join(map(_lexicon.__getitem__, text.split()))
+    return of_words(words_of(rows))
 
 
 class Terms:

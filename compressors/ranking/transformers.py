@@ -1,4 +1,4 @@
-"""Second opinions on the best sentences, from sentence-transformers models. Both cache their work by content."""
+"""Second opinions on the best passages, from sentence-transformers models. Both cache their work by content."""
 
 import time
 import warnings
@@ -11,26 +11,27 @@ import numpy as np
 from ..cache import Cache, Lock, fingerprint
 from ..question import Question
 from . import models, vectors
-from .features import Layout
+from .corpus import Corpus
+from .features import Inputs
+from .layout import Layout
 from .vectors import Floats
 
 CROSS_ENCODER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 
 _MAX_TOKENS = 256
-_CONTEXT_BYTES = 100  # of the title, and of the sentence before; about 25 tokens in either language
-_UNSEEN = -0.5
+_PASSAGE_BYTES, _TITLE_BYTES = 480, 80  # about 130 tokens together, in either language
 _LEAST_SCORED = 4
 
 
 class Reranker(Protocol):
-    depth: int  # sentences
-    step: int  # sentences between two looks at the clock
+    depth: int  # passages
+    step: int  # passages between two looks at the clock
 
     def score(self, question: str, passages: Sequence[str]) -> Sequence[float]: ...
 
 
 class CrossEncoder:
-    depth = 24
+    depth = 36
 
     def __init__(self, name: str, download: bool) -> None:
         self._model = _library().CrossEncoder(name, max_length=_MAX_TOKENS, local_files_only=not download)
@@ -58,7 +59,7 @@ class CrossEncoder:
 
 
 class BiEncoder:
-    depth, step = 64, 16
+    depth, step = 48, 16
 
     def __init__(self, name: str, download: bool) -> None:
         self._model = _library().SentenceTransformer(name, local_files_only=not download)
@@ -111,28 +112,54 @@ def _quantise(model: Any) -> None:
             models.log.warning("this torch has no int8 kernels; the cross-encoder runs in float32")
 
 
-def passage(layout: Layout, sentence: int) -> str:
-    """The sentence, after enough of its title and of the sentence before to show what it speaks of."""
-    corpus, row = layout.corpus, layout.rows[sentence]
-    follows = sentence > 0 and (layout.dialogue or corpus.position[row] > 0)
-    title, before = corpus.text(layout.titles[sentence]), corpus.text(layout.rows[sentence - 1]) if follows else ""
-    title, before = (text.encode(errors="ignore")[:_CONTEXT_BYTES].decode(errors="ignore") for text in (title, before))
-    return " ".join(filter(None, (title and f"{title}:", before, corpus.text(row).encode(errors="ignore").decode())))
+def _passages(corpus: Corpus, layout: Layout, logs: Floats, most: int) -> list[range]:
+    """Runs of blocks around the best ones, the best first."""
+    taken, passages = np.zeros(len(logs), bool), list[range]()
+    for best in np.argsort(-logs, kind="stable").tolist():
+        if len(passages) == most:
+            break
+        if taken[best]:
+            continue
+        run, size = range(best, best + 1), len(corpus.text(layout.rows[best]).encode(errors="ignore"))
+        for near in (best + step for reach in range(1, 6) for step in (-reach, reach)):
+            is_beside = near in (run.start - 1, run.stop) and 0 <= near < len(logs) and not taken[near]
+            if is_beside and (layout.dialogue or layout.document[near] == layout.document[best]):
+                more = len(corpus.text(layout.rows[near]).encode(errors="ignore"))
+                if size + more <= _PASSAGE_BYTES:
+                    run, size = range(min(near, run.start), max(near + 1, run.stop)), size + more
+        taken[run] = True
+        passages.append(run)
+    return passages
 
 
-def consult(
-    model: Reranker, question: Question, layout: Layout, scores: Floats, deadline: float
-) -> tuple[Floats, bool]:
-    """The model's standard score for each sentence, and whether there was time for all that it was to see.
+def _text(corpus: Corpus, layout: Layout, run: range) -> str:
+    rows = (layout.titles[run.start], layout.leans[run.start])
+    above = [
+        corpus.text(row).encode(errors="ignore")[:_TITLE_BYTES].decode(errors="ignore") for row in dict.fromkeys(rows)
+    ]
+    text = " ".join(corpus.text(row) for row in layout.rows[run]).encode(errors="ignore").decode()
+    return ": ".join([*(own for own in above if own not in text), text])
 
-    The best sentences go first, so any number is of use. Standard scores, since every model has a scale of its own.
+
+def consult(model: Reranker, question: Question, inputs: Inputs, logs: Floats, deadline: float) -> tuple[Floats, bool]:
+    """A table of what the model made of each block's passage, and whether there was time for all that it was to see.
+
+    The best passages go first, so any number is of use. Scores are standardised, as each model has its own scale.
     """
-    best = np.argsort(-scores, kind="stable")[: model.depth]
-    asked = question.gist[-400:].encode(errors="ignore").decode()
+    corpus, layout = inputs.corpus, inputs.layout
+    passages = _passages(corpus, layout, logs, model.depth)
+    queries = [query for query in question.queries[-1:] if len(question.gist) < len(query) or question.context]
+    asked = [question.gist, *queries][-1][-400:].encode(errors="ignore").decode()
     opinions: list[float] = []
-    while len(opinions) < len(best) and time.monotonic() < deadline:
-        opinions += model.score(asked, [passage(layout, i) for i in best[len(opinions) :][: model.step]])
-    standard = np.full(len(scores), _UNSEEN, np.float32)
-    if len(opinions) >= min(_LEAST_SCORED, len(best)):
-        standard[best[: len(opinions)]] = (np.array(opinions) - np.mean(opinions)) / (np.std(opinions) + 1e-6)
-    return standard, len(opinions) == len(best)
+    while len(opinions) < len(passages) and time.monotonic() < deadline:
+        opinions += model.score(asked, [_text(corpus, layout, run) for run in passages[len(opinions) :][: model.step]])
+    table = np.zeros((len(logs), 8), np.float32)
+    if len(opinions) >= min(_LEAST_SCORED, len(passages)) and np.ptp(opinions) > 0:
+        standard = (np.array(opinions) - np.mean(opinions)) / np.std(opinions)
+        pages = np.zeros(len(layout.title_rows))
+        np.maximum.at(pages, layout.document[[run.start for run in passages[: len(opinions)]]], standard + 2)
+        table[:, 0], table[:, 7] = pages[layout.document] / 2, logs.clip(-15) / 4 + 1.5
+        for run, score in zip(passages, standard, strict=False):
+            table[run, 1:6] = 1, score, score - standard.max(), np.log1p((standard > score).sum()), np.log(len(run))
+            table[run, 6] = (logs[run] - np.logaddexp.reduce(logs[run])).clip(-8) / 2
+    return table, len(opinions) == len(passages)

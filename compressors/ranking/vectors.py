@@ -2,7 +2,6 @@
 
 import json
 from array import array
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import splintr
 from numpy.typing import NDArray
 
 from ..cache import Lock
+from .terms import ROW_END, Lexicon
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 FILES = ("tokenizer.json", "model.safetensors")
@@ -17,9 +17,9 @@ Floats = NDArray[np.float32]
 
 _TABLE = "embeddings.word_embeddings.weight"
 _TYPES = {"F32": np.float32, "F16": np.float16, "I8": np.int8}
-_ROW_END = "</s>"
 _RESIDENT_ROWS = 40_000
 _COMPACT_WIDTH = 320
+_STEP = 512
 
 
 class WordVectors:
@@ -42,7 +42,7 @@ class WordVectors:
         if self._path.stat().st_size < 8 + size + table["data_offsets"][1]:
             raise ValueError(f"{self._path} is cut short; delete it and download it again")
         self._tokenizer = splintr.from_json(str(folder / FILES[0]))
-        (self.row_end,) = self._tokenizer.encode_raw(_ROW_END)
+        (self.row_end,) = self._tokenizer.encode_raw("</s>")
         # The compact copy is centred already.
         sample = np.arange(0, self._size, 61)
         self._centre = np.zeros(self._width, np.float32) if self._type == np.int8 else self._read(sample).mean(axis=0)
@@ -50,15 +50,12 @@ class WordVectors:
         self._slots = np.full(self._size, -1, np.int32)
         self._used = 0
         self._lock = Lock()
+        self.encode = Lexicon(self._pieces).of  # from words to their pieces, as uint32
 
-    def encode(self, rows: Sequence[str]) -> bytes:
-        """The word pieces of each row as uint32, with `row_end` after each row."""
-        text = _ROW_END.join([*(row.replace("<", " ") for row in rows), ""])
-        try:
-            ids = self._tokenizer.encode_raw(text)
-        except UnicodeError:
-            ids = self._tokenizer.encode_raw(text.encode(errors="ignore").decode())
-        return array("I", ids).tobytes()
+    def _pieces(self, word: str) -> bytes:
+        if word == ROW_END:
+            return array("I", [self.row_end]).tobytes()
+        return array("I", self._tokenizer.encode_raw(word.replace("<", " ").encode(errors="ignore").decode())).tobytes()
 
     def lookup(self, ids: NDArray[np.integer]) -> Floats:
         """Unit vectors for distinct ids."""
@@ -72,8 +69,12 @@ class WordVectors:
                 start, self._used = self._used, self._used + len(missing)
                 self._resident[start : self._used] = self._unit(missing)
                 self._slots[missing] = np.arange(start, self._used)
-            rows: Floats = self._resident[self._slots[ids]]
+            rows: Floats = self._resident.take(self._slots[ids], axis=0)
             return rows
+
+    def cosines(self, asked: Floats, ids: NDArray[np.integer]) -> Floats:
+        """[asked vector, distinct id]. A few rows at a time stay in the processor's cache."""
+        return np.hstack([asked @ self.lookup(ids[start : start + _STEP]).T for start in range(0, len(ids), _STEP)])
 
     def write_compact(self, folder: Path) -> None:
         """A copy at a fifth of the size: the main directions of the table, as int8."""

@@ -35,7 +35,7 @@ def task_in(words: str, has_material: bool, before: str, is_answered: bool) -> Q
 def question_for(task: Question, queries: tuple[str, ...], is_first: bool) -> Question:
     """The task leads while a search is the way to its answer. In longer research, the search's own query does."""
     words = content_words(" ".join(queries))
-    if not words or is_first or len(content_words(task.gist)) <= _BROAD_WORDS:
+    if not words or is_first or (task.kind != "report" and len(content_words(task.gist)) <= _BROAD_WORDS):
         return replace(task, queries=queries)
     part = max(re.split(r"\n|(?<=[.?!;]) |[。？；]", task.text), key=lambda part: len(words & content_words(part)))
     is_its_part = len(words & content_words(part)) >= 0.5 * len(content_words(part))

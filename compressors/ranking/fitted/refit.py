@@ -1,193 +1,143 @@
-"""Refit weights.json. A maintainer's script: it is not installed, and it needs torch.
+"""Refit the weights. A maintainer's script: it is not installed, and it needs the `accurate` extra.
 
-    python compressors/ranking/fitted/refit.py CASES [--folds DIR]
+    python compressors/ranking/fitted/refit.py DATA [--only STAGE ...] [--folds DIR]
 
-With --folds it also writes weights that each leave a quarter of the cases out, for `ctxbudget-bench evidence --folds`.
+DATA holds the folders train, suites and long, as docs/ranking.md describes. Each stage reads what the last one wrote.
+With --folds, the fitted suites are split in two by source, and the fast ranker is fitted once without each half. Those
+weights go to DIR, for `ctxbudget-bench --folds`.
 """
 
 import argparse
+import gc
 import json
-import re
-from collections import Counter
-from dataclasses import dataclass, replace
+import math
+import multiprocessing
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import kind_training
+import lexicon
 import numpy as np
+import sources
 import torch
+import training
+from samples import Sample, labelled, sample_of
+from sources import Example
+from synonyms import Synonyms
+from synthesis import Synthesis, is_typical, weight_of
 
-from ctxbudget import Budget
-from ctxbudget.benchmarks.cases import Case, find, load, normal
-from ctxbudget.compressors.ranking import models, network, vectors
-from ctxbudget.compressors.ranking.corpus import Corpus
-from ctxbudget.compressors.ranking.features import Columns, Layout, first_features
-from ctxbudget.compressors.ranking.matching import Matches
-from ctxbudget.compressors.ranking.shortlist import Shortlist
-from ctxbudget.fitting import Job
-from ctxbudget.history import recall
-from ctxbudget.history.turns import group
-from ctxbudget.planning.labels import label
-from ctxbudget.planning.units import Units
+from ctxbudget.compressors.ranking import models, network, transformers, vectors, weights
+from ctxbudget.compressors.wording import kinds
 
-FITTED_ON = (
-    "RealTime QA (no licence stated), RGB (CC BY-NC-SA 4.0), HotpotQA (CC BY-SA 4.0), MuSiQue (CC BY 4.0), "
-    "XQuAD (CC BY-SA 4.0), WebDancer (Apache-2.0), TREC CAsT 2021 (MIT), LoCoMo (CC BY-NC 4.0)"
-)
-FOLDS = 4
-UNITS = {"fast": (3, 6), "lexical": (2, 3)}
-EPOCHS, BATCHES = 30, 12
-DECAY, DROPOUT = 6e-3, (0.1, 0.25)  # a thousand cases are few; without both, the networks learn them by heart
-EACH = 0.3  # the weight of every evidence sentence in the loss, beside that of any one of a group
-ROWS, GROUPS = 256, 6  # of a case
+STAGES = ("terms", "kinds", "fast", "lexical", "accurate", "embedding")
+SCALES = {"fast": 1.0, "lexical": 0.4}  # of the numbers of examples in synthesis.py
+DRAWS = 32_000
+FOR_THE_GUESS = 50  # examples from each source, so that none of them leads
+OPINIONS = {"accurate": 240, "embedding": 40}  # examples
+
+_work: list[Callable[[int], Any]] = []
+
+
+def _run(worker: int) -> Any:
+    return _work[-1](worker)
+
+
+def in_two_workers(work: Callable[[int], list[Any]]) -> list[Any]:
+    """They are forked, since the sources are too large to send."""
+    gc.freeze()  # or the collector would copy all of their memory
+    _work.append(work)
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        return [result for own in pool.map(_run, (0, 1)) for result in own]
+
+
+def save(part: str, own: weights.Weights, path: Path = weights.PATH) -> None:
+    """The other parts of the shipped file are kept."""
+    with np.load(weights.PATH) as file:
+        arrays = {name: file[name] for name in file.files if not name.startswith(f"{part}/")}
+    arrays |= {f"{part}/{name}": a.astype(np.float16) if a.dtype.kind == "f" else a for name, a in own.items()}
+    np.savez_compressed(path, **arrays | {"version": weights.VERSION})
+    weights.read.cache_clear()
+    print(f"wrote {part} to {path}", flush=True)
 
 
 @dataclass
-class Example:
-    case: Case
-    layout: Layout
-    matches: Matches
-    columns: Columns
-    groups: np.ndarray  # [sentence, evidence group]
+class Refit:
+    sets: dict[str, sources.Source]
+    suites: dict[str, sources.Source]
+    words: vectors.WordVectors
+
+    def __post_init__(self) -> None:
+        self.synonyms = Synonyms(self.words, " ".join(page.text for page in self.sets["selqa-en"].pages))
+
+    def synthesis(self, seed: int) -> Synthesis:
+        return Synthesis(self.sets, self.suites, self.synonyms, seed)
+
+    def kinds(self) -> weights.Weights:
+        table, unseen = kind_training.fit(self.sets | self.suites, self.synonyms, fold=0)
+        right = [kinds.KINDS[table[kinds.features(text)].astype(float).sum(0).argmax()] == own for text, own in unseen]
+        print(f"kinds: {np.mean(right):.0%} right on the fifth of the patterns that was left out")
+        return {"table": kind_training.fit(self.sets | self.suites, self.synonyms)[0]}
+
+    def samples(self, ranker: str) -> tuple[vectors.Floats, list[Sample]]:
+        """The weights of the guess, and what the network sees after it."""
+        words, by_source = self.words if ranker == "fast" else None, defaultdict[str, list[Example]](list)
+        for example in self.synthesis(2).examples(0.08):
+            by_source[example.source] += [example] * is_typical(example.source)
+        few = (labelled(example, words) for own in by_source.values() for example in own[:FOR_THE_GUESS])
+        guess = training.fit_guess(*zip(*[(own[0].plain, own[1]) for own in few if own], strict=True))
+
+        def work(worker: int) -> list[Sample]:
+            examples = self.synthesis(worker).examples(SCALES[ranker] / 2)
+            return [sample for example in examples if (sample := sample_of(example, words, guess))]
+
+        return guess, in_two_workers(work)
+
+    def opinion(self, ranker: str) -> weights.Weights:
+        def work(worker: int) -> list[tuple[np.ndarray, ...]]:
+            model, rows = transformers.load(ranker, None, download=True), []
+            for example in self.synthesis(3 + worker).natural(OPINIONS[ranker] // 2):
+                if own := labelled(example, self.words):
+                    shares = network.judge(own[0]).shares
+                    rows.append(
+                        (shares, transformers.consult(model, example.question, own[0], shares, math.inf)[0], own[1])
+                    )
+            return rows
+
+        return training.fit_opinion(*zip(*in_two_workers(work), strict=True))
 
 
-def folds(cases: list[Case]) -> dict[str, int]:
-    """Cases about one conversation, topic, article or week share a fold. Their ids differ only at the end."""
-    documents: dict[str, dict[str, int]] = {}
-    result = {}
-    for case in cases:
-        name = case.id.rpartition("/")[2]
-        document = name[:6] if re.fullmatch(r"[0-9a-f]{24}", name) else re.sub(r"[-_]\d+$", "", name)
-        seen = documents.setdefault(case.suite, {})
-        result[case.id] = seen.setdefault(document, len(seen)) % FOLDS
-    return result
-
-
-def example(case: Case, ranker: str) -> Example:
-    job = Job(case.request, Budget(), None)
-    *past, turn = group(label(job.conversation.messages, job.kit))
-    searches = list(Units(turn, (), job.ceiling.tokens, False, job.kit).searches.values())
-    if searches:
-        materials = [material for search in searches for text in search.texts for material in text.materials]
-        documents = [d for own in job.kit.compressor.distinct(materials) for d in own if not d.refused]
-        queries = dict.fromkeys(query for search in searches for query in search.question.queries)
-        question = replace(turn.task, queries=tuple(queries))
-    else:
-        documents = [passage.document for passage in recall.said(past, None)]
-        question = replace(turn.task, context="")
-    layout = Layout(Corpus(documents), dialogue=not searches)
-    matches = Matches(question, layout.corpus, models.word_vectors(vectors.MODEL, True) if ranker == "fast" else None)
-    return Example(case, layout, matches, first_features(question, layout, matches), labels(case, layout))
-
-
-def labels(case: Case, layout: Layout) -> np.ndarray:
-    """Titles count only where no sentence holds the evidence. Evidence that spans sentences needs each of them."""
-    sentences = [normal(layout.corpus.text(row)) for row in layout.rows]
-    titles = [normal(layout.corpus.text(row)) for row in layout.titles]
-    groups = []
-    for fact in case.evidence:
-        options = [normal(option) for option in fact]
-        for texts in (sentences, titles):
-            holds = [any(find(option, text) for option in options) for text in texts]
-            if any(holds):
-                groups.append(holds)
-                break
-        else:
-            parts = {text for text in sentences if len(text) > 15 and text in options[0]}
-            groups += [[text == part for text in sentences] for part in sorted(parts)]
-    return np.array(groups, bool).reshape(-1, len(sentences)).T
-
-
-def _padded(inputs: list[Columns], groups: list[np.ndarray]) -> tuple[torch.Tensor, ...]:
-    """Features, log-weights and labels. Of a long case, a weighted sample stands for the unlikely sentences."""
-    names, random = list(inputs[0]), np.random.default_rng(0)
-    width = min(ROWS, max(map(len, groups)))
-    tables = np.zeros((len(inputs), width, len(names)), np.float32)
-    offsets = np.full((len(inputs), width), -1e4, np.float32)
-    evidence = np.zeros((len(inputs), GROUPS, width), np.float32)
-    for i, (columns, marks) in enumerate(zip(inputs, groups, strict=True)):
-        rows, likely = np.arange(len(marks)), ROWS * 5 // 8
-        offsets[i, : len(rows)] = 0
-        if len(rows) > ROWS:
-            crude = columns["words"] + columns["words led up to"] + columns["words nearby"] + columns.get("meaning", 0)
-            order = np.argsort(-(crude + 9 * marks.any(axis=1) * (marks.sum() < 20)))
-            rows = np.concatenate((order[:likely], random.choice(order[likely:], ROWS - likely, replace=False)))
-            offsets[i, likely:] = np.log((len(marks) - likely) / (ROWS - likely))
-        tables[i, : len(rows)] = network.stack(columns, names)[rows]
-        evidence[i, : min(GROUPS, marks.shape[1]), : len(rows)] = marks[rows].T[:GROUPS]
-    return tuple(map(torch.as_tensor, (tables, offsets, evidence)))
-
-
-def train(
-    inputs: list[Columns], groups: list[np.ndarray], weights: list[float], units: int, dropout: float
-) -> network.Network:
-    """A softmax over each case's sentences, rewarded for its mass on any sentence of each group."""
-    torch.manual_seed(0)
-    tables, offsets, evidence = _padded(inputs, groups)
-    mean, spread = tables[offsets > -1].mean(0), tables[offsets > -1].std(0) + 1e-3
-    tables, width = (tables - mean) / spread, tables.shape[2]
-    present = (evidence.sum(2) > 0).float()
-    worth = present * torch.tensor(weights)[:, None] / present.sum(1, keepdim=True).clamp(min=1) ** 0.5
-    worth *= BATCHES / worth.sum()
-    parameters = [0.1 * torch.randn(width, units), 0.3 * torch.randn(units), torch.zeros(width), torch.zeros(units)]
-    hidden, output, linear, bias = (parameter.requires_grad_() for parameter in parameters)
-    optimiser = torch.optim.Adam(parameters, 0.03)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, EPOCHS * BATCHES)
-    batches = [(tables[i], offsets[i], evidence[i], worth[i]) for i in torch.randperm(len(tables)).chunk(BATCHES)]
-    for table, offset, marks, weight in batches * EPOCHS:
-        table = table * ((torch.rand(len(table), 1, width) > dropout) / (1 - dropout))
-        log_shares = torch.log_softmax(torch.relu(table @ hidden + bias) @ output + table @ linear + offset, 1)[:, None]
-        any_one = torch.log((marks * log_shares.exp()).sum(2) + 3e-3)
-        each = (marks * log_shares.clamp(min=-12)).sum(2) / marks.sum(2).clamp(min=1)
-        loss = -((any_one + EACH * each) * weight).sum() / (1 + EACH)
-        optimiser.zero_grad()
-        (loss + DECAY * sum(parameter.square().sum() for parameter in parameters[:3])).backward()
-        optimiser.step()
-        schedule.step()
-    into = hidden / spread[:, None]
-    layers = (torch.vstack((into, bias - mean @ into)), output, linear / spread)
-    return network.Network(list(inputs[0]), *(layer.detach().numpy() for layer in layers))
-
-
-def fit_networks(examples: list[Example], ranker: str) -> list[network.Network]:
-    sizes = Counter(e.case.suite for e in examples)
-    weights = [sizes[e.case.suite] ** -0.5 for e in examples]  # a large suite says more, but must not drown the rest
-    first = train([e.columns for e in examples], [e.groups for e in examples], weights, UNITS[ranker][0], DROPOUT[0])
-    inputs, groups = [], []
-    for e in examples:
-        shortlist = Shortlist(e.layout, e.matches, first(e.columns))
-        inputs.append(shortlist.features(e.columns))
-        groups.append(e.groups[shortlist.best])
-    return [first, train(inputs, groups, weights, UNITS[ranker][1], DROPOUT[1])]
-
-
-def write(path: Path, fitted: dict[str, list[network.Network]]) -> None:
-    lines = [f'"version": {network.VERSION}', f'"fitted on": {json.dumps(FITTED_ON)}']
-    for ranker, pair in fitted.items():
-        layers = [
-            {
-                key: value if key == "features" else np.round(value.astype(float), 3).tolist()
-                for key, value in vars(n).items()
-            }
-            for n in pair
-        ]
-        lines.append(f'"{ranker}": {json.dumps(layers, separators=(",", ":"))}')
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+def fitted(guess: vectors.Floats, samples: Sequence[Sample]) -> weights.Weights:
+    return {"guess": guess, "names": np.array(samples[0].seen.names)} | training.fit_network(samples, weight_of, DRAWS)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", type=Path)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", choices=STAGES, nargs="+", default=STAGES)
     parser.add_argument("--folds", type=Path)
     arguments = parser.parse_args()
-    cases = load(arguments.cases)
-    examples = {ranker: [example(case, ranker) for case in cases] for ranker in UNITS}
-    write(Path(__file__).parent / "weights.json", {ranker: fit_networks(examples[ranker], ranker) for ranker in UNITS})
-    if arguments.folds:
-        arguments.folds.mkdir(parents=True, exist_ok=True)
-        fold_of = folds(cases)
-        (arguments.folds / "folds.json").write_text(json.dumps(fold_of))
-        for fold in range(FOLDS):
-            rest = {ranker: [e for e in own if fold_of[e.case.id] != fold] for ranker, own in examples.items()}
-            write(arguments.folds / f"{fold}.json", {ranker: fit_networks(rest[ranker], ranker) for ranker in UNITS})
+    torch.set_num_threads(1)
+    words = models.word_vectors(vectors.MODEL, download=True)
+    refit = Refit(sources.training_sets(arguments.data), sources.fitted_suites(arguments.data), words)
+    for stage in (stage for stage in STAGES if stage in arguments.only):
+        if stage == "terms":
+            save(stage, lexicon.count(refit.sets, words))
+        elif stage == "kinds":
+            save(stage, refit.kinds())
+        elif stage in OPINIONS:
+            save(stage, refit.opinion(stage))
+        else:
+            guess, samples = refit.samples(stage)
+            save(stage, fitted(guess, samples))
+            if stage == "fast" and (folder := arguments.folds):
+                folder.mkdir(parents=True, exist_ok=True)
+                halves = sources.halves(refit.suites)
+                (folder / "folds.json").write_text(json.dumps(halves))
+                for half in (0, 1):
+                    save(stage, fitted(guess, [s for s in samples if halves.get(s.id) != half]), folder / f"{half}.npz")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,128 @@
+"""Fit the linear guess, the network of `ranking/network.py` and what comes after them, with torch."""
+
+import random
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from samples import Sample
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from ctxbudget.compressors.ranking import network
+from ctxbudget.compressors.ranking.vectors import Floats
+from ctxbudget.compressors.ranking.weights import Weights
+
+Tensors = dict[str, torch.Tensor]
+
+_WIDTH, _BATCH, _RATE, _DECAY, _DROPOUT = 32, 16, 3e-3, 2.0, 0.1
+_EACH = 0.3  # the weight in the loss of every block of a fact, beside that of any one of them
+_TRUST = 0.7  # on unseen kinds of text, this much of the network's correction does better than all of it
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> torch.Tensor:
+    return torch.from_numpy(np.concatenate(arrays)).float()
+
+
+def _loss(scores: torch.Tensor, facts: Sequence[np.ndarray]) -> torch.Tensor:
+    """Each fact asks for a share on any one of its blocks, and a little on every one."""
+    loss = torch.zeros(())
+    for own, held in zip(scores.split([own.shape[1] for own in facts]), facts, strict=True):
+        logs, marks = own.log_softmax(0), torch.from_numpy(held).float()
+        any_one, each = torch.log(marks @ logs.exp() + 1e-5), marks @ logs.clamp(min=-13) / marks.sum(1)
+        loss = loss - ((1 - _EACH) * any_one + _EACH * each).sum() / len(held) ** 0.7
+    return loss / len(facts)
+
+
+def _linear(table: torch.Tensor, loss_of: Callable[[torch.Tensor], torch.Tensor]) -> Floats:
+    weights = torch.zeros(table.shape[1], requires_grad=True)
+    optimiser = torch.optim.LBFGS([weights], max_iter=40, line_search_fn="strong_wolfe")
+
+    def loss() -> torch.Tensor:
+        optimiser.zero_grad()
+        (own := loss_of(table @ weights) + 0.003 * weights.square().sum()).backward()
+        return own
+
+    optimiser.step(loss)
+    return weights.detach().numpy().astype(np.float16).astype(np.float32)
+
+
+def fit_guess(plain: Sequence[Floats], facts: Sequence[np.ndarray]) -> Floats:
+    wanted = [torch.from_numpy((own / own.sum(1, keepdims=True)).mean(0)).float() for own in facts]
+
+    def loss_of(scores: torch.Tensor) -> torch.Tensor:
+        cases = zip(scores.split([len(own) for own in wanted]), wanted, strict=True)
+        return -torch.stack([own.log_softmax(0) @ marks for own, marks in cases]).mean()
+
+    return _linear(_joined(plain), loss_of)
+
+
+def _fit_facts(samples: Sequence[Sample]) -> Floats:
+    """The log of how many facts a case needs, from its kind and from how far its guess is spread."""
+    counts = torch.tensor([len(sample.facts) for sample in samples]).log()
+    return _linear(_joined([sample.seen.case[None] for sample in samples]), lambda own: (own - counts).square().mean())
+
+
+def _random(*shape: int) -> torch.Tensor:
+    return torch.randn(shape) * 0.5 / shape[-2 if len(shape) > 1 else 0] ** 0.5
+
+
+def _descended(weights: Tensors, loss_of: Callable[[int], torch.Tensor], steps: int, decay: float) -> None:
+    """The weights end as their mean over the last steps."""
+    own = [weight.requires_grad_() for weight in weights.values()]
+    optimiser, mean = torch.optim.AdamW(own, _RATE, weight_decay=decay), parameters_to_vector(own).detach().clone()
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, steps + 1, pct_start=0.1, final_div_factor=2)
+    for step in range(steps):
+        optimiser.zero_grad()
+        loss_of(step).backward()
+        torch.nn.utils.clip_grad_norm_(own, 3)
+        optimiser.step()
+        schedule.step()
+        mean.lerp_(parameters_to_vector(own).detach(), min(1, 8 / steps))
+    vector_to_parameters(mean, own)
+
+
+def fit_network(samples: Sequence[Sample], weight_of: Callable[[str], float], draws: int) -> Weights:
+    torch.manual_seed(0)
+    drawn = random.Random(0).choices(samples, [weight_of(sample.source) for sample in samples], k=draws)
+    centre = _joined([sample.seen.blocks for sample in drawn[:400]]).mean(0).half().float()
+    first = samples[0].seen
+    weights = {
+        "blocks": _random(len(centre), _WIDTH),
+        "case": _random(len(first.case), _WIDTH),
+        "bias": torch.zeros(_WIDTH),
+        "own": _random(_WIDTH, _WIDTH) / 2,
+        "links": _random(len(first.links), _WIDTH, _WIDTH) / 2,
+        "links' bias": torch.zeros(_WIDTH),
+        "out": _random(_WIDTH) / 10,
+        "direct": torch.zeros(len(centre), len(first.case)),
+    }
+
+    def loss_of(step: int) -> torch.Tensor:
+        batch = drawn[step * _BATCH : (step + 1) * _BATCH]
+        views = [sample.seen for sample in batch]
+        starts = np.cumsum([0, *(len(view.guess) for view in views)])
+        links = np.hstack([np.where(v.links < 0, -1, v.links + start) for v, start in zip(views, starts, strict=False)])
+        kept = (torch.rand(len(centre)) > _DROPOUT) / (1 - _DROPOUT)
+        blocks = (_joined([view.blocks for view in views]) - centre) * kept
+        case = _joined([np.tile(view.case, (len(view.guess), 1)) for view in views])
+        correction = network.correction(weights, blocks, case, torch.from_numpy(links))
+        return _loss(_joined([view.guess for view in views]) + correction, [sample.facts for sample in batch])
+
+    _descended(weights, loss_of, draws // _BATCH, _DECAY)
+    trusted = {name: own.detach() * (_TRUST if name in ("out", "direct") else 1) for name, own in weights.items()}
+    return {name: own.numpy() for name, own in (trusted | {"centre": centre}).items()} | {"facts": _fit_facts(drawn)}
+
+
+def fit_opinion(shares: Sequence[Floats], opinions: Sequence[Floats], facts: Sequence[np.ndarray]) -> Weights:
+    """What a transformer's opinion of the best passages adds to the network's shares."""
+    torch.manual_seed(0)
+    weights = {"in": _random(opinions[0].shape[1], 12), "bias": torch.zeros(12), "out": _random(12) / 10}
+    chance = random.Random(0)
+
+    def loss_of(_: int) -> torch.Tensor:
+        batch = chance.sample(range(len(facts)), _BATCH)
+        more = network.second_opinion(weights, _joined([opinions[i] for i in batch]))
+        return _loss(_joined([shares[i] for i in batch]) + more, [facts[i] for i in batch])
+
+    _descended(weights, loss_of, 1500, 0.05)
+    return {name: own.detach().numpy() for name, own in weights.items()}
