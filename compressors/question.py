@@ -115,7 +115,7 @@ class Question:
     @property
     def writes_up(self) -> bool:
         """Whether it asks for a text that is made from what has been found."""
-        return (self.composes or self.whole_text) and bool(_RESEARCH.search(self.gist))
+        return (self.composes or self.kind in ("report", "whole text")) and bool(_RESEARCH.search(self.gist))
 
     @property
     def names_a_text(self) -> bool:
@@ -127,7 +127,8 @@ class Question:
 
     @property
     def kind(self) -> str:
-        return max(self.kinds, key=self.kinds.__getitem__)
+        """The likeliest. "whole text" turns ranking off, so it must be likelier than all the others together."""
+        return max(self.kinds, key=lambda kind: self.kinds[kind] * (kind != "whole text" or self.kinds[kind] > 0.5))
 
     @property
     def whole_text(self) -> bool:

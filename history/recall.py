@@ -22,6 +22,7 @@ from .notes import Passage
 from .turns import Message, Turn
 
 _MAX_RESULTS = 10
+_FEW_REPLIES = 3
 _MAX_MESSAGES = 1500
 _MAX_CHECKED = 200
 _CHEAPER = 0.4  # than a search's text, since nothing else can bring back what was said
@@ -68,7 +69,9 @@ def rank(
     if not whole_text and names_nothing(question.gist):
         messages, results = [], []
     if whole_text and results:  # "summarise that page" means the page last seen
-        results = [passage for passage in results if passage.turn == results[-1].turn]
+        replies = sorted({passage.message for passage in results if passage.turn == results[-1].turn})
+        meant = replies[-1:] if len(replies) > _FEW_REPLIES else replies  # research keeps its own excerpts
+        results = [passage for passage in results if passage.message in meant]
     else:
         results = _narrow(results, question, _MAX_RESULTS)
     distinct = mark_duplicates([passage.document for passage in results])

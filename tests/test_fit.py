@@ -107,7 +107,7 @@ def test_pinned_parts_that_cannot_fit_raise_with_the_figures():
     [
         ("When was the lighthouse lit?", "Compare the lighthouse with the museum."),
         ("When was the lighthouse lit?", "When was the lighthouse lit, and how tall is it?"),
-        ("青川大桥什么时候通车？", "青川大桥和白鹭湾大桥哪个通车早？"),
+        ("白鹭湾大桥什么时候通车？", "青川大桥和白鹭湾大桥哪个通车早？"),
         ("青川大桥有多长？", "青川大桥的长度、造价分别是多少？"),
     ],
 )

@@ -64,7 +64,7 @@ def test_the_report_shows_the_kind_and_warns_when_the_ceiling_takes_much():
     ("question", "kind"),
     [
         ("Who built the lighthouse?", "fact"),
-        ("青川大桥有多长", "fact"),
+        ("灯塔有多高", "fact"),
         ("Is the inn cheaper than the hostel, and which is closer?", "several facts"),
         ("Why do puffins leave in August?", "explanation"),
         ("燃气灶打不着火怎么办", "procedure"),
@@ -107,7 +107,7 @@ def test_a_limit_is_worth_more_than_a_ninth_page_that_agrees():
 
 
 @pytest.mark.parametrize(
-    ("ranker", "expected"), [("fast", [0.414, 0.114, 0.067, 1.094]), ("lexical", [0.48, 0.073, 0.059, 1.135])]
+    ("ranker", "expected"), [("fast", [0.414, 0.114, 0.067, 1.095]), ("lexical", [0.48, 0.073, 0.059, 1.136])]
 )
 def test_the_weights_and_the_features_belong_together(ranker, expected):
     """After a change to the features, refit the weights, and then put the new figures here."""

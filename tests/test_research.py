@@ -124,4 +124,5 @@ def test_no_search_of_a_real_run_is_emptied_unless_it_repeats_another(rows):
         fitted = fit(chat(user(run["question"]), *steps, assistant("Ready."), user("Now the report, please.")))
         text = "".join(map(text_of, fitted.request["messages"]))
         assert fitted.report.tokens_after < max(9000, 0.6 * fitted.report.tokens_before), run["id"]
+        assert fitted.report.tokens_after > min(1500, 0.5 * fitted.report.tokens_before), run["id"]
         assert all("repeat" in note for note in re.findall(r'shown="0 of [1-9]\d*" note="([^"]*)', text)), run["id"]

@@ -65,7 +65,7 @@ def joined(questions: list[str], subject: str, chance: random.Random) -> str:
     """One question that asks all of these: one after the other, or in a few words each."""
     is_chinese = bool(re.search(f"[{CJK}]", questions[0]))
     if chance.random() < 0.5:
-        joint = chance.choice(["，", "？", "，以及"] if is_chinese else [", and ", "? ", " and "])
+        joint = chance.choice(["，", "？", "，以及"] if is_chinese else [", and ", ", and ", "? ", " and "])
         return joint.join(question.rstrip("？?") for question in questions) + "?"
     parts = [_ASKING.sub("", question.replace(subject, "")).strip(" 的") for question in questions]
     shared = len([*takewhile(lambda own: len({*own}) == 1, zip(*parts, strict=False))]) * is_chinese
@@ -108,14 +108,19 @@ def _written(
                     yield text, kind, place % 5 == fold
 
 
+def _by_rule(question: str, source: str) -> tuple[str, str]:
+    cued = (kind for kind, cue in _CUES.items() if re.search(cue, question, re.I))
+    return question, next(cued, _WITHOUT_A_CUE.get(source, "fact"))
+
+
 def _of_sets(sources: dict[str, Source], chance: random.Random) -> Iterator[tuple[str, str]]:
     for source in sources.values():
         for example in chance.sample(source.examples, min(_FROM_A_SET, len(source.examples))):
-            cued = (kind for kind, cue in _CUES.items() if re.search(cue, example.question.text, re.I))
-            yield example.question.text, next(cued, _WITHOUT_A_CUE.get(source.name, "fact"))
+            yield _by_rule(example.question.text, source.name)
     for name in ("cmrc2018-zh", "selqa-en"):
         for page, own in [item for item in sources[name].by_page.items() if len(item[1]) > 1][: 3 * _FROM_A_SET]:
             yield joined([example.question.text for example in own[:2]], page.title, chance), "several facts"
+            yield from (_by_rule(example.question.text, name) for example in own[:2])  # so that only the joint differs
 
 
 def fit(sources: dict[str, Source], synonyms: Synonyms, fold: int | None = None) -> tuple[np.ndarray, Labelled]:
