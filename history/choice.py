@@ -154,7 +154,7 @@ class History:
         )
 
     def _others(self, recent: list[Turn]) -> Iterator[Stay]:
-        """Relevant turns within one window, and turns of exact output within two."""
+        """Relevant turns within the window or `SMALL`, whichever is less, and exact output within twice that."""
         everything = self.question.whole_text or not self.rules.relevant_only or self.tokens <= SMALL
         earlier = {turn.number: turn.asked for turn in recent[:0:-1]}
         picked = self.helper.relevant(self.question.gist, earlier) if self.helper and not everything else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
 from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.question import Question
@@ -33,6 +34,7 @@ class Units:
         task, room, kit = self.turn.task, self.room, self.kit
         prompts = {text: m for m in (*self.system, *self.turn.opening) for text in m.texts if text.materials}
         searches = dict.fromkeys(prompts, Search([*prompts], task, kit, [*prompts.values()], task, room, 1, True))
+        nth = count(2 if prompts else 1)
         for round_, groups in zip(self.turn.rounds, _searches_by_round(self.turn), strict=True):
             if searches and self.is_batched and not task.whole_text:
                 room = min(room, max(_LEAST_LATER_SEARCH, int(_LATER_SEARCH_OF_ROOM * self.room)))
@@ -41,9 +43,7 @@ class Units:
             for queries, texts in groups:
                 question = question_for(task, queries, not searches)
                 is_new = round_ is self.turn.rounds[-1]
-                search = Search(
-                    [*texts], question, kit, [*texts.values()], task, room, len({*searches.values()}) + 1, is_new
-                )
+                search = Search([*texts], question, kit, [*texts.values()], task, room, next(nth), is_new)
                 searches |= dict.fromkeys(texts, search)
         return searches
 
