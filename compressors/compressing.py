@@ -84,7 +84,7 @@ class Compressor:
         ranked = self.rank(question, materials)
         is_irrelevant = ranked.ranking.looks_irrelevant and not question.whole_text
         writer = _Writer(materials, ranked, _NOTHING_RELEVANT * is_irrelevant, self.hint, self.count, tokens)
-        room = tokens - sum(map(self.count, writer.texts({})))
+        room = tokens - writer.bare_tokens
         # In the app's frame there is no place for the note, without which so little would mislead.
         if is_irrelevant and price and not any(material.in_place for material in materials):
             room = min(room, _TOKENS_WHEN_IRRELEVANT)
@@ -96,18 +96,15 @@ class Compressor:
             selection = _without_shown(selection, shown)
             if not selection.picks:
                 writer = _Writer(materials, ranked, _NOTHING_NEW, self.hint, self.count, tokens)
-        entries: dict[int, str] = {}
-
-        def size() -> int:
-            nonlocal entries
-            entries = _entries(selection)
-            return sum(map(self.count, writer.texts(entries)))
-
-        selection.trim(size, tokens)
+        entries = selection.trimmed(_entries, lambda own: sum(map(self.count, writer.texts(own))), tokens)
         summaries = self._summaries(question, ranked.ranking, entries)
         entries |= {i: rendering.summary_entry(ranked.ranking.documents[i], text) for i, text in summaries.items()}
-        outcomes = self._outcomes(materials, ranked, selection, entries, summaries)
-        return [Compressed(text, own, kept) for text, own in zip(writer.texts(entries), outcomes, strict=True)]
+        texts = writer.texts(entries)
+        # Counting each entry as well would take as long again.
+        density = (sum(map(self.count, texts)) - writer.bare_tokens) / max(1, sum(map(len, entries.values())))
+        sizes = {i: max(1, round(density * len(entry))) for i, entry in entries.items()}
+        outcomes = self._outcomes(materials, ranked, selection, sizes, summaries)
+        return [Compressed(text, own, kept) for text, own in zip(texts, outcomes, strict=True)]
 
     def rank(self, question: Question, materials: Sequence[Material]) -> Ranked:
         """Steps 1 to 3. They run once, though a caller may look at the ranking before it decides on the room."""
@@ -160,7 +157,7 @@ class Compressor:
         materials: Sequence[Material],
         ranked: Ranked,
         selection: Selection,
-        entries: dict[int, str],
+        sizes: dict[int, int],
         summaries: dict[int, str],
     ) -> list[list[Outcome]]:
         ranking, chosen, excerpts = ranked.ranking, selection.chosen(), selection.excerpts()
@@ -182,8 +179,7 @@ class Compressor:
             scores = {
                 name: round(float(getattr(ranking, name)[i]), 3) for name in ("relevance", "freshness", "quality")
             }
-            tokens = self.count(entries.get(i, ""))
-            outcomes[material][place] = Outcome(ranking.documents[i], reason, text, spans, tokens, scores)
+            outcomes[material][place] = Outcome(ranking.documents[i], reason, text, spans, sizes.get(i, 0), scores)
         return outcomes
 
 
@@ -215,6 +211,7 @@ class _Writer:
         self._materials, self._ranked, self._note, self._hint, self._count = materials, ranked, note, hint, count
         self._is_roomy = True
         self._is_roomy = sum(map(count, self.texts({}))) <= tokens * (0.4 if len(materials) > 1 else 0.8)
+        self.bare_tokens = sum(map(count, self.texts({})))
 
     def texts(self, entries: dict[int, str]) -> list[str]:
         placed: list[dict[int, str]] = [{} for _ in self._materials]

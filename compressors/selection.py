@@ -6,7 +6,7 @@ A block is paid for together with what it needs, and the first block of a docume
 import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .ranking import Ranking
 from .rendering import excerpt, spelled
 
 Count = Callable[[str], int]
+T = TypeVar("T")
 
 _MIN_BLOCK_TOKENS, _MOST_CHARS_A_TOKEN = 4, 6  # to tell without counting that a block is not worth its price
 _OFFERED = 2.5  # times the room
@@ -52,10 +53,11 @@ class Selection:
         ranking = self.ranking
         return {i: excerpt(ranking.documents[i].text, ranking.blocks[i], own) for i, own in self.chosen().items()}
 
-    def trim(self, size: Callable[[], int], tokens: int) -> None:
-        """Drop the last picks until `size` is within `tokens`. Joined text can count more than its parts did."""
-        while (excess := size() - tokens) > 0 and self.picks:
+    def trimmed(self, write: Callable[["Selection"], T], size: Callable[[T], int], tokens: int) -> T:
+        """It written, after the last picks have gone that take it over `tokens`. Joined text can count more."""
+        while (excess := size(written := write(self)) - tokens) > 0 and self.picks:
             del self.picks[-1 - excess // 60 :]
+        return written
 
 
 class _Offer(NamedTuple):
@@ -167,24 +169,21 @@ def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, l
     """For each document its candidates, the best last. Only those with a chance are counted."""
     offers: dict[int, list[_Offer]] = {}
     offered = 0
-    documents, positions, values = ranking.document.tolist(), ranking.position.tolist(), ranking.value.tolist()
-    value_at = dict(zip(zip(documents, positions, strict=True), values, strict=True))
     sizes: dict[tuple[int, int], int] = {}
     for row in np.argsort(-ranking.value, kind="stable").tolist():
-        if offers and (
-            values[row] < allowance.price * _MIN_BLOCK_TOKENS or offered > _OFFERED * allowance.tokens + 300
-        ):
+        i, own, value = ranking.document.item(row), ranking.position.item(row), ranking.value.item(row)
+        if offers and (value < allowance.price * _MIN_BLOCK_TOKENS or offered > _OFFERED * allowance.tokens + 300):
             break
-        i, blocks = documents[row], ranking.blocks[documents[row]]
-        block, document = blocks[positions[row]], ranking.documents[i]
-        is_dear = values[row] * _MOST_CHARS_A_TOKEN < allowance.price * (block.end - block.start)
-        if offers and (is_dear or (block.kind is Kind.NAVIGATION and values[row] < _NAVIGATION)):
+        blocks, document = ranking.blocks[i], ranking.documents[i]
+        block = blocks[own]
+        is_dear = value * _MOST_CHARS_A_TOKEN < allowance.price * (block.end - block.start)
+        if offers and (is_dear or (block.kind is Kind.NAVIGATION and value < _NAVIGATION)):
             continue
         members = []
-        for position in with_needs(blocks, positions[row]):
+        for position in with_needs(blocks, own):
             if (i, position) not in sizes:
                 sizes[i, position] = count(spelled(document, ranking.text(i, position))) + 1
-            members.append((position, value_at.get((i, position), 0.0), sizes[i, position]))
+            members.append((position, value if position == own else ranking.value_at(i, position), sizes[i, position]))
         tokens = members[0][2]
         key = normal_text(document.text[block.start : block.end]) if tokens > 10 and block.kind is not Kind.ROW else ""
         if key and block.heading >= 0:  # the same words under another heading are about something else

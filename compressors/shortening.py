@@ -24,8 +24,7 @@ def extract(text: str, tokens: int, question: Question, compressor: Compressor) 
         0.5 * ranking.value / max(1, ranking.value.sum()) + 0.5 / (1 + ranking.position) + 0.5 * items
     ).astype(np.float32)
     selection = select(ranking, Allowance(tokens - 1), count, lambda _: 0)
-    selection.trim(lambda: count(selection.excerpts().get(0, "")), tokens)
-    return selection.excerpts().get(0, GAP)
+    return selection.trimmed(lambda own: own.excerpts().get(0, GAP), count, tokens)
 
 
 def excerpts(pasted: Material, tokens: int, question: Question, compressor: Compressor) -> str:

@@ -123,9 +123,7 @@ def note(passages: list[Passage], ranking: Ranking, edits: Edits, tokens: int, p
     price /= float(ranking.value[keep].sum() / (ranking.value.sum() + 1e-9)) ** 3 + 1e-6  # what is in sight may answer
     limits = Allowance(tokens - count(notes.recalled([])), price, at_least_one=False)
     selection = select(ranking.only(keep), limits, count, lambda i: count(passages[i].label()) - 1)
-
-    def written() -> str:
-        return notes.recalled((passages[i], text) for i, text in selection.excerpts().items())
-
-    selection.trim(lambda: count(written()), tokens)
-    return written() if selection.picks else ""
+    written = selection.trimmed(
+        lambda own: notes.recalled((passages[i], text) for i, text in own.excerpts().items()), count, tokens
+    )
+    return written if selection.picks else ""

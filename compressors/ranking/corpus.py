@@ -49,7 +49,8 @@ def analyse(document: Document, vectors: WordVectors | None = None) -> Analysis:
         kinds, headings = bytes([block.kind for block in blocks]), array("i", [block.heading for block in blocks])
         leans = array("i", [block.needs[0] if block.needs else -1 for block in blocks])
         words = _words(document, blocks)
-        coded, pieces = terms.of_words(words), {id(vectors): vectors.encode(words)} if vectors else {}
+        coded, own = vectors.encode(words) if vectors else (terms.of_words(words), b"")
+        pieces = {id(vectors): own} if vectors else {}
         return Analysis(blocks, coded, bytes([0, *shapes]), kinds, headings.tobytes(), leans.tobytes(), pieces)
 
     size = len(document.text) * (5 if document.text.isascii() else 10)
@@ -57,9 +58,9 @@ def analyse(document: Document, vectors: WordVectors | None = None) -> Analysis:
 
 
 class Corpus:
-    def __init__(self, documents: Sequence[Document]) -> None:
+    def __init__(self, documents: Sequence[Document], analyses: Sequence[Analysis] = ()) -> None:
         self.documents = documents
-        self.analyses = [analyse(document) for document in documents]
+        self.analyses = analyses or [analyse(document) for document in documents]
         self.sizes: Ints = np.array([len(analysis.shapes) for analysis in self.analyses], np.int64)
         self.title_rows: Ints = np.cumsum(self.sizes) - self.sizes
         self.document_of: Ints = np.repeat(np.arange(len(documents)), self.sizes)
@@ -82,5 +83,5 @@ class Corpus:
     def pieces(self, vectors: WordVectors) -> bytes:
         for document, analysis in zip(self.documents, self.analyses, strict=True):
             if id(vectors) not in analysis.pieces:
-                analysis.pieces[id(vectors)] = vectors.encode(_words(document, analysis.blocks))
+                analysis.pieces[id(vectors)] = vectors.encode(_words(document, analysis.blocks))[1]
         return b"".join(analysis.pieces[id(vectors)] for analysis in self.analyses)

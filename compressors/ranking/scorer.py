@@ -57,6 +57,12 @@ class Ranking:
         block = self.blocks[document][position]
         return self.documents[document].text[block.start : block.end]
 
+    def value_at(self, document: int, position: int) -> float:
+        """0 for a block that `only` has left out."""
+        first, end = self.document.searchsorted((document, document + 1)).tolist()
+        row = first + int(self.position[first:end].searchsorted(position))
+        return float(self.value[row]) if row < end and self.position[row] == position else 0.0
+
     def confidence(self, none: float, sure: float) -> float:
         """From 0 to 1, as the best match goes from `none` to `sure`."""
         return float(np.interp(self.match.max(initial=0), (none, sure), (0, 1)))
@@ -123,13 +129,14 @@ class Scorer:
         """`quick` spares the transformer, where little hangs on the order."""
         narrowed = coarse.narrowed(question, documents)
         word_vectors, reranker = self.load() if any(document.text for document in documents) else (None, None)
-        blocks = [analyse(document, word_vectors).blocks for document in narrowed]
+        analyses = [analyse(document, word_vectors) for document in narrowed]
+        blocks = [analysis.blocks for analysis in analyses]
         fresh = signals.freshness(documents)
         quality = [signals.quality(document, self.preferred_domains) for document in documents]
         if not any(blocks):
             none, zeros = np.zeros(0, np.int64), np.zeros(len(documents), np.float32)
             return Ranking(documents, blocks, none, none, zeros[:0], zeros, zeros, fresh, quality)
-        corpus = Corpus(narrowed)
+        corpus = Corpus(narrowed, analyses)
         inputs = inputs_of(question, corpus, dialogue, word_vectors)
         logs, facts = self._log_shares(question, inputs, None if quick else reranker)
         document = inputs.layout.document

@@ -72,14 +72,17 @@ def _terms(token: str) -> tuple[int, ...]:
     return whole + tuple(map(_term, parts))
 
 
-class Lexicon(dict[str, bytes]):
-    """What `encode` gives for each word. Most words have been seen before."""
+class Lexicon(dict[str, str]):
+    """What `encode` gives for each word. Most words have been seen before.
+
+    The bytes are kept as Latin-1 text, which Python joins much faster.
+    """
 
     def __init__(self, encode: Callable[[str], bytes]) -> None:
         self._encode = encode
 
-    def __missing__(self, word: str) -> bytes:
-        coded = self._encode(word)
+    def __missing__(self, word: str) -> str:
+        coded = self._encode(word).decode("latin-1")
         if len(word) <= 30:
             if len(self) >= _MAX_REMEMBERED:
                 self.clear()
@@ -87,10 +90,10 @@ class Lexicon(dict[str, bytes]):
         return coded
 
     def of(self, words: Sequence[str]) -> bytes:
-        return b"".join(map(self.__getitem__, words))
+        return "".join(map(self.__getitem__, words)).encode("latin-1")
 
 
-def _encode(word: str) -> bytes:
+def of_word(word: str) -> bytes:
     if word == ROW_END:
         return bytes(8)
     if word.isascii() and word.isalpha() and len(word) <= 60 and word[1:].islower():  # a plain word
@@ -99,7 +102,7 @@ def _encode(word: str) -> bytes:
     return array("q", _terms(word)).tobytes() if tokens == [word] else of_words(tokens)
 
 
-of_words = Lexicon(_encode).of
+of_words = Lexicon(of_word).of
 
 
 def words_of(rows: Sequence[str]) -> list[str]:

@@ -2,6 +2,8 @@
 
 import json
 from array import array
+from collections.abc import Sequence
+from operator import invert
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import splintr
 from numpy.typing import NDArray
 
 from ..cache import Lock
-from .terms import ROW_END, Lexicon
+from .terms import ROW_END, Lexicon, of_word
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 FILES = ("tokenizer.json", "model.safetensors")
@@ -19,7 +21,7 @@ _TABLE = "embeddings.word_embeddings.weight"
 _TYPES = {"F32": np.float32, "F16": np.float16, "I8": np.int8}
 _RESIDENT_ROWS = 40_000
 _COMPACT_WIDTH = 320
-_STEP = 512
+_STEP = 256
 
 
 class WordVectors:
@@ -50,31 +52,47 @@ class WordVectors:
         self._slots = np.full(self._size, -1, np.int32)
         self._used = 0
         self._lock = Lock()
-        self.encode = Lexicon(self._pieces).of  # from words to their pieces, as uint32
+        self._lexicon = Lexicon(self._of_word)
 
-    def _pieces(self, word: str) -> bytes:
-        if word == ROW_END:
-            return array("I", [self.row_end]).tobytes()
-        return array("I", self._tokenizer.encode_raw(word.replace("<", " ").encode(errors="ignore").decode())).tobytes()
+    def encode(self, words: Sequence[str]) -> tuple[bytes, bytes]:
+        """Their terms, as `terms.of_words` gives them, and their pieces as uint32. One look-up of a word finds both."""
+        coded = np.frombuffer(self._lexicon.of(words), np.int64)
+        is_piece = coded < 0
+        return coded.compress(~is_piece).tobytes(), (~coded.compress(is_piece)).astype(np.uint32).tobytes()
+
+    def _of_word(self, word: str) -> bytes:
+        plain = word if word.isalpha() else word.replace("<", " ").encode(errors="ignore").decode()
+        pieces = [self.row_end] if word == ROW_END else self._tokenizer.encode_raw(plain)
+        return of_word(word) + array("q", map(invert, pieces)).tobytes()
 
     def lookup(self, ids: NDArray[np.integer]) -> Floats:
         """Unit vectors for distinct ids."""
         if len(ids) > _RESIDENT_ROWS:
             return self._unit(ids)
         with self._lock:
-            missing = ids[self._slots[ids] < 0]
-            if self._used + len(missing) > _RESIDENT_ROWS:
-                self._slots[:], self._used, missing = -1, 0, ids
-            if len(missing):
-                start, self._used = self._used, self._used + len(missing)
-                self._resident[start : self._used] = self._unit(missing)
-                self._slots[missing] = np.arange(start, self._used)
-            rows: Floats = self._resident.take(self._slots[ids], axis=0)
+            rows: Floats = self._resident.take(self._slots_of(ids), axis=0)
             return rows
 
     def cosines(self, asked: Floats, ids: NDArray[np.integer]) -> Floats:
         """[asked vector, distinct id]. A few rows at a time stay in the processor's cache."""
-        return np.hstack([asked @ self.lookup(ids[start : start + _STEP]).T for start in range(0, len(ids), _STEP)])
+        if len(ids) > _RESIDENT_ROWS:
+            return np.hstack([self.cosines(asked, half) for half in np.array_split(ids, 2)])
+        columns = asked.T.copy()
+        with self._lock:
+            slots = self._slots_of(ids)
+            steps = [self._resident.take(slots[at : at + _STEP], axis=0) @ columns for at in range(0, len(ids), _STEP)]
+        return np.vstack(steps).T.copy()
+
+    def _slots_of(self, ids: NDArray[np.integer]) -> NDArray[np.int32]:
+        """Their places among the resident rows, which hold until the lock is let go."""
+        missing = ids[self._slots[ids] < 0]
+        if self._used + len(missing) > _RESIDENT_ROWS:
+            self._slots[:], self._used, missing = -1, 0, ids
+        if len(missing):
+            start, self._used = self._used, self._used + len(missing)
+            self._resident[start : self._used] = self._unit(missing)
+            self._slots[missing] = np.arange(start, self._used)
+        return self._slots[ids]
 
     def write_compact(self, folder: Path) -> None:
         """A copy at a fifth of the size: the main directions of the table, as int8."""

@@ -24,11 +24,9 @@ def _table(values: dict[int, float]) -> np.ndarray:
 
 def count(sets: dict[str, Source], vectors: WordVectors) -> Weights:
     def keys(text: str) -> set[int]:
-        coded, pieces = (
-            terms.Terms(terms.encode([text])),
-            np.frombuffer(vectors.encode(terms.words_of([text])), np.uint32),
-        )
-        return {*coded.words.tolist(), *coded.extras.tolist(), *pieces.tolist()}
+        coded, pieces = vectors.encode(terms.words_of([text]))
+        own = terms.Terms(coded)
+        return {*own.words.tolist(), *own.extras.tolist(), *np.frombuffer(pieces, np.uint32).tolist()}
 
     chance, asked, found, common = random.Random(0), Counter[int](), Counter[int](), {}
     for source in sets.values():
