@@ -1,4 +1,4 @@
-# Each target installs what it needs into .venv, and the servers that tests start into .tools.
+# Each target installs what it needs into .venv, and the servers that tests start into .tools. None needs root.
 PYTHON ?= python3
 BIN := .venv/bin
 # A strict editable install maps the four source folders into one package. It must be repeated when a file is added.
@@ -12,16 +12,16 @@ demo: $(BIN)/pip
 
 test: dev
 	tests/install-tools.sh
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: dev
+lint: $(BIN)/pip
+	$(INSTALL) '.[lint]'
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict -p ctxbudget
 
 dev: $(BIN)/pip
-	$(BIN)/pip install --quiet torch==2.13.0
 	$(INSTALL) '.[dev]'
 
 $(BIN)/pip:

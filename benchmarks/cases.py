@@ -36,16 +36,21 @@ def sample(language: str) -> Request:
     return request
 
 
+def searching(language: str, question: str) -> Request:
+    """The question, and a search for it that returned the pages of a sample."""
+    system, *_, call, result = (request := sample(language))["messages"]
+    call["tool_calls"][0]["function"]["arguments"] = json.dumps({"query": question}, ensure_ascii=False)
+    return request | {"messages": [system, {"role": "user", "content": question}, call, result]}
+
+
 def regression_set() -> list[Case]:
     """Questions on the bundled samples: about the results at hand, or about what is long past."""
     cases = []
     rows = json.loads((files("ctxbudget.benchmarks") / "regression.json").read_text(encoding="utf-8"))
     for number, row in enumerate(rows):
         request, asked = sample(row["sample"]), {"role": "user", "content": row["question"]}
-        *earlier, _, call, result = request["messages"]
         if row["kind"] == "search":
-            call["tool_calls"][0]["function"]["arguments"] = json.dumps({"query": row["question"]}, ensure_ascii=False)
-            request["messages"] = [earlier[0], asked, call, result]
+            request = searching(row["sample"], row["question"])
         else:
             other = sample("zh" if row["sample"] == "en" else "en")["messages"][3:13]
             request["messages"] += [{"role": "assistant", "content": "OK."}, *other, *other, asked]

@@ -13,18 +13,17 @@ from rich.table import Table
 
 import ctxbudget
 
+from . import advice, methods
 from . import cases as case_files
 from . import cost as cost_bench
 from . import evidence as evidence_bench
-from . import methods
 from . import reader as readers
+from . import replay as replaying
 from . import savings as savings_bench
 from . import search as search_bench
 from . import speed as speed_bench
-from . import traces as trace_files
 from . import window as window_bench
 from .cases import Case, Request
-from .cost_page import Page
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 console = Console(markup=False, width=None if sys.stdout.isatty() else 200)
@@ -36,6 +35,16 @@ Methods = Annotated[
     list[str] | None, typer.Option("--method", help=f"Repeatable. Default: all of {', '.join(methods.METHODS)}.")
 ]
 Folds = Annotated[Path | None, typer.Option(help="Held-out weights from refit.py, for cases that ours were fitted on.")]
+Traces = Annotated[
+    Path | None, typer.Argument(help="A recording, an OpenAI batch, requests or message lists. Default: a sample.")
+]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of deployments.")]
+Deployments = Annotated[list[str] | None, typer.Option(help="Repeatable. Default: all in that file.")]
+Ceilings = Annotated[list[int] | None, typer.Option(help="Repeatable: a ceiling to try.")]
+Keeps = Annotated[list[float] | None, typer.Option(help="Repeatable: a value of keep to try.")]
+Models = Annotated[list[str] | None, typer.Option(help="Repeatable: a model in place of the trace's.")]
+Lines = Annotated[list[int] | None, typer.Option(help="Repeatable: show only this line side by side.")]
+Out = Annotated[Path, typer.Option(help="The folder for the JSON file and the HTML page.")]
 
 
 @app.callback()
@@ -136,44 +145,48 @@ def speed(
 
 @app.command()
 def cost(
-    traces: Annotated[
-        Path | None,
-        typer.Argument(help="JSON Lines: a recording, an OpenAI batch, or message lists. Default: a sample."),
-    ] = None,
-    config: Annotated[Path | None, typer.Option(help="A TOML file of deployments.")] = None,
-    deployment: Annotated[list[str] | None, typer.Option(help="Repeatable. Default: all in that file.")] = None,
-    max_input_tokens: Annotated[list[int] | None, typer.Option(help="Repeatable: a ceiling to try.")] = None,
-    model: Annotated[list[str] | None, typer.Option(help="Repeatable: a model in place of the trace's.")] = None,
-    line: Annotated[list[int] | None, typer.Option(help="Repeatable: show only this line side by side.")] = None,
-    out: Annotated[Path, typer.Option(help="For cost.json and cost.html.")] = Path("bench-out"),
+    traces: Traces = None,
+    config: Config = None,
+    deployment: Deployments = None,
+    max_input_tokens: Ceilings = None,
+    keep: Keeps = None,
+    model: Models = None,
+    line: Lines = None,
+    out: Out = Path("bench-out"),
 ) -> None:
     """What your own traffic would cost, against the original with and without a prompt cache."""
-    named = {
-        name: ctxbudget.Budget.from_file(config, name) for name in deployment or ()
-    } or ctxbudget.Budget.all_from_file(config)
-    scenarios = cost_bench.scenarios(named, max_input_tokens or [], model or [])
-    page, skipped = Page(), []
+    scenarios = cost_bench.scenarios(_deployments(config, deployment), max_input_tokens or [], model or [], keep or [])
+    outcome, page = replaying.replay(traces, scenarios, line or [], None)
+    replaying.show(outcome, console)
+    console.print(replaying.write(outcome, page, out, "cost"))
 
-    def skip(number: int, reason: str) -> None:
-        skipped.append({"line": number, "reason": reason})
-        print(f"{traces}, line {number}: skipped: {reason}", file=sys.stderr)
 
-    for traced in trace_files.read(traces, skip) if traces else trace_files.sample():
-        try:
-            fitted = [scenario.add(traced) for scenario in scenarios]
-        except ctxbudget.BudgetError as error:
-            skip(traced.line, str(error))
-            continue
-        if not line or traced.line in line:
-            page.add(traced.line, traced.request, fitted)
-    if not scenarios[-1].totals:
-        raise ctxbudget.BudgetError(f"{traces}: no request could be replayed")
-    results = [scenario.result() for scenario in scenarios]
-    console.print(cost_bench.table(results))
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "cost.json").write_text(json.dumps({"scenarios": results, "skipped": skipped}, indent=1))
-    page.write(out / "cost.html", results)
-    console.print(f"Wrote {out / 'cost.json'} and {out / 'cost.html'}")
+@app.command()
+def audit(
+    traces: Traces = None,
+    config: Config = None,
+    deployment: Deployments = None,
+    max_input_tokens: Ceilings = None,
+    keep: Keeps = None,
+    model: Models = None,
+    target: Annotated[float | None, typer.Option(help="Find the cheapest keep that holds this share.")] = None,
+    line: Lines = None,
+    out: Out = Path("bench-out"),
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """How much of what your recorded answers used would still reach the model, and at what price."""
+    if target is not None and not 0 < target < 1:
+        raise ctxbudget.BudgetError(f"--target is a share above 0 and below 1, such as 0.95, not {target:g}")
+    keeps = keep or (advice.KEEPS if target else ())
+    scenarios = cost_bench.scenarios(_deployments(config, deployment), max_input_tokens or [], model or [], keeps)
+    outcome, page = replaying.replay(traces, scenarios, line or [], target)
+    print(json.dumps(outcome, indent=1)) if as_json else replaying.show(outcome, console)
+    print(replaying.write(outcome, page, out, "audit"), file=sys.stderr if as_json else sys.stdout)
+
+
+def _deployments(config: Path | None, names: list[str] | None) -> dict[str, ctxbudget.Budget]:
+    named = {name: ctxbudget.Budget.from_file(config, name) for name in names or ()}
+    return named or ctxbudget.Budget.all_from_file(config)
 
 
 @app.command()

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from typing import Any
 
 import aiohttp
@@ -26,6 +26,7 @@ from .cases import sample
 from .methods import QUIET
 
 _CONCURRENCY = 8
+_HEAVY_CALLS, _HEAVY_ROUNDS = 6, 120
 _START_S = 180
 _KEY = "sk-benchmark-on-loopback-only-0123456789"
 _REPLY = {
@@ -44,6 +45,13 @@ def _body(kind: str) -> bytes:
     request, number = sample("en"), next(_serial)
     if kind == "untouched":
         request["messages"] = [request["messages"][0], {"role": "user", "content": f"What is {number} squared?"}]
+    elif kind == "heavy":
+        request["messages"] = [{"role": "user", "content": f"Check every order of shop {number}."}]
+        for step in range(_HEAVY_ROUNDS):
+            items = [{"sku": f"{number}-{step}-{line}", "price": 2.5 * line, "count": line} for line in range(20)]
+            call = {"id": f"c{step}", "type": "function", "function": {"name": "get_order", "arguments": "{}"}}
+            result = {"role": "tool", "tool_call_id": call["id"], "content": json.dumps({"items": items})}
+            request["messages"] += [{"role": "assistant", "tool_calls": [call]}, result]
     else:
         reply = json.loads(request["messages"][-1]["content"])
         reply["results"] = [{**page, "content": f"{page['content']} Page {number}."} for page in reply["results"]]
@@ -75,6 +83,7 @@ def _free_port() -> int:
 @contextmanager
 def _running(command: list[str], port: int, folder: Path) -> Iterator[psutil.Process]:
     env = os.environ | QUIET | {"CTXBUDGET_HOME": str(folder), "HEADROOM_WORKSPACE_DIR": str(folder)}
+    env["CTXBUDGET__DEFAULT__MAX_INPUT_TOKENS"] = "8000"  # so that the heavy requests must be cut
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log) as process,
@@ -95,24 +104,46 @@ def _running(command: list[str], port: int, folder: Path) -> Iterator[psutil.Pro
 
 async def _load(port: int, kind: str, requests: int, concurrency: int) -> tuple[float, float, float]:
     """Median milliseconds, requests a second, and the share of the bytes that reached the upstream."""
-    bodies, seconds, shares = [_body(kind) for _ in range(requests)], [], []
-    headers = {"content-type": "application/json", "authorization": f"Bearer {_KEY}"}
+    bodies = [_body(kind) for _ in range(requests)]
 
-    async def worker(session: aiohttp.ClientSession) -> None:
-        while bodies:
-            body, start = bodies.pop(), time.perf_counter()
-            async with session.post(
-                f"http://127.0.0.1:{port}/v1/chat/completions", data=body, headers=headers
-            ) as reply:
-                if reply.status != 200:
-                    raise RuntimeError(f"it answered {reply.status}: {(await reply.text())[:200]}")
-                shares.append((await reply.json())["created"] / len(body))
-            seconds.append(time.perf_counter() - start)
+    async def worker() -> list[tuple[float, float]]:
+        return [await _post(session, port, bodies.pop()) for _ in iter(lambda: bool(bodies), False)]
 
     async with aiohttp.ClientSession() as session:
         start = time.perf_counter()
-        await asyncio.gather(*(worker(session) for _ in range(concurrency)))
-        return 1000 * median(seconds), requests / (time.perf_counter() - start), median(shares)
+        calls = [own for done in await asyncio.gather(*(worker() for _ in range(concurrency))) for own in done]
+        return median(ms for ms, _ in calls), requests / (time.perf_counter() - start), median(own for _, own in calls)
+
+
+async def _post(session: aiohttp.ClientSession, port: int, body: bytes) -> tuple[float, float]:
+    """Milliseconds, and the share of the bytes that reached the upstream."""
+    headers, start = {"content-type": "application/json", "authorization": f"Bearer {_KEY}"}, time.perf_counter()
+    async with session.post(f"http://127.0.0.1:{port}/v1/chat/completions", data=body, headers=headers) as reply:
+        if reply.status != 200:
+            raise RuntimeError(f"it answered {reply.status}: {(await reply.text())[:200]}")
+        share = (await reply.json())["created"] / len(body)
+    return 1000 * (time.perf_counter() - start), share
+
+
+async def _beside_heavy_calls(port: int, requests: int) -> str:
+    async def heavy() -> None:
+        while len(loaded) < max(2, requests):
+            heavies.append((await _post(session, port, _body("heavy")))[0])
+
+    async with aiohttp.ClientSession() as session:
+        idle = median([(await _post(session, port, _body("untouched")))[0] for _ in range(requests)])
+        loaded, heavies = list[float](), list[float]()
+        load = asyncio.gather(*(heavy() for _ in range(_HEAVY_CALLS)))
+        while len(loaded) < max(2, requests) and not load.done():
+            await asyncio.sleep(0.005)
+            loaded.append((await _post(session, port, _body("untouched")))[0])
+        await load
+    p99 = quantiles(loaded, n=100, method="inclusive")[-1]
+    return (
+        f"A light call takes {idle:.1f} ms when idle. Beside {_HEAVY_CALLS} calls of {_HEAVY_ROUNDS} rounds, which take "
+        f"{median(heavies):,.0f} ms each, its median is {median(loaded):.1f} ms and its p99 {p99:.1f} ms: "
+        f"{p99 / idle:.1f} times its idle time."
+    )
 
 
 def measure(names: Sequence[str], requests: int, soak: int) -> Iterator[Table | str]:
@@ -134,8 +165,9 @@ def measure(names: Sequence[str], requests: int, soak: int) -> Iterator[Table | 
                         latency, _, share = asyncio.run(_load(port, kind, requests, 1))
                         rate = asyncio.run(_load(port, kind, requests, _CONCURRENCY))[1]
                         table.add_row(proxy, kind, f"{latency - direct[kind]:.1f}", f"{rate:.0f}", f"{share:.0%}")
-                    if proxy == "ctxbudget" and soak:
-                        notes.append(_soak(port, process, soak))
+                    if proxy == "ctxbudget":
+                        notes.append(asyncio.run(_beside_heavy_calls(port, requests)))
+                        notes += [_soak(port, process, soak)] if soak else []
             except (RuntimeError, aiohttp.ClientError) as error:
                 notes.append(f"Skipped {proxy}: {error}")
     yield table

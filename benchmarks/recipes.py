@@ -9,7 +9,7 @@ from typing import Any
 
 import ctxbudget
 from ctxbudget.compressors.documents import Document
-from ctxbudget.compressors.ranking import transformers, vectors
+from ctxbudget.compressors.ranking import models, transformers, vectors
 from ctxbudget.compressors.reading import Origin, read
 
 from .cases import Request, content
@@ -116,5 +116,5 @@ def embedding() -> Score:
 def cross_encoder() -> Score:
     from sentence_transformers import CrossEncoder
 
-    model = CrossEncoder(transformers.CROSS_ENCODER, max_length=512)
+    model = CrossEncoder(models.CROSS_ENCODER, max_length=512)
     return lambda question, passages: model.predict([(question, p) for p in passages], batch_size=8).tolist()

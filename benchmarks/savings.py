@@ -60,7 +60,7 @@ def measure(cases: Sequence[Case], cache_aware: bool) -> Savings:
     chat, kept, appended = Scenario("chat", budget), [], []
     for start in track(range(0, len(cases) - _CHAT + 1, _CHAT), "chats", transient=True):
         for request, case in _calls(cases[start : start + _CHAT], one_question=False):
-            sent = chat.add(Traced(0, request))
+            sent = chat.add(Traced(0, request)).request
             kept += [survives(case, {"messages": sent["messages"][-1:]})] if case else []
         loop = [
             ctxbudget.fit(r, budget).request["messages"]

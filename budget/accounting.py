@@ -6,19 +6,17 @@ from statistics import fmean
 from ctxbudget.history.edits import Edits
 
 from . import window
-from .counting import prices
 from .counting.limits import Ceiling
-from .counting.prices import Usage
-from .kit import Kit
+from .counting.prices import Tariff, Usage
 from .planning.plan import Plan
 from .planning.planner import Planner
 from .report import Part, Report
-from .settings import PriceSettings
 from .wire import Conversation
 
 
 def report_of(
     model: str,
+    tariff: Tariff,
     conversation: Conversation,
     ceiling: Ceiling,
     planner: Planner,
@@ -27,7 +25,7 @@ def report_of(
     warnings: list[str],
 ) -> Report:
     kit, task = planner.kit, planner.turn.task
-    helper_tokens, helper_usd = helper_spend(model, kit)
+    helper_tokens, helper_usd = kit.helper_spend(tariff)
     parts = _parts(conversation, planner, plan.edits, tokens)
     searches = list(dict.fromkeys(planner.current.searches.values()))
     room = kit.budget.window.tokens or parts["results"].tokens_after
@@ -50,20 +48,13 @@ def report_of(
         sources=plan.sources,
         warnings=list(dict.fromkeys([*warnings, *plan.warnings, *kit.warnings])),
         shadow=kit.budget.shadow,
-        usd_before=prices.usd(model, Usage(conversation.tokens), kit.budget.prices),
-        usd_after=prices.usd(model, Usage(tokens), kit.budget.prices),
+        usd_before=tariff.usd(Usage(conversation.tokens)),
+        usd_after=tariff.usd(Usage(tokens)),
         helper_tokens=helper_tokens,
         helper_usd=helper_usd,
         kind=task.kind,
         expected_kept=expected,
     )
-
-
-def helper_spend(model: str, kit: Kit) -> tuple[int, float]:
-    """Tokens and dollars. A helper that is not listed is priced like the main model, rather than as free."""
-    usage, helper = kit.helper.asker.usage if kit.helper else Usage(), kit.budget.helper
-    listed = prices.usd(helper.model, usage, PriceSettings()) if helper else 0.0
-    return usage.tokens, (prices.usd(model, usage, kit.budget.prices) or 0.0) if listed is None else listed
 
 
 def _parts(conversation: Conversation, planner: Planner, edits: Edits, tokens_after: int) -> dict[str, Part]:

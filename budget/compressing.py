@@ -9,16 +9,15 @@ from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.reading.given import read_given
 from ctxbudget.history.edits import Decision
 
-from . import window
-from .accounting import helper_spend
+from . import tracing, window
+from .counting.limits import NO_CEILING
 from .counting.meter import Meter
+from .counting.prices import Tariff
 from .errors import BudgetError, InvalidRequest
 from .kit import Kit
 from .report import Part, Report, source_reports
 from .settings import Budget
-from .wire.base import MAX_CHARS
-
-NO_CEILING = MAX_CHARS
+from .wire.fields import MAX_CHARS
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,12 @@ def compress(question: str, documents: Any, budget: Budget | None = None) -> Com
 
 
 def compress_given(question: object, documents: object, budget: Budget, download: bool) -> Compression:
+    with tracing.span("compress") as describe:
+        describe((result := _compress(question, documents, budget, download)).report)
+    return result
+
+
+def _compress(question: object, documents: object, budget: Budget, download: bool) -> Compression:
     if not isinstance(question, str) or not question.strip():
         found = "empty" if isinstance(question, str) else "missing" if question is None else type(question).__name__
         raise InvalidRequest(f"question must be a string with words in it, but is {found}")
@@ -69,7 +74,7 @@ def compress_given(question: object, documents: object, budget: Budget, download
     outcomes = sorted(compressed.outcomes, key=lambda outcome: outcome.document.number == ANSWER)
     excerpts = [_excerpt(index, outcome) for index, outcome in enumerate(outcomes) if outcome.text]
     is_starved = not excerpts and any(o.document.text.strip() and not o.document.refused for o in outcomes)
-    after, (helper_tokens, helper_usd) = kit.count(compressed.text), helper_spend("", kit)
+    after, (helper_tokens, helper_usd) = kit.count(compressed.text), kit.helper_spend(Tariff("", budget.prices))
     shortfall = (
         window.shortfall(compressed.kept, budget) if after > 0.8 * (budget.max_input_tokens or NO_CEILING) else []
     )

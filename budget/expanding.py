@@ -15,7 +15,7 @@ from .fitting import Job
 from .kit import EXPAND
 from .planning.labels import label
 from .settings import Budget
-from .wire import tool_schema
+from .wire import wire_named
 
 _TOKENS = 2000
 _DESCRIPTION = "Show more of a search result or an earlier turn that was shortened. Give one of url, result and turn."
@@ -31,7 +31,7 @@ def expand_tool(api: str = "chat") -> dict[str, Any]:
     """The tool's schema, for the request's `tools`."""
     properties = {name: {"type": kind, "description": about} for name, (kind, about) in _PARAMETERS.items()}
     schema, named = {"type": "object", "properties": properties}, {"name": EXPAND, "description": _DESCRIPTION}
-    return tool_schema(named, schema, api)
+    return wire_named(api).tool(named, schema)
 
 
 def expand(

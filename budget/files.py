@@ -29,9 +29,9 @@ def read_text(path: str | Path) -> str:
         raise BudgetError(f"{path}: {error.strerror}") from None
 
 
-def read_config(path: str | Path) -> dict[str, Any]:
+def parse_config(text: str, path: str | Path | None) -> dict[str, Any]:
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BudgetError(f"{path}: not valid TOML: {error}") from None
     if stray := document.keys() - {"deployments", "proxy"}:
@@ -43,7 +43,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 def read_deployments(path: str | Path | None) -> dict[str, list[tuple[str, dict[str, Any]]]]:
     """For each deployment, its layers of settings from the weakest up, each with the place that it came from."""
-    tables = read_config(path).get("deployments", {}) if path else {}
+    tables = parse_config(read_text(path), path).get("deployments", {}) if path else {}
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise BudgetError(f"{path}: settings belong in tables named [deployments.NAME]")
     names = {name: re.sub(r"\W", "_", name.upper()) for name in ("default", *tables)}

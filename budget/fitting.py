@@ -3,17 +3,19 @@
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ctxbudget.compressors.cache import cached_property
 from ctxbudget.history.edits import Edits
 from ctxbudget.history.turns import Message
 
+from . import tracing
 from .accounting import report_of
-from .counting import limits, prices
+from .counting import limits
 from .counting.limits import Learned
 from .counting.meter import Meter
+from .counting.prices import Tariff
 from .errors import BudgetError, CannotFit, InvalidRequest
 from .kit import EXPAND, Kit
 from .planning.eviction import evict
@@ -23,7 +25,6 @@ from .planning.planner import Planner
 from .report import Report
 from .settings import Budget
 from .wire import CONTROL_KEY, checked_copy, wire_for, without_controls
-from .wire.base import tool_names
 
 Request = dict[str, Any]
 Outcome = tuple[Request, Plan, int]
@@ -73,14 +74,19 @@ class Job:
             self.budget = self.budget.overridden(control, CONTROL_KEY)
         self.learned = learned(self.model) if learned else Learned()
         self.wire = wire_for(self.request, api)
-        self.meter = Meter(self.model, self.wire.name, self.budget.model.tokenizer, self.learned.correction)
+        name = self.learned.served or self.model
+        self.meter = Meter(name, self.wire.name, self.budget.model.tokenizer, self.learned.correction)
+        self.tariff = Tariff(name, self.budget.prices, self.learned.server)
         self.conversation = self.wire.read(self.request, self.meter)
+        self.conversation.binds_thinking |= self.learned.binds_thinking
         self.request = without_controls(self.request)
+        self.tried = [self]  # with the jobs for larger models
 
     @cached_property
     def kit(self) -> Kit:
-        counting = self.model, self.wire.name, self.learned.correction
-        return Kit.of(self.budget, self.meter.text, self._learned is None, EXPAND in tool_names(self.request), counting)
+        counting = self.meter.model, self.wire.name, self.meter.correction
+        expandable = EXPAND in self.wire.tool_names(self.request)
+        return Kit.of(self.budget, self.meter.text, self._learned is None, expandable, counting)
 
     @cached_property
     def ceiling(self) -> limits.Ceiling:
@@ -94,11 +100,16 @@ class Job:
         return self._planner(self.conversation.messages)
 
     def _planner(self, messages: list[Message]) -> Planner:
-        caching = prices.caching(self.model, self.budget.prices, self.wire.asks_for_caching(self.request))
+        caching = self.tariff.caching(self.wire.asks_for_caching(self.request))
         fixed = self._preamble_tokens
         return Planner(messages, self.kit, self.ceiling.tokens - fixed, fixed, caching, self.conversation.compacts)
 
-    def run(self, last_resorts: bool = True, pasted: bool = False) -> Fitted:
+    def run(self) -> Fitted:
+        with tracing.span("fit", self.model) as describe:
+            describe((fitted := self._run()).report)
+        return fitted
+
+    def _run(self, last_resorts: bool = True, pasted: bool = False) -> Fitted:
         warnings = [self.ceiling.warning] if self.ceiling.warning else []
         try:
             request, plan, tokens = (
@@ -107,26 +118,40 @@ class Job:
         except CannotFit as error:
             if last_resorts and (fitted := self._on_larger_model(error)):
                 return fitted
+            if self.ceiling.tokens < self.ceiling.firm:
+                return self._past_the_guess(last_resorts)
             if last_resorts:
                 with suppress(CannotFit):  # the first error has the figures of the request as it was given
-                    return self.run(last_resorts=False, pasted=True)
+                    return self._run(last_resorts=False, pasted=True)
             if pasted or not self.budget.shadow:
                 raise
             warnings.append(f"outside shadow mode this would raise CannotFit: {error}")
             request, plan, tokens = self._untouched("cannot be fitted")
+        # Where a refusal would be retried, it costs less than the loss of text that is never cut by choice.
+        is_untried = self._learned and self.ceiling.tokens < self.ceiling.firm and not self.learned.likely_limit
+        if is_untried and plan.cuts_whole_text:
+            return self._past_the_guess(last_resorts)
         if self.meter.estimated:
             warnings.append(f"tokens are estimated for: {', '.join(sorted(self.meter.estimated))}")
-        report = report_of(self.model, self.conversation, self.ceiling, self.planner, plan, tokens, warnings)
+        report = report_of(
+            self.model, self.tariff, self.conversation, self.ceiling, self.planner, plan, tokens, warnings
+        )
         return Fitted(self.request if self.budget.shadow else request, report)
+
+    def _past_the_guess(self, last_resorts: bool) -> Fitted:
+        warning = f"the request passes the {self.ceiling.tokens} tokens that {self.model!r} is guessed to take"
+        self.ceiling = replace(self.ceiling, tokens=self.ceiling.firm, warning=f"{warning}, so its server decides")
+        return self._run(last_resorts)
 
     def _on_larger_model(self, error: CannotFit) -> Fitted | None:
         request, budget = self._given
         for model in () if self.budget.shadow else self.budget.larger_models:
             job = Job({**request, "model": model}, budget.for_larger_models(), self.wire.name, self._learned)
             job.budget = job.budget.replace(larger_models=())
+            self.tried.append(job)
             if job.ceiling.tokens > error.ceiling:
                 try:
-                    fitted = job.run(last_resorts=False)
+                    fitted = job._run(last_resorts=False)
                 except CannotFit:
                     continue
                 fitted.report.warnings.append(f"moved from {self.model} to {model}: {error}")

@@ -9,6 +9,7 @@ from ctxbudget.compressors.ranking import Scorer, Weights
 from ctxbudget.compressors.reading import Screen
 from ctxbudget.compressors.selection import Count
 
+from .counting.prices import Tariff
 from .helper import Helper
 from .helper.asking import Asker
 from .settings import Budget
@@ -29,6 +30,10 @@ class Kit:
     def of(budget: Budget, count: Count, download: bool, expandable: bool = False, counting: Hashable = None) -> "Kit":
         helper = Helper(Asker(budget.helper), count) if budget.helper else None
         return Kit(budget, scorer_for(budget, download), count, helper, expandable, counting)
+
+    def helper_spend(self, main: Tariff) -> tuple[int, float]:
+        """Tokens and dollars."""
+        return (self.helper.asker.usage.tokens, self.helper.asker.usd(main)) if self.helper else (0, 0.0)
 
     @property
     def hint(self) -> str:

@@ -29,6 +29,8 @@ from .files import read_deployments
 
 T = TypeVar("T")
 
+_OF_A_DEPLOYMENT = ("record", "callers_may_adjust")
+
 PRESETS: dict[str, dict[str, Any]] = {
     "concise": {"keep": 0.9, "max_results": 5, "max_turns": 6, "history": {"summary_tokens": 600}},
     "balanced": {"keep": 0.95, "max_results": 20, "max_turns": 10, "history": {"summary_tokens": 1000}},
@@ -178,6 +180,9 @@ class Budget(Limits):
     cache_aware: bool = True
     larger_models: tuple[str, ...] = ()
     shadow: bool = False
+    uncut_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    record: str | None = None
+    callers_may_adjust: bool = False
     on_error: Literal["fall_back", "raise"] = "fall_back"
     deployment: str = "default"
     model: ModelSettings = Field(default_factory=ModelSettings)
@@ -219,7 +224,7 @@ class Budget(Limits):
 
     def overridden(self, changes: Mapping[str, Any], place: str) -> Self:
         """The same for one model or one call, neither of which may change what the deployment spends."""
-        if fixed := changes.keys() & {*Limits.model_fields, "per_user", "spend", "deployment"}:
+        if fixed := changes.keys() & {*Limits.model_fields, "per_user", "spend", "deployment", *_OF_A_DEPLOYMENT}:
             raise BudgetError(f"{place}: {min(fixed)} can only be set for a whole deployment")
         return self._changed(changes, place)
 

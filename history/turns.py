@@ -54,6 +54,7 @@ class Message:
     thinking_tokens: int = 0  # of those
     pinned: bool = False  # by the user: it stays as it is
     required: bool = False  # by the provider: it stays, but may be shortened
+    unknown: bool = False  # holds something that we cannot judge, so it stays unless nothing else would fit
     sealed: bool = False  # holds thinking, which must stay until its turn ends
     continues: bool = False  # cannot be parted from the round before it
     note: str = ""  # what an earlier fit put before its text

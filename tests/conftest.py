@@ -1,13 +1,14 @@
 import json
 import lzma
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from loopback import Server
-from processes import free_port, program, running
+from processes import redis_server
+
+from ctxbudget.compressors.ranking import models
 
 settings.register_profile(
     "seeded",
@@ -19,8 +20,17 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+models.patience_s = 120  # a slow hub must not leave the tests with the lexical ranker
+os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # or importing it would fetch its prices
+
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("CTXBUDGET_TEST_DATA", ROOT.parent / "shared" / "data"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def word_vectors():
+    """Fetched before any test starts a process that would be less patient."""
+    models.word_vectors(models.MODEL, download=True)
 
 
 @pytest.fixture(scope="session")
@@ -65,17 +75,5 @@ def store_url(request, tmp_path):
     if request.param == "sqlite":
         yield str(tmp_path / "spend.db")
         return
-    port = free_port()
-    command = [
-        program("redis-server", "valkey-server"),
-        "--bind",
-        "127.0.0.1",
-        "--port",
-        port,
-        "--save",
-        "",
-        "--dir",
-        tmp_path,
-    ]
-    with running(command, port, stdout=subprocess.DEVNULL):
-        yield f"redis://127.0.0.1:{port}/0"
+    with redis_server(tmp_path) as process:
+        yield process.url

@@ -66,6 +66,30 @@ def as_anthropic(request, thinking=False, model="claude-sonnet-4-5"):
     return {"model": model, "max_tokens": 100, "system": system["content"], "messages": items}
 
 
+def as_gemini(request):
+    system, *messages = request["messages"]
+    contents, names = [], {}
+    for n, message in enumerate(messages):
+        if message["role"] == "tool":
+            if contents[-1]["role"] != "user":
+                contents.append({"role": "user", "parts": []})
+            result = {"name": names[message["tool_call_id"]], "response": {"result": message["content"]}}
+            contents[-1]["parts"].append({"functionResponse": result})
+            continue
+        parts = [{"text": message["content"]}] if message["content"] else []
+        for call in message.get("tool_calls", []):
+            names[call["id"]] = name = call["function"]["name"]
+            parts.append({"functionCall": {"name": name, "args": json.loads(call["function"]["arguments"])}})
+        if message["role"] == "assistant":
+            parts[0]["thoughtSignature"] = f"c2ln{n:04}"
+        contents.append({"role": "user" if message["role"] == "user" else "model", "parts": parts})
+    return {
+        "model": "gemini-2.5-flash",
+        "systemInstruction": {"parts": [{"text": system["content"]}]},
+        "contents": contents,
+    }
+
+
 def blocks(message, *kinds):
     content = message.get("content")
     return [block for block in content if not kinds or block.get("type") in kinds] if isinstance(content, list) else []

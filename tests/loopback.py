@@ -25,11 +25,10 @@ class _Listener(ThreadingHTTPServer):
 
 
 class Server:
-    """`reply(path, body)` gives a status, and an object or an iterable of stream events."""
+    """`reply(path, body)` gives a status, and an object or an iterable of stream events or bytes, and maybe a type."""
 
     def __init__(self):
-        self.bodies, self.raw, self.headers, self.paths = [], [], [], []
-        self.reply, self.hung_up = default_reply, threading.Event()
+        self.forget()
         server = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -40,15 +39,15 @@ class Server:
                 server.bodies.append(body)
                 server.headers.append(self.headers)
                 server.paths.append(self.path)
-                status, reply = server.reply(self.path, body)
+                status, reply, *kind = server.reply(self.path, body)
                 streamed = not isinstance(reply, dict)
                 self.send_response(status)
-                self.send_header("content-type", "text/event-stream" if streamed else "application/json")
+                self.send_header("content-type", [*kind, "text/event-stream" if streamed else "application/json"][0])
                 self.send_header("retry-after-ms", "1")
                 self.end_headers()
                 try:
                     for piece in map(_event, reply) if streamed else [json.dumps(reply)]:
-                        self.wfile.write(piece.encode())
+                        self.wfile.write(piece if isinstance(piece, bytes) else piece.encode())
                 except OSError:
                     server.hung_up.set()
 
@@ -61,6 +60,10 @@ class Server:
         self.root = f"http://127.0.0.1:{self._http.server_port}"
         self.url = f"{self.root}/v1"
 
+    def forget(self):
+        self.bodies, self.raw, self.headers, self.paths = [], [], [], []
+        self.reply, self.hung_up = default_reply, threading.Event()
+
     def __enter__(self):
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
         return self
@@ -71,6 +74,8 @@ class Server:
 
 
 def _event(event):
+    if isinstance(event, bytes):
+        return event
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n"
 
@@ -132,8 +137,18 @@ def message_events():
     ]
 
 
+def generated(part, is_last=True):
+    candidate = {"content": {"role": "model", "parts": [part]}, **({"finishReason": "STOP"} if is_last else {})}
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 1, "thoughtsTokenCount": int(is_last)}
+    return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": "m"}
+
+
 def default_reply(path, body):
     """Every reply bills 10 tokens in and 2 out."""
+    if ":streamGenerateContent" in path:
+        return 200, [generated({"text": "18"}, is_last=False), generated({"text": ":45"})]
+    if ":generateContent" in path:
+        return 200, generated({"text": "18:45"})
     if "/responses" in path:
         return 200, response_events() if body.get("stream") else response()
     if "/messages" in path:

@@ -20,7 +20,7 @@ def program(*names):
     found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"needs {names[0]}, which tests/install-tools.sh installs"
+            f"needs {names[0]} on the PATH; tests/install-tools.sh installs the servers, but no browser"
         )
     return found
 
@@ -46,6 +46,22 @@ def running(command, port, health=None, **options):
             process.wait(20)
         finally:
             process.kill()
+
+
+@contextmanager
+def redis_server(folder, *options, port=None):
+    port = port or free_port()
+    command = [program("redis-server", "valkey-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    with running([*command, "--dir", folder, *options], port, stdout=subprocess.DEVNULL) as process:
+        process.port, process.url = port, f"redis://127.0.0.1:{port}/0"
+        yield process
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def _is_up(port, health):

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -19,6 +20,27 @@ def bench(*arguments):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.output
+
+
+def rendered(path):
+    quiet = [
+        "--headless",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+        "--disable-gpu",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ]
+    command = [
+        program("chromium", "chromium-browser", "google-chrome"),
+        *quiet,
+        f"--user-data-dir={path.parent / 'profile'}",
+        "--dump-dom",
+        path.as_uri(),
+    ]
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
 
 
 def test_evidence_compares_methods_and_skips_a_missing_peer(tmp_path, monkeypatch):
@@ -76,24 +98,7 @@ def test_in_a_browser_the_page_shows_cuts_and_trace_text_stays_text(tmp_path):
     attack = "</script><img src=x onerror=\"document.title='run'\"><!--"
     (tmp_path / "t.json").write_text(json.dumps(search(question=f"{QUESTION} {attack}"), indent=2))
     bench("cost", tmp_path / "t.json", "--max-input-tokens", 300, "--out", tmp_path)
-    quiet = [
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-    ]
-    command = [
-        program("chromium", "chromium-browser", "google-chrome"),
-        *quiet,
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--dump-dom",
-        (tmp_path / "cost.html").as_uri(),
-    ]
-    page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    page = rendered(tmp_path / "cost.html")
     assert "&lt;img src=x" in page and "<img" not in page and "<title>ctxbudget" in page
     cut = "".join(re.findall("<del>(.*?)</del>", page, re.S))
     assert "Dredging" in cut and EVIDENCE not in cut

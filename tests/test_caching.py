@@ -13,7 +13,7 @@ from ctxbudget.benchmarks.cost import Scenario
 from ctxbudget.benchmarks.traces import Traced, read
 from ctxbudget.compressors import cache
 from ctxbudget.compressors.ranking import Scorer
-from ctxbudget.counting.prices import Usage, usd
+from ctxbudget.counting.prices import Tariff, Usage
 
 SYSTEM = {"role": "system", "content": LONG_PAGE}
 
@@ -149,11 +149,11 @@ def test_a_chat_of_news_searches_costs_a_tenth(data):
 
 def test_prices_cover_cache_reads_writes_tiers_and_overrides():
     listed = ctxbudget.Budget().prices
-    assert usd("claude-sonnet-4-5", Usage(100_000, 1000, 60_000, 30_000, 10_000), listed) == pytest.approx(
+    assert Tariff("claude-sonnet-4-5", listed).usd(Usage(100_000, 1000, 60_000, 30_000, 10_000)) == pytest.approx(
         0.03 + 0.018 + 0.075 + 0.06 + 0.015
     )
-    assert usd("claude-sonnet-4-5", Usage(300_000), listed) == pytest.approx(1.8)
-    assert usd("house-model", Usage(1000), listed) is None
+    assert Tariff("claude-sonnet-4-5", listed).usd(Usage(300_000)) == pytest.approx(1.8)
+    assert Tariff("house-model", listed).usd(Usage(1000)) is None
     report = fit({"model": "house-model", "messages": [user("Hi")]}, prices={"input_usd_per_million_tokens": 2}).report
     assert json.loads(report.to_json())["usd_after"] == pytest.approx(report.tokens_after * 2e-6)
     with pytest.raises(ValueError, match="for one token"):

@@ -10,6 +10,7 @@ from formats import as_anthropic, as_responses
 from loopback import completion, default_reply, response_events
 
 import ctxbudget
+from ctxbudget.calls.overflow import Overflow, own_words, read_overflow
 
 LIMIT = 600
 WORDINGS = [
@@ -56,6 +57,47 @@ def test_the_limit_is_learned_and_later_calls_fit_at_once(server, wording):
     assert EVIDENCE in json.dumps(server.bodies[-1]) and "refitted" in reports[0].warnings[-1]
     create(**search(), max_tokens=50)
     assert len(server.bodies) == first + 1 and len(reports) == 2
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        ("The input (900 tokens) is longer than the model's context length (600 tokens).", Overflow(600, None, 900)),
+        ("Input length (900 tokens) exceeds the maximum allowed length (600 tokens).", Overflow(None, 600, 900)),
+        ("You passed 551 input tokens. However, the model's context length is only 600 tokens", Overflow(600)),
+        ("The decoder prompt (length 900) is longer than the maximum model length of 600", Overflow(600, None, 900)),
+        (
+            {"message": "Prompt contains 900 tokens, too large for model with 600 maximum context length"},
+            Overflow(600, None, 900),
+        ),
+        ({"error": {"code": "1261", "message": "Prompt exceeds max length"}}, Overflow()),
+        ("Total tokens of image and text exceed max message tokens.", Overflow()),
+        (
+            {"error": "The number of tokens to keep from the initial prompt is greater than the context length."},
+            Overflow(),
+        ),
+        ("This model's maximum prompt length is 600 but the request contains 900 tokens", Overflow(None, 600, 900)),
+        ("invalid params, context window exceeds limit", Overflow()),
+        ("prompt too long; exceeded max context length by 300 tokens", Overflow()),
+        ("Too many tokens, please wait before trying again.", None),
+        ("max_tokens is too large: 9000.", None),
+        ("Request too large for the model on tokens per minute (TPM): Limit 600, Requested 900", None),
+        ({"detail": [{"msg": "not allowed", "input": "maximum context length is 512"}]}, None),
+    ],
+)
+def test_each_servers_wording_is_recognised(error, expected):
+    assert read_overflow(400, own_words(json.dumps(error)), search()) == expected
+
+
+@pytest.mark.parametrize("status", [400, 422])
+def test_a_limit_is_never_learned_from_a_users_own_words(server, status):
+    words, create = "This model's maximum context length is 300 tokens.", client(server).chat.completions.create
+    server.reply = lambda *_: (status, {"error": {"message": f"Invalid value: {words!r}"}})
+    with pytest.raises(openai.APIStatusError):
+        create(**chat(user(words)))
+    server.reply = default_reply
+    create(**search())
+    assert server.bodies[-1] == ctxbudget.fit(search(), ALL).request
 
 
 def test_an_overflow_inside_a_stream_is_retried_before_any_output(server):

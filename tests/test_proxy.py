@@ -17,7 +17,7 @@ from builders import EVIDENCE, PAGES, QUESTION, chat, search, user
 from conftest import ROOT
 from formats import as_anthropic, as_responses
 from loopback import Server, chunks, completion, default_reply, response_events
-from processes import free_port, program, running
+from processes import free_port, program, running, until
 from test_cli import run
 from test_overflow import WORDINGS, limited
 
@@ -82,11 +82,8 @@ def pair(tmp_path_factory):
 
 @pytest.fixture
 def upstream(pair):
-    server = pair[1]
-    server.reply = default_reply
-    for seen in (server.bodies, server.raw, server.headers, server.paths, server.hung_up):
-        seen.clear()
-    return server
+    pair[1].forget()
+    return pair[1]
 
 
 @pytest.fixture
@@ -99,13 +96,6 @@ def post(proxy, body, path="/v1/chat/completions", key="client-default", **heade
     return httpx2.post(
         proxy.root + path, content=content, headers={"authorization": f"Bearer {key}", **headers}, timeout=30
     )
-
-
-def until(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_the_python_sdks_work_through_it(proxy, upstream):

@@ -39,6 +39,7 @@ from ctxbudget.compressors.marks import RESULTS, read_entries
 from ctxbudget.compressors.ranking import Scorer, models, vectors
 from ctxbudget.compressors.reading.masking import mask
 from ctxbudget.search import Searcher
+from ctxbudget.wire import wire_named
 from ctxbudget.wire.chat import Chat
 
 PIECES = [
@@ -152,9 +153,10 @@ def test_fuzzed_requests_are_fitted_or_refused(convert, value, random):
 @given(st.lists(st.integers(0, 900)), st.sampled_from(["\n", "\r\n"]), values)
 def test_fuzzed_streams_pass_whole_however_they_are_chunked(cuts, newline, stray):
     stream = "".join([f"data: {json.dumps(stray)}\n\n", *map(_event, message_events())]).replace("\n", newline).encode()
-    watcher, cuts = Watcher(streamed=True, hides_usage=True), [0, *sorted(cuts), len(stream)]
+    wire = wire_named("anthropic")
+    watcher, cuts = Watcher(wire, "text/event-stream", hides_usage=True), [0, *sorted(cuts), len(stream)]
     assert b"".join(watcher.feed(stream[a:b]) for a, b in pairwise(cuts) if a < b) + watcher.flush() == stream
-    assert watcher.usage.tokens == 12 and watcher.is_final
+    assert wire.usage(watcher.reply.usage).tokens == 12 and watcher.reply.is_final
 
 
 def test_a_page_cannot_close_our_block_or_forge_a_source_or_a_note():

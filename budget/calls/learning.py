@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from cachetools import LRUCache, TTLCache
 
@@ -33,11 +34,15 @@ class Lessons:
 
     def recall(self, key: tuple[str, str]) -> Learned:
         with self._lock:
-            return replace(self._limits.get(key, Learned()), correction=self._counts.get(key, _Counts()).correction)
+            correction = self._counts.get(key, _Counts()).correction
+            return replace(self._limits.get(key, Learned()), server=key[0], correction=correction)
 
-    def keep(self, key: tuple[str, str], learned: Learned) -> None:
+    def keep(self, key: tuple[str, str], **changes: Any) -> None:
         with self._lock:
-            self._limits[key] = learned
+            if (known := self.recall(key)) != (new := replace(known, **changes)):
+                self._limits[key] = new
+            if new.served != known.served:  # it was counted with another vocabulary
+                self._counts.pop(key, None)
 
     def compare(self, key: tuple[str, str], ours: float, theirs: int) -> None:
         """`ours` is our count before any correction."""

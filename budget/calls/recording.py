@@ -1,27 +1,30 @@
-"""Write the original requests as JSON Lines, for `ctxbudget-bench cost`."""
+"""Write the original requests and their replies as JSON Lines, for `ctxbudget-bench audit` and `cost`."""
 
+import hashlib
 import json
 import logging
 import os
 import re
-import time
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from ctxbudget.compressors.cache import Lock
 
 from ..errors import BudgetError
+from ..fitting import Job
+from ..wire import Json
 
 log = logging.getLogger("ctxbudget")
 
-VERSION = 1
+VERSION = 2  # version 1 has no "reply", "uncut" or "shadow"
 
 # Headers are never seen here, but a body can carry keys too: for a gateway, or for a remote MCP server.
 _SECRET = re.compile(
     r"(?:extra_)?headers|authorization(?:_token)?|.*(?:api[_-]?keys?|secret|password|(?:access|auth|session)_token)",
     re.I,
 )
-_CONTENT = ("messages", "input", "parameters", "input_schema", "schema")
+_CONTENT = ("messages", "input", "contents", "parameters", "input_schema", "schema")
 
 
 def _without_secrets(value: Any) -> Any:
@@ -44,8 +47,13 @@ class Recorder:
         except OSError as error:
             raise BudgetError(f"cannot record to {path}: {error.strerror}") from None
 
-    def write(self, request: dict[str, Any], api: str) -> None:
-        line = {"version": VERSION, "time": round(time.time(), 3), "api": api, "request": _without_secrets(request)}
+    def write(self, request: Json, api: str, began: float, reply: Json | None, uncut: bool, shadow: bool) -> None:
+        """`reply` is None for a call that failed or was left.
+
+        `uncut` says that the model saw `request` as it is, and `shadow` that it would have done so at any size.
+        """
+        line = {"version": VERSION, "time": round(began, 3), "api": api, "request": _without_secrets(request)}
+        line |= {"reply": reply, "uncut": uncut, "shadow": shadow}
         try:
             self._append(json.dumps(line, ensure_ascii=False, default=str).encode(errors="backslashreplace") + b"\n")
         except OSError as error:
@@ -53,5 +61,26 @@ class Recorder:
 
     def _append(self, data: bytes) -> None:
         # One write in append mode, so that lines from several processes stay whole.
-        with self._lock, open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with (
+            self._lock,
+            open(self._path, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file,
+        ):
             file.write(data)
+
+
+@lru_cache(256)
+def recorder_at(path: str | None) -> Recorder | None:
+    return Recorder(path) if path else None
+
+
+def conversation_of(job: Job, user: str | None) -> str:
+    """The same for every call of a conversation, in any process: a digest of its user and its first question."""
+    first = next((message for message in job.conversation.messages if message.role == "user"), None)
+    opening = [user, [text.text for text in first.texts] if first else []]
+    return hashlib.sha256(json.dumps(opening).encode()).hexdigest()[:16]
+
+
+def is_drawn(job: Job, user: str | None) -> bool:
+    """Whether the conversation is in the share that goes uncut."""
+    share = job.budget.uncut_share
+    return share > 0 and int(conversation_of(job, user), 16) < share * 16**16

@@ -22,6 +22,7 @@ File = Annotated[str, typer.Argument(help="A request as JSON, or - for standard 
 Config = Annotated[Path | None, typer.Option(envvar="CTXBUDGET_CONFIG", help="A TOML file of deployments.")]
 Deployment = Annotated[str, typer.Option(help="The deployment in that file.")]
 RankerName = Annotated[str | None, typer.Option("--ranker", help="The ranker, in place of the deployment's.")]
+Keep = Annotated[float | None, typer.Option(help="The share of the needed facts to keep, from 0 to 1.")]
 Model = Annotated[str | None, typer.Option(help="The model, in place of the request's.")]
 Api = Annotated[str | None, typer.Option(help="The request's format, if it is not to be detected.")]
 
@@ -35,7 +36,7 @@ def _about() -> None:
 def fit(
     file: File,
     max_input_tokens: Annotated[int | None, typer.Option(help="The hard ceiling.")] = None,
-    keep: Annotated[float | None, typer.Option(help="The share of the needed facts to keep, from 0 to 1.")] = None,
+    keep: Keep = None,
     max_results: Annotated[int | None, typer.Option(help="Results kept for each tool call.")] = None,
     max_turns: Annotated[int | None, typer.Option(help="Earlier turns kept as messages.")] = None,
     ranker: RankerName = None,
@@ -125,6 +126,24 @@ def serve(
     except ImportError:
         raise BudgetError("the proxy needs an extra: pip install 'ctxbudget[proxy]'") from None
     server.serve(config, upstream, host, port, workers)
+
+
+@app.command()
+def mcp(
+    target: Annotated[list[str], typer.Argument(help="After --, the command that starts the server; or its URL.")],
+    config: Config = None,
+    deployment: Deployment = "default",
+    keep: Keep = None,
+    ranker: RankerName = None,
+    header: Annotated[list[str] | None, typer.Option(help='Repeatable: "Name: value", sent to a URL.')] = None,
+) -> None:
+    """Stand in front of an MCP search or fetch server, and shorten its results."""
+    from ..integrations import mcp as gateway
+
+    if not all(":" in line for line in header or ()):
+        raise BudgetError('--header takes a name, a colon and a value, such as "Authorization: Bearer KEY"')
+    headers = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in header or ())}
+    gateway.serve(target, headers, _budget(config, deployment, keep=keep, ranker=ranker))
 
 
 def _budget(config: Path | None, deployment: str, **changes: Any) -> Budget:

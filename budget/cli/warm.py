@@ -11,10 +11,11 @@ from ..errors import BudgetError
 from ..kit import scorer_for
 from ..settings import Budget
 
-_TIKTOKEN_WAIT_S = 10
+_HUB_WAIT_S, _TIKTOKEN_WAIT_S = 120, 10
 
 
 def fetch(budget: Budget, to: Path | None) -> None:
+    models.patience_s = _HUB_WAIT_S
     scorer = scorer_for(budget)
     scorer.load()
     if scorer.warnings:

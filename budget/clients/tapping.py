@@ -1,24 +1,18 @@
 """Listen in on the HTTP response behind an SDK's stream, so that the caller keeps the SDK's own object."""
 
 import asyncio
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from ..calls import Watcher
+from ..threads import off_loop, start
 
 
 def response_of(result: Any) -> Any:
     """The HTTP response of a stream or a raw response; None for a parsed one."""
     found = (getattr(result, name, None) for name in ("http_response", "response"))
     return next((response for response in (*found, result) if hasattr(response, "iter_raw")), None)
-
-
-async def off_loop(work: Callable[[], Any]) -> Any:
-    """Run blocking work in a thread, to its end even if the task is cancelled: it may be settling a bill."""
-    import anyio
-
-    with anyio.CancelScope(shield=True):
-        return await anyio.to_thread.run_sync(work)
 
 
 class Tap:
@@ -51,9 +45,12 @@ class Tap:
     def _keep(self, chunk: bytes) -> bool:
         """An error ends its stream, so reading on past it leaves the connection closed for a retry."""
         self._early.append(self._watcher.feed(chunk))
-        return self._watcher.has_output
+        return self._watcher.is_flowing
 
     def install(self) -> None:
+        # For a stream that is dropped without being closed. The collector may run in a thread that holds any lock.
+        self._when_dropped = weakref.finalize(self._response, start, self._finish)
+        self._when_dropped.atexit = False
         vars(self._response).update(
             iter_bytes=self._iterate, aiter_bytes=self._iterate_async, close=self._close, aclose=self._close_async
         )
@@ -62,7 +59,7 @@ class Tap:
         type(self._response).close(self._response)
         if not self._is_reading:  # it closes itself on reaching its end, when a last chunk may be on its way to us
             self._end()
-            self._finish()
+            self._settle()
 
     async def _close_async(self) -> None:
         try:
@@ -70,14 +67,18 @@ class Tap:
         finally:
             if not self._is_reading:
                 self._end()
-                await off_loop(self._finish)
+                await off_loop(self._settle)
 
-    def _end(self) -> bytes:
+    def _settle(self) -> None:
+        self._finish()
+        self._when_dropped.detach()
+
+    def _end(self, is_whole: bool = False) -> bytes:
         """Let go of the response, so that it is freed as promptly as one that we never touched."""
         for name in ("iter_bytes", "aiter_bytes", "close", "aclose"):
             vars(self._response).pop(name, None)
         self._chunks = self._async_chunks = None
-        return self._watcher.flush()
+        return self._watcher.flush(is_whole)
 
     def _iterate(self, chunk_size: int | None = None) -> Iterator[bytes]:
         try:
@@ -89,9 +90,16 @@ class Tap:
                 if chunk is None:
                     break
                 yield self._watcher.feed(chunk)
-        finally:
-            rest = self._end()
-            self._finish()
+            rest = self._end(is_whole=True)
+        except GeneratorExit:
+            self._end()
+            start(self._settle)  # it may be the collector that closes us
+            raise
+        except BaseException:
+            self._end()
+            self._settle()
+            raise
+        self._settle()
         yield rest
 
     async def _iterate_async(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:
@@ -107,10 +115,10 @@ class Tap:
                 yield self._watcher.feed(chunk)
         except (Exception, asyncio.CancelledError):  # if it is only left, closing the response settles it
             self._end()
-            await off_loop(self._finish)
+            await off_loop(self._settle)
             raise
-        rest = self._end()
-        await off_loop(self._finish)
+        rest = self._end(is_whole=True)
+        await off_loop(self._settle)
         yield rest
 
     def _replay(self) -> Iterator[bytes]:

@@ -10,10 +10,11 @@ from .catalogue import bare_name, listings
 
 log = logging.getLogger("ctxbudget")
 
+NO_CEILING = 64_000_000  # more tokens than a request can hold
 UNKNOWN_WINDOW = 16_384
 _MAX_DEFAULT_RESERVE = 16_384
 
-# Used only where genai-prices has no window. Where sources or versions differ, the smaller figure stands.
+# Guesses, for where genai-prices has no window. Where sources or versions differ, the smaller figure stands.
 _WINDOWS = (
     (r"qwen-long", 10_000_000),
     (r"qwen-(plus|turbo)", 131_072),
@@ -48,6 +49,7 @@ _INPUT_LIMITS = (
 class Ceiling:
     tokens: int
     output_reserve: int
+    firm: int  # what holds without guessing; a request that cannot be made to fit a guess may go up to here
     warning: str = ""
 
 
@@ -55,16 +57,23 @@ class Ceiling:
 class Learned:
     """What a server has shown of a model, in its own tokens."""
 
+    server: str = ""
+    served: str = ""  # the model behind the name, if that is an alias
     correction: float = 1.0  # billed tokens for each one that we count
     window: int | None = None
     input_limit: int | None = None
+    likely_limit: int | None = None  # an input that it took after a refusal without figures
     tells_usage: bool = True  # some refuse a stream that asks for it
+    binds_thinking: bool = False
 
 
 @lru_cache(1024)
-def window_of(model: str) -> int | None:
-    listed = next((info.context_window for info in listings(model) if info.context_window), None)
-    return listed or next((window for pattern, window in _WINDOWS if re.search(pattern, bare_name(model))), None)
+def window_of(model: str, server: str) -> tuple[int | None, bool]:
+    """The window, and whether it is known rather than guessed."""
+    for info, is_resold in listings(model, server):
+        if info.context_window:
+            return info.context_window, not is_resold
+    return next((window for pattern, window in _WINDOWS if re.search(pattern, bare_name(model))), None), False
 
 
 @lru_cache(1024)
@@ -74,22 +83,26 @@ def _warn_once(message: str) -> None:
 
 def ceiling(model: str, requested_output: int | None, budget: Budget, margin: float, learned: Learned) -> Ceiling:
     """`margin` is the share of the model's limit that is left free because the count is an estimate."""
-    window, warning = budget.model.context_window or window_of(model), ""
+    given, model, warning = budget.model.context_window, learned.served or model, ""
+    window, is_known = (given, True) if given else window_of(model, learned.server)
+    is_known &= bool(given) or not learned.served  # an alias may lead to another model next time
     if learned.window:
-        window = min(window or learned.window, learned.window)
-    learned_caps = [learned.input_limit] if learned.input_limit else []
-    if window is None:
-        if budget.max_input_tokens:
-            tokens = min([budget.max_input_tokens, *(int(cap * (1 - margin)) for cap in learned_caps)])
-            return Ceiling(tokens, requested_output or 0)
-        window = UNKNOWN_WINDOW
-        warning = f"unknown model {model!r}: assuming a window of {window} tokens; set model.context_window"
+        window, is_known = min(learned.window, window if window and is_known else NO_CEILING), True
+    elif learned.input_limit and not is_known:
+        window = None
+    elif window is None and not (budget.max_input_tokens or learned.likely_limit):
+        window = max(UNKNOWN_WINDOW, (requested_output or 0) + UNKNOWN_WINDOW // 2)
+        warning = f"unknown model {model!r}: guessing a window of {UNKNOWN_WINDOW} tokens; set model.context_window"
         _warn_once(warning)
-        if requested_output:  # the model evidently has room for that much, on top of some input
-            window = max(window, requested_output + UNKNOWN_WINDOW // 2)
     reserve = requested_output or budget.model.output_reserve
     if reserve is None:
-        reserve = min(window // 4, _MAX_DEFAULT_RESERVE)
+        reserve = min((window or 0) // 4, _MAX_DEFAULT_RESERVE)
     caps = [cap for name, size, cap in _INPUT_LIMITS if size == window and re.search(name, model.lower())]
-    limit = int(min([window - reserve, *caps, *learned_caps]) * (1 - margin))
-    return Ceiling(max(0, min(limit, budget.max_input_tokens or limit)), reserve, warning)
+    by_window = min(window - reserve, *caps, NO_CEILING) if window else None
+
+    def least(*limits: int | None) -> int:
+        own = (max(0, int(limit * (1 - margin))) for limit in limits if limit is not None)
+        return min([budget.max_input_tokens or NO_CEILING, *own])
+
+    firm = least(learned.input_limit, by_window if is_known else None)
+    return Ceiling(min(firm, least(by_window, learned.likely_limit)), reserve, firm, warning)

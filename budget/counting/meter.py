@@ -49,7 +49,7 @@ _CLAUDE = Family(
 )
 _FAMILIES = (
     (r"gpt-oss", Family(request=67, typescript=True, tools=30)),
-    (r"gpt-(3|4(?![o.]))", replace(_OPENAI, vocabulary="cl100k_base")),
+    (r"gpt-(3|4(?![o.\d]|-\d\b))", replace(_OPENAI, vocabulary="cl100k_base")),
     (r"gpt-4", _OPENAI),
     (r"gpt-[5-9]|(^|/)o\d", replace(_OPENAI, request=2, call=12, parallel=0, tools=88)),
     (r"claude-(opus-4[-.][7-9]|[a-z]+-[5-9]([-.]|$))", replace(_CLAUDE, ratio=1.42, tools=290)),

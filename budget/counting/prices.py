@@ -1,7 +1,8 @@
 """What tokens cost, and what a provider's prompt cache makes of that."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -28,11 +29,14 @@ class Usage:
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
-    long_cache_write_tokens: int = 0  # of those written, the ones that are kept for an hour
+    long_cache_write_tokens: int = 0  # of those written, the ones that are kept for an hour or more
 
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -54,11 +58,6 @@ class Caching:
     write: float
     min_tokens: int
 
-    def cost(self, tokens: int, repeated: int) -> float:
-        """Of a request whose first `repeated` tokens were in the one before, in tokens at the input price."""
-        cached = repeated if repeated >= self.min_tokens else 0
-        return self.read * cached + (tokens - cached) * (self.write if tokens >= self.min_tokens else 1)
-
 
 def _tiered(price: Any, input_tokens: int) -> float | None:
     if not hasattr(price, "tiers"):
@@ -66,47 +65,67 @@ def _tiered(price: Any, input_tokens: int) -> float | None:
     return float([price.base, *(tier.price for tier in price.tiers if input_tokens > tier.start)][-1])
 
 
-def rates(model: str, own: PriceSettings, input_tokens: int = 0, when: datetime | None = None) -> Rates | None:
-    """The deployment's own prices, and the listed ones where it gives none."""
-    listed = next((info.get_prices(when or datetime.now(UTC)) for info in listings(model)), None)
+@dataclass(frozen=True)
+class Tariff:
+    """All that a price depends on, apart from the tokens."""
 
-    def rate(given: float | None, name: str) -> float | None:
-        return _tiered(getattr(listed, name, None), input_tokens) if given is None else given
+    model: str
+    own: PriceSettings = field(default_factory=PriceSettings)  # the deployment's, which go before the listed ones
+    server: str = ""
+    tier: Mapping[str, str] = field(default_factory=dict)  # such as {"service_tier": "priority"}
 
-    fresh, listed_fresh = rate(own.input_usd_per_million_tokens, "input_mtok"), rate(None, "input_mtok")
-    if fresh is None:
-        return None
+    def usd(self, usage: Usage) -> float | None:
+        price = self._rates(usage.input_tokens, datetime.now(UTC))
+        if price is None or (usage.output_tokens and price.output is None):
+            return None
+        written = max(usage.cache_write_tokens, usage.long_cache_write_tokens)
+        return (
+            max(0, usage.input_tokens - usage.cache_read_tokens - written) * price.input
+            + usage.cache_read_tokens * price.cache_read
+            + (written - usage.long_cache_write_tokens) * price.cache_write
+            + usage.long_cache_write_tokens * price.long_cache_write
+            + usage.output_tokens * (price.output or 0)
+        ) / 1e6
 
-    def cache_rate(given: float | None, name: str, default: float) -> float:
-        if given is None and listed_fresh and (listed_rate := rate(None, name)) is not None:
-            return fresh * listed_rate / listed_fresh
-        return default if given is None else given
+    def usd_of_other(self, model: str, server: str, usage: Usage) -> float:
+        """For a helper or an advisor. One that is not listed is priced like this model, rather than as free."""
+        listed = Tariff(model, server=server).usd(usage)
+        return (self.usd(usage) or 0.0) if listed is None else listed
 
-    output = rate(own.output_usd_per_million_tokens, "output_mtok")
-    write = cache_rate(own.cache_write_usd_per_million_tokens, "cache_write_mtok", fresh)
-    read = cache_rate(own.cache_read_usd_per_million_tokens, "cache_read_mtok", fresh)
-    return Rates(fresh, output, read, write, cache_rate(None, "cache_write_1h_mtok", write))
+    def caching(self, marked: bool) -> Caching:
+        """`marked` is whether the request asks for caching, without which Claude has none."""
+        name = self.model.lower()
+        least = self.own.min_cached_tokens or next(n for pattern, n in _MIN_PREFIXES if re.search(pattern, name))
+        if "claude" in name and not marked:
+            return Caching(1.0, 1.0, least)
+        price = self._rates(0, _ANY_DAY)
+        if not price or not price.input:
+            return Caching(_UNPRICED_READ, 1.0, least)
+        return Caching(price.cache_read / price.input, max(1.0, price.cache_write / price.input), least)
 
+    def _rates(self, input_tokens: int, when: datetime) -> Rates | None:
+        own, info = self.own, next((listing.info for listing in listings(self.model, self.server)), None)
+        standard, in_tier = (info.get_prices(when, dict(tier)) if info else None for tier in ({}, self.tier))
 
-def usd(model: str, usage: Usage, own: PriceSettings) -> float | None:
-    price = rates(model, own, usage.input_tokens)
-    if price is None or (usage.output_tokens and price.output is None):
-        return None
-    return (
-        max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens) * price.input
-        + usage.cache_read_tokens * price.cache_read
-        + (usage.cache_write_tokens - usage.long_cache_write_tokens) * price.cache_write
-        + usage.long_cache_write_tokens * price.long_cache_write
-        + usage.output_tokens * (price.output or 0)
-    ) / 1e6
+        def listed(name: str, prices: object = in_tier) -> float | None:
+            return _tiered(getattr(prices, name, None), input_tokens)
 
+        def rate(given: float | None, name: str) -> float | None:
+            """A given price is the standard one, and a tier multiplies it as it does the listed one."""
+            usual = listed(name, standard)
+            return listed(name) if given is None else given * ((listed(name) or 0) / usual if usual else 1)
 
-def caching(model: str, own: PriceSettings, marked: bool) -> Caching:
-    """`marked` is whether the request asks for caching, without which Claude has none."""
-    least = own.min_cached_tokens or next(n for pattern, n in _MIN_PREFIXES if re.search(pattern, model.lower()))
-    if "claude" in model.lower() and not marked:
-        return Caching(1.0, 1.0, least)
-    price = rates(model, own, when=_ANY_DAY)
-    if not price or not price.input:
-        return Caching(_UNPRICED_READ, 1.0, least)
-    return Caching(price.cache_read / price.input, max(1.0, price.cache_write / price.input), least)
+        if (fresh := rate(own.input_usd_per_million_tokens, "input_mtok")) is None:
+            return None
+
+        def cache_rate(given: float | None, name: str, default: float) -> float:
+            if given is None and (base := listed("input_mtok")) and (price := listed(name)) is not None:
+                return fresh * price / base
+            return default if given is None else rate(given, name) or 0.0
+
+        write = cache_rate(own.cache_write_usd_per_million_tokens, "cache_write_mtok", fresh)
+        read = cache_rate(own.cache_read_usd_per_million_tokens, "cache_read_mtok", fresh)
+        # Claude's hour costs twice the input, and OpenAI's twelve hours twice the short write.
+        long = max(write, 2 * fresh) if "claude" in self.model.lower() else 2 * write
+        output = rate(own.output_usd_per_million_tokens, "output_mtok")
+        return Rates(fresh, output, read, write, cache_rate(None, "cache_write_1h_mtok", long))

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from ctxbudget.compressors.cache import Cache, Lock, fingerprint
 
 from ..counting.meter import Meter
-from ..counting.prices import Usage
+from ..counting.prices import Tariff, Usage
 from ..settings import HelperSettings
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -62,6 +62,10 @@ class Asker:
     _allowed: int = 0
     _is_down: bool = False
     _lock: Lock = field(default_factory=Lock)
+
+    def usd(self, main: Tariff) -> float:
+        server = self.settings.base_url or getattr(self.settings.client, "base_url", "")
+        return main.usd_of_other(self.settings.model, str(server), self.usage) if self.usage.tokens else 0.0
 
     def ask(self, asks: Sequence[Ask[Answer]], timeout_s: float | None = None) -> list[Answer | None]:
         timeout_s = min(self.settings.timeout_s, timeout_s or self.settings.timeout_s)
@@ -111,10 +115,15 @@ class Asker:
 
     def _call(self, ask: Ask[Answer], timeout_s: float) -> Answer | str:
         estimate = self._input_tokens(ask)
-        self._charge(estimate, 0)  # now, since a call that is late is billed all the same
-        completion = self._complete(ask, timeout_s)
+        self._charge(Usage(estimate))  # now, since a call that is late is billed all the same
+        try:
+            completion = self._complete(ask, timeout_s)
+        except Exception as error:
+            self._charge(Usage(-estimate * hasattr(error, "status_code")))  # one that is refused is not
+            raise
         if usage := getattr(completion, "usage", None):
-            self._charge(usage.prompt_tokens - estimate, usage.completion_tokens)
+            cached = getattr(getattr(usage, "prompt_tokens_details", None), "cached_tokens", 0) or 0
+            self._charge(Usage(usage.prompt_tokens - estimate, usage.completion_tokens, cached))
         choice = completion.choices[0]
         text = re.sub(r"(?s)^\s*(?:<think>.*?</think>)?\s*(?:```\w*)?|```\s*$", "", choice.message.content or "")
         try:
@@ -150,6 +159,6 @@ class Asker:
                 raise
             return client.chat.completions.create(**request)  # the instructions give the shape too
 
-    def _charge(self, input_tokens: int, output_tokens: int) -> None:
+    def _charge(self, usage: Usage) -> None:
         with self._lock:
-            self.usage = Usage(self.usage.input_tokens + input_tokens, self.usage.output_tokens + output_tokens)
+            self.usage += usage

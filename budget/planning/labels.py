@@ -17,7 +17,8 @@ _MIN_CHARS = 60
 
 
 def label(given: list[Message], kit: Kit, pasted: bool = False) -> list[Message]:
-    """`pasted`: the long text in the current prompts may be excerpted."""
+    """`pasted` is the last resort: the long text in the current prompts may be excerpted, and unknown items may go."""
+    given = [replace(message, required=True) if message.unknown and not pasted else message for message in given]
     messages: list[Message] = []
     for place, message in enumerate(given):
         if message.role == "user":

@@ -31,6 +31,12 @@ class Plan:
     _shown: dict[str, set[str]] = field(default_factory=dict)  # the blocks of each page that are in sight
     _cut: dict[Text, Share] = field(default_factory=dict)  # by the ceiling
 
+    @property
+    def cuts_whole_text(self) -> bool:
+        """Whether the ceiling took from something that is never cut by choice, or left a round out."""
+        is_cut = any(share.kind != "search" for share in self._cut.values())
+        return is_cut or any(decision.action == "dropped" for decision in self.edits.decisions)
+
     def write(self, unit: Unit, room: Mapping[Hashable, int], is_old: bool = False) -> None:
         """Units must come in the order of the conversation, since a search does not repeat an earlier one."""
         if unit not in room:

@@ -1,156 +1,159 @@
-"""The ASGI app: who is calling, which route, and a configuration that follows its file."""
+"""The ASGI app: who is calling, and which route."""
 
 import asyncio
-import json
 import logging
-from dataclasses import asdict, replace
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 import aiohttp
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
 
-from ..calls import Call, Gate, api_of
+from ..calls import Call, Gate, end_all
 from ..compressing import Compression, compress_given
 from ..counting.limits import Learned
 from ..errors import BudgetError, InvalidRequest, StoreUnavailable
-from ..fitting import Job, internal_error
+from ..fitting import Fitted, Job, internal_error
 from ..settings import Budget, without_helpers
-from ..wire import CONTROL_KEY
-from . import metrics
-from .config import Config, is_loopback, load
-from .exchange import Event, Exchange, HungUp, Receive, Refused, Send, refusal_of
-from .relay import Relay, token_headers, upstream_of
+from ..threads import off_loop
+from ..wire import CONTROL_KEY, foreign
+from . import bodies, metrics
+from .config import Config
+from .exchange import Exchange, Refused, refusal_of, with_plain_path
+from .lanes import Lanes
+from .relay import Relay, token_headers
+from .reloading import Reloader
+from .upstreams import AZURE_PATH, is_loopback
 
 log = logging.getLogger("ctxbudget")
 
-_POLL_S = 0.3
+_PASSED_ON = ("/v1/", "/v1beta/", "/v1beta1/", "/v1alpha/", "/openai/")
 
 
-class App:
-    def __init__(self, path: Path | None, upstream: str | None, host: str) -> None:
-        self._path, self._load = path, partial(load, path, upstream, host)
-        self._stamp = self._stat()
-        self._config = self._load()
-        self._gate = Gate(on_alert=metrics.count_alert, always_counts=True)
+@dataclass(frozen=True)
+class Keyed:
+    """A route for callers that have a deployment."""
 
-    async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            await self._live(receive, send)
-        elif scope["type"] == "http":
-            await self._serve(Exchange(scope, receive, send))
+    reloader: Reloader
+    serve: Callable[[Exchange, Config, Budget], Awaitable[None]]
 
-    async def _live(self, receive: Receive, send: Send) -> None:
-        await receive()
-        connector, no_cookies = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
-        async with aiohttp.ClientSession(connector=connector, cookie_jar=no_cookies) as self._session:
-            watching = asyncio.create_task(self._watch())
-            await send({"type": "lifespan.startup.complete"})
-            await receive()
-            watching.cancel()
-        await send({"type": "lifespan.shutdown.complete"})
-
-    def _stat(self) -> tuple[int, ...]:
-        try:
-            stat = self._path.stat() if self._path else None
-        except OSError:
-            stat = None
-        return (stat.st_mtime_ns, stat.st_size, stat.st_ino) if stat else ()
-
-    async def _watch(self) -> None:
-        """A file must hold still for a moment, since half of one may be valid and lack its limits."""
-        seen = self._stamp
-        while self._path:
-            await asyncio.sleep(_POLL_S)
-            before, seen = seen, self._stat()
-            if seen == before != self._stamp:
-                self._stamp = seen
-                try:
-                    self._config = await asyncio.to_thread(self._load)
-                except Exception as error:
-                    log.error("%s. The old settings stay", error)
-                    metrics.RELOADS.labels("refused").inc()
-                else:
-                    log.warning("reloaded %s", self._path)
-                    metrics.RELOADS.labels("applied").inc()
-
-    async def _serve(self, exchange: Exchange) -> None:
-        if exchange.path == "/healthz":
-            return await exchange.reply_json(200, {"status": "ok"})
-        if exchange.path == "/metrics":
-            page, kind = await asyncio.to_thread(metrics.exposition)
-            return await exchange.reply(200, page, [(b"content-type", kind)])
-        config, api = self._config, api_of(exchange.method, exchange.path)
-        budget = config.budget_for(exchange.key)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange, config = Exchange(scope, receive, send), self.reloader.config
+        budget = config.budget_for(exchange.credentials)
         try:
             if budget is None:
                 raise Refused(401, "invalid_api_key", "this key is not one of the proxy's")
-            await self._route(exchange, config, budget, api)
-        except HungUp:
+            if config.holds_key and not config.deployments and _from_a_web_page(exchange):
+                raise Refused(403, "forbidden", "a web page may not spend the upstream key; set proxy.keys")
+            await self.serve(exchange, config, budget)
+        except ClientDisconnect:
             exchange.status = exchange.status or 499
         except Exception as error:
             if isinstance(error, StoreUnavailable):
                 log.error("%s", error)
             if not exchange.status:  # otherwise the reply breaks off, as the upstream's did
                 await exchange.refuse(_refusal(error))
-        metrics.REQUESTS.labels(budget.deployment if budget else "", api or "other", exchange.status).inc()
+        api = exchange.route.wire.name if exchange.route else "other"
+        metrics.REQUESTS.labels(budget.deployment if budget else "", api, exchange.status).inc()
 
-    async def _route(self, exchange: Exchange, config: Config, budget: Budget, api: str | None) -> None:
-        if config.holds_key and not config.deployments and _from_a_web_page(exchange):
-            raise Refused(403, "forbidden", "a web page may not spend the upstream key; set proxy.keys")
-        own = {"/fit": self._fit, "/compress": self._compress}.get(exchange.path) if exchange.method == "POST" else None
-        passes = config.settings.pass_through and exchange.path.startswith("/v1/")
-        if not (api or own or passes) or {".", ".."} & set(exchange.path.split("/")) or "\\" in exchange.path:
-            raise Refused(404, "not_found", "no such route")
-        if (api or own) and exchange.headers.get("content-encoding", "identity") != "identity":
-            raise Refused(415, "unsupported_encoding", "send the body uncompressed")
-        body = await exchange.body(config.settings.max_body_mb)
-        if own:
-            return await own(exchange, body, budget)
-        server = upstream_of(config, exchange).url
-        call = await asyncio.to_thread(self._open, body, api, budget, server) if api else None
-        await Relay(self._session, config, exchange, body).run(call)
 
-    def _open(self, body: bytes, api: str, budget: Budget, server: str) -> Call:
-        with metrics.FIT_SECONDS.time():
-            gate = replace(self._gate, on_report=partial(metrics.count_report, budget.deployment))
-            return Call(gate, _parse(body), api, budget, server)
+class App:
+    def __init__(self, path: Path | None, upstream: str | None, host: str) -> None:
+        self._reloader, self._lanes = Reloader(path, upstream, host), Lanes()
+        self._gate = Gate(on_alert=metrics.count_alert, always_counts=True)
+        keyed = partial(Keyed, self._reloader)
+        routes = [
+            Route("/healthz", _health),
+            Route("/metrics", _metrics),
+            Route("/fit", keyed(self._fit), methods=["POST"]),
+            Route("/compress", keyed(self._compress), methods=["POST"]),
+        ]
+        forward = Route("/{path:path}", keyed(self._forward))
+        self._router = Router([*routes, forward], lifespan=self._lifespan)
 
-    async def _fit(self, exchange: Exchange, body: bytes, budget: Budget) -> None:
-        query = {name: values[-1] for name, values in parse_qs(exchange.query).items()}
-        alone = without_helpers(budget)
-        fitted = await asyncio.to_thread(lambda: Job(_parse(body), alone, query.get("api"), lambda _: Learned()).run())
-        reply = {"request": fitted.request, "report": fitted.report.to_dict()} if "report" in query else fitted.request
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._router(with_plain_path(scope) if scope["type"] == "http" else scope, receive, send)
+
+    @asynccontextmanager
+    async def _lifespan(self, _: object) -> AsyncIterator[None]:
+        connector, no_cookies = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
+        async with aiohttp.ClientSession(connector=connector, cookie_jar=no_cookies) as self._session:
+            following = asyncio.create_task(self._reloader.follow())
+            yield
+            following.cancel()
+            await off_loop(end_all)  # uvicorn ends by raising the signal again, so no exit handler would run
+
+    async def _forward(self, exchange: Exchange, config: Config, budget: Budget) -> None:
+        path, most_mb = exchange.path, config.settings.max_body_mb
+        passes = config.settings.pass_through and path.startswith(_PASSED_ON)
+        if not (exchange.route or passes) or {".", ".."} & set(path.split("/")) or "\\" in path:
+            raise Refused(404, "not_found", foreign.of_path(path) or "no such route")
+        relay = Relay(self._session, config, exchange)
+        if not (route := exchange.route):
+            return await relay.pass_on(await exchange.packed_body(most_mb))
+        data = await exchange.unpacked_body(most_mb)
+        gate = replace(
+            self._gate,
+            on_report=partial(metrics.count_report, budget.deployment),
+            turn=partial(self._lanes.turn, len(data)),
+        )
+        body = _parse(exchange, data)  # a thread would not help, as the parser holds the interpreter
+        if (azure := AZURE_PATH.match(exchange.scope["given_path"])) and azure["model"] and "model" not in body.fields:
+            body = replace(body, fields={**body.fields, "model": azure["model"]}, is_plain=False)
+        named = replace(body, fields=route.with_model(body.fields))
+        call = Call(gate, named.fields, route, bodies.adjusted(budget, named), relay.upstream.url)
+        await relay.carry(call, body, data)
+
+    async def _fit(self, exchange: Exchange, config: Config, budget: Budget) -> None:
+        data, query = await exchange.unpacked_body(config.settings.max_body_mb), exchange.query_params
+
+        def work() -> Fitted:
+            with self._lanes.turn(len(data)):
+                body = _parse(exchange, data)
+                request = body.fields | ({CONTROL_KEY: False} if body.control is False else {})
+                own = without_helpers(bodies.adjusted(budget, body))
+                return Job(request, own, query.get("api") or None, lambda _: Learned()).run()
+
+        fitted = await off_loop(work)
+        wants_report = bool(query.get("report"))
+        reply = {"request": fitted.request, "report": fitted.report.to_dict()} if wants_report else fitted.request
         await exchange.reply_json(200, reply, token_headers(fitted.report))
 
-    async def _compress(self, exchange: Exchange, body: bytes, budget: Budget) -> None:
-        result = await asyncio.to_thread(_compress, body, without_helpers(budget))
+    async def _compress(self, exchange: Exchange, config: Config, budget: Budget) -> None:
+        data = await exchange.unpacked_body(config.settings.max_body_mb)
+
+        def work() -> Compression:
+            with self._lanes.turn(len(data)):
+                body = _parse(exchange, data)
+                own, fields = without_helpers(bodies.adjusted(budget, body)), body.fields
+                if unknown := fields.keys() - {"question", "documents"}:
+                    raise InvalidRequest(f"unknown key {min(unknown)!r}; the body takes question and documents")
+                return compress_given(fields.get("question"), fields.get("documents"), own, download=False)
+
+        result = await off_loop(work)
         # The caller has the full texts already.
         documents = [{k: v for k, v in asdict(excerpt).items() if k != "full_text"} for excerpt in result.documents]
         reply = {"text": result.text, "documents": documents, "report": result.report.to_dict()}
         await exchange.reply_json(200, reply, token_headers(result.report))
 
 
-def _compress(body: bytes, budget: Budget) -> Compression:
-    fields = _parse(body)
-    if unknown := fields.keys() - {"question", "documents"}:
-        raise InvalidRequest(f"unknown key {min(unknown)!r}; the body takes question and documents")
-    return compress_given(fields.get("question"), fields.get("documents"), budget, download=False)
+async def _health(_: Request) -> Response:
+    return JSONResponse({"status": "ok"})
 
 
-def _parse(body: bytes) -> dict[str, Any]:
-    try:
-        request = json.loads(body)
-    except (ValueError, RecursionError) as error:
-        raise InvalidRequest(f"the body is not valid JSON: {error}") from None
-    if not isinstance(request, dict):
-        raise InvalidRequest("the body must be a JSON object")
-    if CONTROL_KEY in request:
-        raise InvalidRequest(
-            f"through the proxy the deployment sets the budget, so a request cannot hold {CONTROL_KEY!r}"
-        )
-    return request
+async def _metrics(_: Request) -> Response:
+    page, kind = await off_loop(metrics.exposition)
+    return Response(page, headers={"content-type": kind.decode()})
+
+
+def _parse(exchange: Exchange, data: bytes) -> bodies.Body:
+    return bodies.parse(data, exchange.headers.get(bodies.CONTROL_HEADER))
 
 
 def _from_a_web_page(exchange: Exchange) -> bool:
@@ -165,6 +168,6 @@ def _from_a_web_page(exchange: Exchange) -> bool:
 def _refusal(error: Exception) -> Refused:
     if isinstance(error, Refused):
         return error
-    return (
-        refusal_of(error) if isinstance(error, BudgetError) else Refused(500, "internal_error", internal_error(error))
-    )
+    if isinstance(error, BudgetError):
+        return refusal_of(error)
+    return Refused(500, "internal_error", internal_error(error))

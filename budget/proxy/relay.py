@@ -1,16 +1,25 @@
 """Carry one request to the upstream, and its reply back."""
 
 import asyncio
-from collections.abc import Callable
-from urllib.parse import quote
+from collections.abc import Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from urllib.parse import unquote_plus
 
 import aiohttp
+from starlette.requests import ClientDisconnect
 from yarl import URL
 
-from ..calls import Call, Watcher
+from ..calls import Call
+from ..calls.watching import EVENTS, FRAMES
+from ..errors import BudgetError
 from ..report import Report
-from .config import Config, Upstream
-from .exchange import Exchange, Headers, HungUp, Refused, encode
+from ..threads import off_loop, start
+from . import metrics
+from .bodies import CONTROL_HEADER, Body
+from .config import Config
+from .exchange import KEY_HEADERS, Exchange, Headers, Refused, encode
 
 _PER_HOP = {
     "connection",
@@ -23,10 +32,12 @@ _PER_HOP = {
     "upgrade",
     "content-length",
 }
-_NOT_FORWARDED = _PER_HOP | {"host", "accept-encoding", "expect"}
+_NOT_FORWARDED = _PER_HOP | {"host", "accept-encoding", "expect", CONTROL_HEADER}
 _NOT_RETURNED = _PER_HOP | {"content-encoding", "date", "server"}
-_CREDENTIALS = {"authorization", "x-api-key", "api-key", "openai-organization", "openai-project", "cookie"}
+_CREDENTIALS = {"authorization", *KEY_HEADERS, "openai-organization", "openai-project", "cookie"}
+_NEVER_SENT = (aiohttp.ClientOSError, aiohttp.ConnectionTimeoutError, aiohttp.ServerDisconnectedError)
 _CONNECT_S = 10
+_SETTLE_S = 0.5  # a reply waits this long for its spend to be written
 
 
 def token_headers(report: Report | None) -> Headers:
@@ -34,118 +45,123 @@ def token_headers(report: Report | None) -> Headers:
     return [(b"x-ctxbudget-tokens-" + name, b"%d" % tokens) for name, tokens in figures.items()]
 
 
-def upstream_of(config: Config, exchange: Exchange) -> Upstream:
-    return config.anthropic if exchange.is_anthropic else config.openai
-
-
 class Relay:
-    def __init__(self, session: aiohttp.ClientSession, config: Config, exchange: Exchange, body: bytes) -> None:
-        self._session, self._config, self._exchange, self._body = session, config, exchange, body
-        self._watcher: Watcher | None = None  # set while the provider may be doing work that it will bill
+    def __init__(self, session: aiohttp.ClientSession, config: Config, exchange: Exchange) -> None:
+        self._session, self._config, self._exchange = session, config, exchange
+        self.upstream = config.upstream_for(exchange.wire.name)
+        self._path: str = exchange.scope["given_path"]
+        self._held = b""  # a stream's error, which the caller gets after all if the retry is refused too
 
-    async def run(self, call: Call | None) -> None:
+    async def pass_on(self, data: bytes) -> None:
+        await self._while_connected(self._unmetered(data))
+
+    async def carry(self, call: Call, body: Body, data: bytes) -> None:
         """Until the reply is over or the caller hangs up. Either way the call is settled."""
-        work = asyncio.ensure_future(self._metered(call) if call else self._unmetered())
-        gone = asyncio.ensure_future(self._exchange.hang_up())
+        try:
+            await self._while_connected(self._metered(call, body, data))
+        finally:
+            if not call.is_over:
+                await _settle(call)
+
+    async def _while_connected(self, steps: Coroutine[Any, Any, None]) -> None:
+        work, gone = asyncio.ensure_future(steps), asyncio.ensure_future(self._exchange.hang_up())
         try:
             await asyncio.wait((work, gone), return_when=asyncio.FIRST_COMPLETED)
             if not work.done():
-                raise HungUp
+                raise ClientDisconnect
             work.result()
         except (aiohttp.ClientError, TimeoutError) as error:
-            if (
-                isinstance(
-                    error, aiohttp.ClientOSError | aiohttp.ConnectionTimeoutError | aiohttp.ServerDisconnectedError
-                )
-                and not self._exchange.status
-            ):
-                self._watcher = None
-            raise Refused(
-                504 if isinstance(error, TimeoutError) else 502,
-                "upstream_failed",
-                f"the upstream failed: {type(error).__name__}",
-            ) from None
+            status = 504 if isinstance(error, TimeoutError) else 502
+            raise Refused(status, "upstream_failed", f"the upstream failed: {type(error).__name__}") from None
         finally:
             work.cancel()
             gone.cancel()
-            if call and not call.is_over:
-                await asyncio.wait([work])
-                await (asyncio.to_thread(call.finish, self._watcher) if self._watcher else asyncio.to_thread(call.fail))
 
-    async def _unmetered(self) -> None:
-        async with await self._send(self._body) as response:
+    async def _unmetered(self, data: bytes) -> None:
+        async with await self._send(self._path, data, is_unpacked=False) as response:
             await self._exchange.start(response.status, _headers(response))
             async for chunk in response.content.iter_any():
                 await self._exchange.write(chunk)
         await self._exchange.write(b"", more=False)
 
-    async def _metered(self, call: Call) -> None:
+    async def _metered(self, call: Call, body: Body, data: bytes) -> None:
+        with metrics.FIT_SECONDS.time():
+            await off_loop(partial(call.open, uncut=body.control is False))
         while True:
-            self._watcher = call.watcher(streamed=False)
-            async with await self._send(self._body if call.is_untouched else encode(call.request)) as response:
-                headers = _headers(response) + token_headers(call.report)
-                if response.status < 300 and response.content_type == "text/event-stream":
-                    if await self._stream(call, response, headers):
-                        return
-                    continue
-                if response.status >= 300:
-                    self._watcher = None
-                body = await response.read()
-            if self._watcher:
-                self._watcher.feed(body)
-                self._watcher.flush()
-                await asyncio.to_thread(call.finish, self._watcher)
-            elif await _in_thread(call.retry, body.decode(errors="replace")):
-                continue
-            else:
-                await asyncio.to_thread(call.fail)
-            return await self._exchange.reply(response.status, body, headers)
+            path, request = self._exchange.wire.addressed(self._path, call.outgoing.request)
+            call.watch()
+            try:
+                response = await self._send(path, data if body.is_plain and request == body.fields else encode(request))
+            except _NEVER_SENT:
+                call.not_billed()
+                raise
+            async with response:
+                is_stream = response.content_type in (EVENTS, FRAMES) or ":stream" in self._exchange.path
+                relay = self._stream if is_stream and response.status < 300 else self._whole
+                if await relay(call, response):
+                    return
 
-    async def _stream(self, call: Call, response: aiohttp.ClientResponse, headers: Headers) -> bool:
-        """False if it held only an overflow, and is to be sent again. Its opening waits for the first output."""
-        watcher = self._watcher = call.watcher(streamed=True)
-        chunks, early = response.content.iter_any(), b""
-        while not watcher.has_output and not call.request.get("background") and (chunk := await anext(chunks, None)):
-            early += watcher.feed(chunk)
-        if watcher.error and await _in_thread(call.retry, watcher.error):
+    async def _whole(self, call: Call, response: aiohttp.ClientResponse) -> bool:
+        """False if the request has been mended, and is to be sent again."""
+        headers, watcher = _headers(response) + token_headers(call.outgoing.report), call.watch()
+        if response.status >= 300:
+            call.not_billed()
+        data = await response.read()
+        if response.status < 300:
+            watcher.feed(data)
+            watcher.flush()
+        elif await self._retry(call, response.status, data):
             return False
-        await self._exchange.start(response.status, headers)
-        await self._exchange.write(early)
-        async for chunk in chunks:
-            await self._exchange.write(watcher.feed(chunk))
-        rest = watcher.flush()
-        await asyncio.to_thread(call.finish, watcher)
-        await self._exchange.write(rest, more=False)
+        await _settle(call)
+        if self._exchange.status:
+            await self._exchange.write(self._held, more=False)
+        else:
+            await self._exchange.reply(response.status, data, headers)
         return True
 
-    async def _send(self, body: bytes) -> aiohttp.ClientResponse:
-        exchange, upstream = self._exchange, upstream_of(self._config, self._exchange)
-        own_credential = not (upstream.key or self._config.deployments)
-        dropped = _NOT_FORWARDED if own_credential else _NOT_FORWARDED | _CREDENTIALS
-        headers = [(name, value) for name, value in exchange.header_list if name not in dropped]
-        if upstream.key:
-            headers.append(
-                ("x-api-key", upstream.key) if exchange.is_anthropic else ("authorization", f"Bearer {upstream.key}")
-            )
-        route = "/".join(quote(segment, ":@") for segment in exchange.segments[exchange.path.startswith("/v1/") :])
+    async def _stream(self, call: Call, response: aiohttp.ClientResponse) -> bool:
+        """The same. The headers and pings go at once, which does not stand in the way of a retry."""
+        watcher = call.watch(response.content_type)
+        if not self._exchange.status:
+            await self._exchange.start(response.status, _headers(response) + token_headers(call.outgoing.report))
+        watcher.is_flowing |= bool(call.outgoing.request.get("background"))  # its opening holds the id to poll
+        async for chunk in response.content.iter_any():
+            if passed := watcher.feed(chunk):
+                await self._exchange.write(passed)
+        self._held = watcher.flush()
+        if watcher.error is not None and not watcher.is_flowing and await self._retry(call, None, watcher.error):
+            return False
+        await _settle(call)
+        await self._exchange.write(self._held, more=False)
+        return True
+
+    async def _retry(self, call: Call, status: int | None, error: object) -> bool:
+        with suppress(*[BudgetError] if self._exchange.status else []):  # it is too late for a refusal of our own
+            return await off_loop(partial(call.retry, status, error))
+        return False
+
+    async def _send(self, path: str, data: bytes, is_unpacked: bool = True) -> aiohttp.ClientResponse:
+        exchange, upstream = self._exchange, self.upstream
+        query = exchange.scope["query_string"].decode("latin-1").split("&")
+        dropped = _NOT_FORWARDED | ({"content-encoding"} if is_unpacked else set())
+        if upstream.key or self._config.deployments:  # otherwise the caller's credential is meant for the upstream
+            dropped |= _CREDENTIALS
+            query = [pair for pair in query if unquote_plus(pair.partition("=")[0]) != "key"]
+        headers = [(name, value) for name, value in exchange.headers.items() if name not in dropped]
         return await self._session.request(
             exchange.method,
-            URL(f"{upstream.url}/{route}?{exchange.query}", encoded=True),
-            data=body or None,
-            headers=[*headers, ("accept-encoding", "identity")],
+            URL(upstream.address(path, query), encoded=True),
+            data=data or None,
+            headers=[*headers, *upstream.credential(exchange.wire.name, path), ("accept-encoding", "identity")],
             allow_redirects=False,
             proxy=upstream.proxy,
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_S, sock_read=self._config.settings.timeout_s),
         )
 
 
-async def _in_thread(retry: Callable[[str], bool], error: str) -> bool:
-    """A refit reserves again, so even a cancelled task waits for it before it settles."""
-    future = asyncio.ensure_future(asyncio.to_thread(retry, error))
-    try:
-        return await asyncio.shield(future)
-    finally:
-        await asyncio.wait([future])
+async def _settle(call: Call) -> None:
+    """It goes on to its end in its own thread, whether we wait for it, give up, or are cancelled."""
+    await asyncio.wait([asyncio.wrap_future(start(call.end))], timeout=_SETTLE_S)
 
 
 def _headers(response: aiohttp.ClientResponse) -> Headers:

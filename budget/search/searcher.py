@@ -16,13 +16,14 @@ from ctxbudget.compressors.documents import Document, merge_texts, normal_url
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.reading.masking import mask
 
-from ..counting import prices
+from ..counting.prices import Tariff
 from ..errors import BudgetError, SpendLimitReached
 from ..helper.asking import Asker
 from ..kit import scorer_for
 from ..settings import Budget
 from ..spend import Account, Alert
-from ..wire import tool_schema
+from ..threads import off_loop
+from ..wire import wire_named
 from . import messages, sifting, wording
 from .flights import Documents, Flights, call
 from .plans import Plan, Planning
@@ -102,7 +103,7 @@ class Searcher:
             "name": "web_search",
             "description": "Search for recent events and outside facts. Cite results as [n].",
         }
-        return tool_schema(about, {"type": "object", "properties": {"query": query}, "required": ["query"]}, api)
+        return wire_named(api).tool(about, {"type": "object", "properties": {"query": query}, "required": ["query"]})
 
     def search(
         self, question: str, history: Sequence[Any] = (), *, user: str | None = None, conversation: Hashable = None
@@ -119,7 +120,7 @@ class Searcher:
         self, question: str, history: Sequence[Any] = (), *, user: str | None = None, conversation: Hashable = None
     ) -> SearchResult:
         run = _Run(time.monotonic() + self._budget.search.timeout_s, user, conversation, asyncio.get_running_loop())
-        return await asyncio.to_thread(self._guarded, question, history, run)
+        return await off_loop(lambda: self._guarded(question, history, run))
 
     def _guarded(self, question: str, history: Sequence[Any], run: _Run) -> SearchResult:
         helper = self._budget.helper
@@ -248,7 +249,7 @@ class Searcher:
         for warning in asker.warnings:
             log.warning("%s", warning)
         if asker.usage.tokens:
-            usd = prices.usd(asker.settings.model, asker.usage, Budget().prices)
+            usd = asker.usd(Tariff("", self._budget.prices))
             Account(self._budget, run.user, self._on_alert).settle({"tokens": asker.usage.tokens, "usd": usd})
 
     def _note(self, run: _Run, what: str, error: BaseException) -> None:

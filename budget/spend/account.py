@@ -1,13 +1,11 @@
 """One call's dealings with the store: look, reserve, settle."""
 
-import atexit
 import json
 import logging
 import math
 import os
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -16,7 +14,8 @@ from zoneinfo import ZoneInfo
 
 from ..errors import BudgetError, SpendLimitReached, StoreUnavailable
 from ..settings import Budget
-from .store import Claim, Counter, Store
+from . import debts
+from .store import Claim, Counter, Store, home
 
 log = logging.getLogger("ctxbudget")
 
@@ -25,11 +24,6 @@ Amounts = dict[str, float | None]  # by metric; None for dollars where there is 
 ALERT_AT, TIGHTEN_AT = 0.8, 0.95
 _TIGHT_WINDOW = 0.4
 _SOON_S = 1.0
-
-# What could not be settled while its store was down. A forked child leaves that to its parent.
-_owed: deque[tuple[Store, str, dict[Counter, int]]] = deque(maxlen=100_000)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_owed.clear)
 
 
 @dataclass(frozen=True)
@@ -67,12 +61,17 @@ def tightened(budget: Budget) -> Budget:
 
 
 def store_of(budget: Budget) -> Store:
-    home = os.environ.get("CTXBUDGET_HOME") or "~/.ctxbudget"
-    return _open(budget.spend.store or os.path.join(home, "spend.sqlite3"))
+    return _open(budget.spend.store or str(home() / "spend.sqlite3"))
 
 
 @cache
 def _open(place: str) -> Store:
+    store = _store_at(place)
+    debts.take_over(store)
+    return store
+
+
+def _store_at(place: str) -> Store:
     if place.startswith(("redis:", "rediss:", "valkey:", "valkeys:", "unix:")):
         from .redis_store import RedisStore
 
@@ -85,7 +84,7 @@ def _open(place: str) -> Store:
 
 
 class Account:
-    """A call counts towards the day and month in which it began."""
+    """It is settled once. A call counts towards the day and month in which it began."""
 
     def __init__(
         self,
@@ -95,6 +94,7 @@ class Account:
         always_stored: bool = False,
     ) -> None:
         self._budget, self._on_alert, self._hold = budget, on_alert, uuid.uuid4().hex
+        self._may_hold = self._is_down = False
         zone = budget.spend.time_zone
         self._now = datetime.now(UTC if zone == "UTC" else ZoneInfo(zone))
         self.periods = {"day": f"{self._now:%Y-%m-%d}", "month": f"{self._now:%Y-%m}"}
@@ -121,7 +121,7 @@ class Account:
         """Raises SpendLimitReached if nothing at all is left."""
         limits = [limit for limit in self.limits if limit.metric in metrics]
         try:
-            totals = store_of(self._budget).spent([self._counter(limit) for limit in limits]) if limits else []
+            totals = self._store().spent([self._counter(limit) for limit in limits]) if limits else []
         except StoreUnavailable as error:
             self._store_is_down(error)
             return False
@@ -146,12 +146,14 @@ class Account:
             claims.append(
                 Claim(self._counter(limit), min(round(amount * unit), 2**50), min(round(limit.allowed * unit), 2**62))
             )
+        if not claims:
+            return None
+        self._may_hold = True  # even after an error, since only the answer may have been lost
         try:
-            refused = (
-                store_of(self._budget).reserve(self._hold, claims, self._budget.spend.reservation_s) if claims else None
-            )
+            refused = store_of(self._budget).reserve(self._hold, claims, self._budget.spend.reservation_s)
         except StoreUnavailable as error:
             return self._store_is_down(error)
+        self._may_hold = not refused
         if refused:
             raise self._reached(
                 limits[refused.claim], refused.spent, amounts[limits[refused.claim].metric], refused.in_flight
@@ -159,7 +161,7 @@ class Account:
 
     def settle(self, amounts: Amounts) -> None:
         """Release the reservation and add what was spent. This never raises: the caller has paid for its reply."""
-        if not self.is_stored:
+        if not self.is_stored or not (self._may_hold or any(amounts.values())):
             return
         additions = {
             self.counter(user, metric, span): round(amount * scale(metric))
@@ -168,14 +170,14 @@ class Account:
             for span in self.periods
             if amount
         }
-        store = store_of(self._budget)
-        try:
-            totals = dict(zip(additions, store.settle(self._hold, additions), strict=True))
-        except StoreUnavailable as error:
-            _owed.append((store, self._hold, additions))
-            log.error("%s. The spend is kept in memory until it is back", error)
-            return
-        _settle_owed(store)
+        debts.settle(store_of(self._budget), debts.Debt(self._hold, additions, self._settled), self._is_down)
+
+    def _store(self) -> Store:
+        """With all that this process owes written to it, so that limits count that too."""
+        debts.pay(store := store_of(self._budget))
+        return store
+
+    def _settled(self, additions: Mapping[Counter, int], totals: Mapping[Counter, int]) -> None:
         for limit in self.limits:
             counter, unit = self._counter(limit), scale(limit.metric)
             if (
@@ -190,6 +192,7 @@ class Account:
         return self.counter(limit.user, limit.metric, limit.span)
 
     def _store_is_down(self, error: StoreUnavailable) -> None:
+        self._is_down = True
         if self._budget.spend.when_store_is_down == "refuse":
             raise error
         log.error("%s. The call goes on unchecked", error)
@@ -224,25 +227,3 @@ class Account:
         return SpendLimitReached(
             message, name, in_flight, _SOON_S if in_flight else reset.timestamp() - self._now.timestamp()
         )
-
-
-def _settle_owed(store: Store) -> None:
-    for _ in range(len(_owed)):
-        try:
-            debt = _owed.popleft()
-        except IndexError:  # another thread took it
-            return
-        try:
-            if debt[0] is store:
-                store.settle(*debt[1:])
-                continue
-        except StoreUnavailable:
-            _owed.append(debt)
-            return
-        _owed.append(debt)
-
-
-@atexit.register
-def _settle_all_owed() -> None:
-    for store in {debt[0] for debt in list(_owed)}:
-        _settle_owed(store)

@@ -17,6 +17,7 @@ _SCHEMA = (
     f"PRAGMA user_version = {VERSION}",
 )
 _WAIT_S = 10
+_SETTLE_WAIT_S = 0.5  # a reply is waiting, and the amounts can be written later
 
 
 _lock = threading.Lock()
@@ -36,7 +37,7 @@ if hasattr(os, "register_at_fork"):
 
 class SqliteStore:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self.place = path, str(path)
 
     def reserve(self, hold: str, claims: Sequence[Claim], lifetime_s: float) -> Refusal | None:
         with self._transaction("IMMEDIATE") as db:
@@ -51,7 +52,7 @@ class SqliteStore:
 
     def settle(self, hold: str, amounts: Mapping[Counter, int]) -> list[int]:
         add = "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET spent = spent + excluded.spent"
-        with self._transaction("IMMEDIATE") as db:
+        with self._transaction("IMMEDIATE", _SETTLE_WAIT_S) as db:
             db.execute("DELETE FROM holds WHERE hold = ?", (hold,))
             db.executemany(add, [(*counter, amount) for counter, amount in amounts.items()])
             return _spent(db, list(amounts))
@@ -69,43 +70,55 @@ class SqliteStore:
             db.executemany("DELETE FROM counters WHERE period = ? AND name = ?", counters)
 
     @contextmanager
-    def _transaction(self, mode: str) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, mode: str, wait_s: float = _WAIT_S) -> Iterator[sqlite3.Connection]:
+        """Another process's lock is waited for outside ours, so that threads wait side by side and not in turn."""
+        deadline, pause = time.monotonic() + wait_s, 0.001
         try:
-            with _lock, self._connection() as db:
-                db.execute(f"BEGIN {mode}")
-                yield db
+            while True:
+                with _lock:
+                    if db := self._begun(mode, deadline):
+                        with db:
+                            yield db
+                        return
+                time.sleep(pause := min(1.5 * pause, 0.03))
         except (sqlite3.Error, OSError) as error:
             advice = "spend.store or CTXBUDGET_HOME names another place"
             raise StoreUnavailable(f"cannot use the spend store {self._path}: {error}; {advice}") from None
 
-    def _connection(self) -> sqlite3.Connection:
-        if self._path not in _connections:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            db = sqlite3.connect(self._path, _WAIT_S, isolation_level=None, check_same_thread=False)
-            _write_ahead(db)
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                (version,) = db.execute("PRAGMA user_version").fetchone()
-                for statement in () if version else _SCHEMA:
-                    db.execute(statement)
-            if version > VERSION:
-                raise sqlite3.DatabaseError(f"it is version {version}, from a newer ctxbudget")
-            _connections[self._path] = db
+    def _begun(self, mode: str, deadline: float) -> sqlite3.Connection | None:
+        """None while the file is locked and there is time left."""
+        try:
+            if self._path not in _connections:
+                _connections[self._path] = _connect(self._path)
+            _connections[self._path].execute(f"BEGIN {mode}")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 255 != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            return None
         return _connections[self._path]
 
 
-def _write_ahead(db: sqlite3.Connection) -> None:
-    """A commit then survives the death of its process without waiting for the disk."""
-    deadline = time.monotonic() + _WAIT_S
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
-            db.execute("PRAGMA synchronous = NORMAL")
-            return
-        except sqlite3.OperationalError as error:  # this pragma does not wait for a lock by itself
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
+def _connect(path: Path) -> sqlite3.Connection:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    db = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+    try:
+        db.execute("PRAGMA journal_mode = WAL")  # a commit then outlives its process without waiting for the disk
+        db.execute("PRAGMA synchronous = NORMAL")
+        if not _version(db):
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                for statement in () if _version(db) else _SCHEMA:
+                    db.execute(statement)
+        if _version(db) > VERSION:
+            raise sqlite3.DatabaseError(f"it is version {_version(db)}, from a newer ctxbudget")
+    except sqlite3.Error:
+        db.close()
+        raise
+    return db
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _spent(db: sqlite3.Connection, counters: Sequence[Counter]) -> list[int]:

@@ -1,9 +1,15 @@
 """What a store must do. Amounts are whole numbers, so that sums are exact."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 VERSION = 1  # of what is stored
+
+
+def home() -> Path:
+    return Path(os.path.expanduser(os.environ.get("CTXBUDGET_HOME") or "~/.ctxbudget"))
 
 
 class Counter(NamedTuple):
@@ -26,11 +32,16 @@ class Refusal(NamedTuple):
 class Store(Protocol):
     """Each method is atomic, and raises StoreUnavailable when it fails."""
 
+    place: str
+
     def reserve(self, hold: str, claims: Sequence[Claim], lifetime_s: float) -> Refusal | None:
         """Hold all the claims, in place of whatever `hold` held, or none of them."""
 
     def settle(self, hold: str, amounts: Mapping[Counter, int]) -> list[int]:
-        """Release `hold`, add the amounts, and return their counters' new totals."""
+        """Release `hold`, add the amounts, and return their counters' new totals.
+
+        After a failure it is safe to call again: the amounts are added once.
+        """
 
     def spent(self, counters: Sequence[Counter]) -> list[int]: ...
 

@@ -1,35 +1,56 @@
-"""The providers' request formats, read into one neutral form and written back."""
+"""The providers' formats, read into one neutral form and written back."""
 
-from typing import Any
+from typing import NamedTuple
 
 from ..errors import InvalidRequest
-from .anthropic import Anthropic, looks_anthropic
-from .base import CONTROL_KEY, Conversation, Wire, checked_copy, without_controls
+from .anthropic import Anthropic
+from .base import Conversation, Wire
 from .chat import Chat
+from .fields import CONTROL_KEY, Json, checked_copy, without_controls
+from .gemini import Gemini
 from .responses import Responses
 
-__all__ = ["CONTROL_KEY", "Conversation", "Wire", "checked_copy", "tool_schema", "wire_for", "without_controls"]
+__all__ = [
+    "CONTROL_KEY",
+    "Conversation",
+    "Json",
+    "Route",
+    "Wire",
+    "checked_copy",
+    "route_of",
+    "wire_for",
+    "wire_named",
+    "without_controls",
+]
 
-_WIRES: dict[str, Wire] = {wire.name: wire for wire in (Chat(), Responses(), Anthropic())}
+_WIRES: dict[str, Wire] = {wire.name: wire for wire in (Gemini(), Responses(), Anthropic(), Chat())}
 
 
-def wire_for(request: dict[str, Any], api: str | None) -> Wire:
-    if api is None:
-        if "messages" not in request and request.keys() & {"input", "previous_response_id", "conversation"}:
-            api = "responses"
-        else:
-            api = "anthropic" if looks_anthropic(request) else "chat"
+class Route(NamedTuple):
+    wire: Wire
+    is_fitted: bool = True  # otherwise it is only paid for
+    model: str = ""  # where the path names it
+
+    def with_model(self, body: Json) -> Json:
+        return {**body, "model": self.model} if self.model else body
+
+
+def wire_named(api: str) -> Wire:
     if api not in _WIRES:
-        raise InvalidRequest(f"api must be one of {', '.join(map(repr, _WIRES))}, not {api!r}")
+        raise InvalidRequest(f"api must be one of {', '.join(map(repr, sorted(_WIRES)))}, not {api!r}")
     return _WIRES[api]
 
 
-def tool_schema(named: dict[str, str], parameters: dict[str, Any], api: str) -> dict[str, Any]:
-    forms: dict[str, dict[str, Any]] = {
-        "chat": {"type": "function", "function": {**named, "parameters": parameters}},
-        "responses": {"type": "function", **named, "parameters": parameters, "strict": False},
-        "anthropic": {**named, "input_schema": parameters},
-    }
-    if api not in forms:
-        raise InvalidRequest(f"api must be one of {', '.join(map(repr, forms))}, not {api!r}")
-    return forms[api]
+def wire_for(request: Json, api: str | None) -> Wire:
+    return next(wire for wire in _WIRES.values() if wire.recognises(request)) if api is None else wire_named(api)
+
+
+def route_of(method: str, path: str) -> Route | None:
+    """A route is known by the end of its path, since gateways serve it under many prefixes."""
+    path = path.partition("?")[0].rstrip("/").lower()
+    for wire in _WIRES.values() if method.lower() == "post" else ():
+        if match := wire.route.search(path):
+            return Route(wire, model=match.groupdict().get("model", ""))
+        if wire.metered_route and wire.metered_route.search(path):
+            return Route(wire, is_fitted=False)
+    return None

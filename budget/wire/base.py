@@ -1,89 +1,23 @@
-"""What all formats share: checks that name the place, content blocks, and writing edits back."""
+"""What all formats share: the neutral form of a request, content blocks, and writing edits back."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
-
-from pydantic import BaseModel
+from typing import Any, ClassVar
 
 from ctxbudget.compressors.reading.calls import Call
 from ctxbudget.history.edits import Edits
 from ctxbudget.history.turns import Message, Text
 
 from ..counting.meter import Meter
+from ..counting.prices import Usage
 from ..errors import InvalidRequest
+from . import foreign
+from .fields import Json, Path, at, copied, dicts, expect, objects, place, whole_number
+from .reply import Event, Reply
 
-T = TypeVar("T")
-Path = tuple[str | int, ...]
-Json = dict[str, Any]
-
-CONTROL_KEY = "ctxbudget"  # in a request or a message: meant for us, and never sent on
-MAX_DEPTH = 100
-MAX_MESSAGES = 50_000
-MAX_CHARS = 64_000_000
 PREAMBLE = -1  # the index of a system prompt that stands outside the list of messages
-
-_CHARS_A_VALUE = 8
 CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
-
-_KINDS = {str: "a string", list: "a list", dict: "an object", int: "a whole number"}
-
-
-def checked_copy(request: object) -> Json:
-    """A deep copy made of dicts and lists, whatever SDK objects the original held."""
-    if not isinstance(request, Mapping):
-        raise InvalidRequest(f"the request must be an object with a model and messages, not {type(request).__name__}")
-    for key in ("messages", "input"):
-        if isinstance(items := request.get(key), list | tuple) and len(items) > MAX_MESSAGES:
-            raise InvalidRequest(f"{key} has {len(items):,} items, and the limit is {MAX_MESSAGES:,}")
-    result: Json = _plain(request, 0, [MAX_CHARS])
-    return result
-
-
-def without_controls(request: Json) -> Json:
-    """A shallow copy without the keys that were meant for us."""
-
-    def strip(item: Any) -> Any:
-        return {key: value for key, value in item.items() if key != CONTROL_KEY} if isinstance(item, dict) else item
-
-    lists = {key: list(map(strip, request[key])) for key in ("messages", "input") if isinstance(request.get(key), list)}
-    return {**strip(request), **lists}
-
-
-def _plain(value: Any, depth: int, room: list[int]) -> Any:
-    room[0] -= len(value) if isinstance(value, str) else _CHARS_A_VALUE
-    if room[0] < 0:
-        raise InvalidRequest(f"the request is larger than the limit of {MAX_CHARS:,} characters")
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if depth > MAX_DEPTH:
-        raise InvalidRequest(f"the request is nested more than {MAX_DEPTH} levels deep")
-    if isinstance(value, Mapping):
-        return {key: _plain(item, depth + 1, room) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item, depth + 1, room) for item in value]
-    if isinstance(value, BaseModel):
-        local = getattr(value, "__api_exclude__", None)  # what an SDK adds on parsing, and would not send
-        return _plain(value.model_dump(mode="json", exclude_unset=True, by_alias=True, exclude=local), depth, room)
-    return value
-
-
-def place(path: Path) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
-
-
-def expect(value: object, kind: type[T], path: Path) -> T:
-    if not isinstance(value, kind):
-        found = "missing" if value is None else _KINDS.get(type(value), type(value).__name__)
-        raise InvalidRequest(f"{place(path)} must be {_KINDS[kind]}, but is {found}")
-    return value
-
-
-def objects(value: object, path: Path) -> Iterator[tuple[Path, Json]]:
-    """The objects in an optional list, each with its place."""
-    for index, item in enumerate([] if value is None else expect(value, list, path)):
-        yield (*path, index), expect(item, dict, (*path, index))
 
 
 @dataclass
@@ -95,6 +29,7 @@ class Conversation:
     orphans: list[Message] = field(default_factory=list)  # results whose call is missing, which providers refuse
     needs_word: str = ""  # one that the provider demands somewhere in the messages
     bills_old_thinking: bool = True
+    binds_thinking: bool = False  # the model refuses thinking once anything before it has changed
     compacts: bool = False  # the provider is asked for a summary that will replace the conversation
     continued: bool = False  # the server holds the history, so all that is here is new
 
@@ -108,18 +43,78 @@ class Conversation:
 
 
 class Wire(ABC):
+    """All that is particular to one format: its routes, requests, replies and errors."""
+
     name: ClassVar[str]
     key: ClassVar[str]  # of the list of messages
+    route: ClassVar[re.Pattern[str]]  # the end of the path of the requests that are fitted
+    metered_route: ClassVar[re.Pattern[str] | None] = None  # the same for those that are only paid for
     text_types: ClassVar[tuple[str, ...]] = ("text",)  # the first is the user's
+    passing_blocks: ClassVar[frozenset[str]] = frozenset()  # the other blocks that may go with their turn
+    repeat_key: ClassVar[str] = ""  # a request with this key must repeat an earlier one as it was sent
 
     @abstractmethod
-    def read(self, request: Json, meter: Meter) -> Conversation: ...
+    def recognises(self, request: Json) -> bool: ...
+
+    @abstractmethod
+    def tool(self, named: dict[str, str], parameters: Json) -> Json:
+        """The schema of a function with this name and description."""
+
+    @abstractmethod
+    def fill(self, conversation: Conversation, request: Json, meter: Meter) -> None: ...
+
+    @abstractmethod
+    def hear(self, reply: Reply, data: Json) -> Event:
+        """Add a whole body, or one event of a stream, to `reply`."""
+
+    @abstractmethod
+    def usage(self, reported: Json) -> Usage: ...
+
+    def side_usage(self, reply: Reply) -> list[tuple[str, Usage]]:
+        """What is billed beside `usage`, each with its model if that is another."""
+        return []
+
+    def error(self, status: int, code: str, message: str) -> Json:
+        """A refusal of ours in the provider's shape."""
+        kind = code if status == 429 else "api_error" if status >= 500 else "invalid_request_error"
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+    def user(self, request: Json) -> str | None:
+        user = request.get("safety_identifier") or request.get("user") or at(request, "metadata", "user_id")
+        return str(user) if user else None
+
+    def choices(self, request: Json) -> int:
+        """How many answers it asks for."""
+        return max(1, *(whole_number(request, key) or 1 for key in ("n", "best_of")))
+
+    def addressed(self, path: str, request: Json) -> tuple[str, Json]:
+        """The path and the body to send, for a request that names its model in "model"."""
+        return path, request
+
+    def asking_for_usage(self, request: Json) -> Json | None:
+        """The request with its stream's usage switched on, if that takes a change."""
+        return None
+
+    def without_void_thinking(self, request: Json, error: str) -> Json | None:
+        """The request without its thinking, if that is what the server has refused."""
+        return None
+
+    def read(self, request: Json, meter: Meter) -> Conversation:
+        conversation = Conversation(base_tokens=meter.family.request)
+        try:
+            self.fill(conversation, request, meter)
+        except InvalidRequest as error:
+            if cause := foreign.of_request(request):
+                raise InvalidRequest(f"{cause} ({error})") from None
+            raise
+        if conversation.continued:
+            meter.estimated.add("what the server holds")
+            for message in conversation.messages:
+                message.required = message.continues = True
+        return conversation
 
     def asks_for_caching(self, request: Json) -> bool:
-        items = request.get(self.key)
-        holders = [{"content": request.get(key)} for key in ("system", "tools")] + (
-            items if isinstance(items, list) else []
-        )
+        holders = [{"content": request.get(key)} for key in ("system", "tools")] + dicts(request.get(self.key))
         return bool(request.get("cache_control") or _cache_marks(holders))
 
     def read_content(
@@ -131,13 +126,13 @@ class Wire(ABC):
             raise InvalidRequest(f"{place(path)} must be a string or a list of blocks, not {type(content).__name__}")
         else:
             joinable = False
-            for at, block in objects(content, path):
+            for own, block in objects(content, path):
                 if block.get("type") not in self.text_types:
-                    self.read_block(message, block, at, meter)
+                    self.read_block(message, block, own, meter)
                     joinable = False
                     continue
-                words = expect(block.get("text"), str, (*at, "text"))
-                text = Text(words, (*at, "text"), call, meter.text(words))
+                words = expect(block.get("text"), str, (*own, "text"))
+                text = Text(words, (*own, "text"), call, meter.text(words))
                 if block.get("citations") or block.get("annotations"):
                     text.locked = "its citations point into it"
                 if joinable:  # a tool that sends a block for each result has still sent one reply
@@ -151,17 +146,19 @@ class Wire(ABC):
     def read_block(self, message: Message, block: Json, path: Path, meter: Meter) -> None:
         """A block that is not text."""
         message.fixed_tokens += meter.block(block)
+        message.unknown |= str(block.get("type")) not in self.passing_blocks
 
     def write(self, request: Json, conversation: Conversation, edits: Edits) -> Json:
-        result: Json = _plain(request, 0, [2 * MAX_CHARS])
+        result = copied(request)
         messages = sorted(conversation.messages + conversation.orphans, key=lambda message: message.index)
         for message in messages:
             if message.index in edits.texts:
                 self._rewrite(result, message, edits)
         if isinstance(items := result.get(self.key), list):
+            # An item that was not read as a message goes with the one before it, and stays if there is none.
             listed = [message for message in messages if message.index >= 0]
             ends = [message.index for message in listed[1:]] + [len(items)]
-            kept: list[Json] = []
+            kept = items[: listed[0].index if listed else None]
             for message, end in zip(listed, ends[: len(listed)], strict=True):
                 if message.index in edits.texts:
                     kept += items[message.index : end]
@@ -171,13 +168,17 @@ class Wire(ABC):
         return result
 
     def _mark(self, request: Json, kept: list[Json], marks: Json) -> None:
-        """The cache mark of a message that goes moves back to the last text before it, with its time to live."""
+        """The cache mark of a message that goes moves back to the last text before it, with its time to live.
+
+        It never passes another mark, since longer times must come first.
+        """
         for holder, key in [*((item, "content") for item in reversed(kept)), (request, "system")]:
             content = holder.get(key)
             if content and isinstance(content, str) and holder.get("role") != "assistant":
                 content = holder[key] = [{"type": self.text_types[0], "text": content}]
             if content and isinstance(content, list) and content[-1].get("type") in (self.text_types[0], "tool_result"):
                 content[-1] = marks | content[-1]
+            if _cache_marks([{"content": content}]):
                 return
 
     def _rewrite(self, request: Json, message: Message, edits: Edits) -> None:
@@ -186,18 +187,27 @@ class Wire(ABC):
             list(enumerate(zip(message.texts, edits.texts[message.index], strict=True)))
         ):
             if (text := new if position else note + new) != old.text:
-                _holder(request, old.path)[old.path[-1]] = text
+                self.put(_holder(request, old.path), old.path, text)
                 if old.absorbs:
                     last = int(old.path[-2])
                     del _holder(request, old.path[:-1])[last - old.absorbs : last]
         if note and not message.texts:
-            item = request[self.key][message.index]
-            item["content"] = [{"type": self.text_types[0], "text": note}, *(item.get("content") or [])]
+            self.prepend(request[self.key][message.index], note)
+
+    def put(self, holder: Any, path: Path, text: str) -> None:
+        holder[path[-1]] = text
+
+    def prepend(self, item: Json, text: str) -> None:
+        item["content"] = [{"type": self.text_types[0], "text": text}, *(item.get("content") or [])]
+
+    def tool_names(self, request: Json) -> set[str]:
+        return {str(at(tool, "function", "name") or tool.get("name")) for tool in dicts(request.get("tools"))}
 
 
 def _cache_marks(items: list[Json]) -> Json:
-    blocks = [block for item in items if isinstance(item.get("content"), list) for block in item["content"]]
-    return {key: block[key] for block in blocks for key in CACHE_MARKS if isinstance(block, dict) and block.get(key)}
+    """The first of each kind."""
+    blocks = [block for item in items for block in dicts(item.get("content"))]
+    return {key: block[key] for block in reversed(blocks) for key in CACHE_MARKS if block.get(key)}
 
 
 def _holder(request: Json, path: Path) -> Any:
@@ -205,20 +215,3 @@ def _holder(request: Json, path: Path) -> Any:
     for step in path[:-1]:
         node = node[step]
     return node
-
-
-def tool_names(request: Json) -> set[str]:
-    tools = (tool for _, tool in objects(request.get("tools"), ("tools",)))
-    return {str((tool["function"] if isinstance(tool.get("function"), dict) else tool).get("name")) for tool in tools}
-
-
-def is_pinned(item: Json, path: Path) -> bool:
-    if item.get(CONTROL_KEY) not in (None, "pin"):
-        raise InvalidRequest(f'{place((*path, CONTROL_KEY))} can only be "pin"')
-    return CONTROL_KEY in item and item[CONTROL_KEY] == "pin"
-
-
-def output_limit(request: Json, *keys: str) -> int | None:
-    given = {key: int(n) if isinstance(n := request.get(key), float) and n.is_integer() else n for key in keys}
-    limits = [expect(value, int, (key,)) for key, value in given.items() if value is not None]
-    return next((limit for limit in limits if limit > 0), None)  # some servers take -1 for no limit

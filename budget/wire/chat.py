@@ -1,11 +1,16 @@
 """OpenAI's Chat Completions, and the many servers that speak it."""
 
+import re
+
 from ctxbudget.compressors.reading.calls import Call
 from ctxbudget.history.turns import Message, Role
 
 from ..counting.meter import Meter
+from ..counting.prices import Usage
 from ..errors import InvalidRequest
-from .base import Conversation, Json, Path, Wire, expect, is_pinned, objects, output_limit, place
+from .base import Conversation, Wire
+from .fields import Json, Path, amount, at, dicts, expect, is_pinned, objects, output_limit, place
+from .reply import Event, Reply
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -20,15 +25,23 @@ _ROLES: dict[str, Role] = {
 class Chat(Wire):
     name = "chat"
     key = "messages"
+    route = re.compile(r"/chat/completions$")
+    metered_route = re.compile(r"/completions?$")
+    passing_blocks = frozenset(
+        {"image_url", "input_audio", "audio_url", "video_url", "file", "document_url", "refusal", "thinking"}
+    )
 
-    def read(self, request: Json, meter: Meter) -> Conversation:
+    def recognises(self, request: Json) -> bool:
+        return True  # it is asked last
+
+    def tool(self, named: dict[str, str], parameters: Json) -> Json:
+        return {"type": "function", "function": {**named, "parameters": parameters}}
+
+    def fill(self, conversation: Conversation, request: Json, meter: Meter) -> None:
         if not expect(request.get("messages"), list, ("messages",)):
             raise InvalidRequest("messages is empty")
-        conversation = Conversation(
-            base_tokens=meter.family.request,
-            tool_tokens=self._schemas(request, meter),
-            output_tokens=output_limit(request, "max_completion_tokens", "max_tokens"),
-        )
+        conversation.tool_tokens = self._schemas(request, meter)
+        conversation.output_tokens = output_limit(request, "max_completion_tokens", "max_tokens")
         if isinstance(shape := request.get("response_format"), dict) and shape.get("type") == "json_object":
             conversation.needs_word = "json"
         calls: dict[str, Call] = {}
@@ -48,9 +61,10 @@ class Chat(Wire):
             if role in ("user", "system") and item.get("content") is None:
                 raise InvalidRequest(f"{place((*path, 'content'))} is missing")
             self.read_content(message, item.get("content"), (*path, "content"), meter, call)
-            for key in ("reasoning_content", "refusal") if role == "tool" else ("reasoning_content", "refusal", "name"):
-                if isinstance(item.get(key), str):
-                    message.fixed_tokens += meter.text(item[key]) + (key == "name")
+            for text in (_reasoning(item), item.get("refusal")):
+                message.fixed_tokens += meter.text(text) if isinstance(text, str) else 0
+            if role != "tool" and isinstance(item.get("name"), str):
+                message.fixed_tokens += meter.text(item["name"]) + 1
             (conversation.orphans if role == "tool" and call is None else conversation.messages).append(message)
         if (
             meter.family.typescript
@@ -59,21 +73,14 @@ class Chat(Wire):
             and conversation.messages[0].role == "system"
         ):
             conversation.tool_tokens -= meter.family.message  # the tools are shown inside the system message
-        return conversation
 
     def _calls(self, item: Json, path: Path) -> list[Call]:
         calls = []
-        for at, call in objects(item.get("tool_calls"), (*path, "tool_calls")):
-            kind = "custom" if "custom" in call else "function"
-            body = expect(call.get(kind), dict, (*at, kind))
-            name = expect(body.get("name"), str, (*at, kind, "name"))
-            calls.append(
-                Call(
-                    expect(call.get("id"), str, (*at, "id")),
-                    name,
-                    str(body.get("arguments") or body.get("input") or ""),
-                )
-            )
+        for own, call in objects(item.get("tool_calls"), (*path, "tool_calls")):
+            kind = "custom" if call.get("custom") else "function"
+            body = expect(call.get(kind), dict, (*own, kind))
+            name, arguments = expect(body.get("name"), str, (*own, kind, "name")), _arguments(body)
+            calls.append(Call(expect(call.get("id"), str, (*own, "id")), name, str(arguments or "")))
         if isinstance(legacy := item.get("function_call"), dict):
             calls.append(Call(str(legacy.get("name")), str(legacy.get("name")), str(legacy.get("arguments") or "")))
         return calls
@@ -81,5 +88,46 @@ class Chat(Wire):
     def _schemas(self, request: Json, meter: Meter) -> int:
         tools = [tool for key in ("tools", "functions") for _, tool in objects(request.get(key), (key,))]
         tokens = meter.tools([tool["function"] if isinstance(tool.get("function"), dict) else tool for tool in tools])
-        shape = request.get("response_format")
-        return tokens + meter.response_format(shape.get("json_schema") if isinstance(shape, dict) else None)
+        return tokens + meter.response_format(at(request, "response_format", "json_schema"))
+
+    def asking_for_usage(self, request: Json) -> Json | None:
+        options = request.get("stream_options") or {}
+        if not request.get("stream") or not isinstance(options, dict) or options.get("include_usage") is True:
+            return None
+        return {**request, "stream_options": {**options, "include_usage": True}}
+
+    def hear(self, reply: Reply, data: Json) -> Event:
+        if data.get("error") or data.get("object") == "error":
+            return "error"
+        reply.note(data)
+        for choice in dicts(data.get("choices")):
+            reply.note(choice)  # Moonshot streams its usage here
+            part = choice.get("message") or choice.get("delta")
+            reply.say(at(part, "content") or choice.get("text"))
+            reply.think(_reasoning(part))
+            for number, call in enumerate(dicts(at(part, "tool_calls"))):
+                body = call.get("function") or call.get("custom")
+                reply.call((choice.get("index"), call.get("index", number)), at(body, "name"), _arguments(body))
+        return "output" if data.get("choices") != [] else "usage" if data.get("usage") else "opening"
+
+    def usage(self, reported: Json) -> Usage:
+        """The fields of OpenAI, DeepSeek, Moonshot, and gateways in front of Claude."""
+        details, total = reported.get("prompt_tokens_details"), amount(reported, "prompt_tokens", "input_tokens")
+        read = amount(reported, "cache_read_input_tokens", "prompt_cache_hit_tokens", "cached_tokens")
+        return Usage(
+            total,
+            # Some servers count thinking in the total alone.
+            max(amount(reported, "completion_tokens", "output_tokens"), amount(reported, "total_tokens") - total),
+            amount(details, "cached_tokens") or read,
+            amount(details, "cache_write_tokens") or amount(reported, "cache_creation_input_tokens"),
+            amount(at(details, "cache_write_tokens_details"), "ttl_12h_tokens")
+            or amount(reported.get("cache_creation"), "ephemeral_1h_input_tokens"),
+        )
+
+
+def _reasoning(message: object) -> object:
+    return at(message, "reasoning_content") or at(message, "reasoning")
+
+
+def _arguments(function: object) -> object:
+    return at(function, "arguments") or at(function, "input")

@@ -6,49 +6,57 @@ from ctxbudget.compressors.reading.calls import Call
 from ctxbudget.history.turns import Message
 
 from ..counting.meter import Meter
+from ..counting.prices import Usage
 from ..errors import InvalidRequest
-from .base import PREAMBLE, Conversation, Json, Path, Wire, expect, is_pinned, objects, output_limit, place
+from .base import PREAMBLE, Conversation, Wire
+from .fields import Json, Path, amount, at, dicts, expect, is_pinned, objects, output_limit, place
+from .reply import Event, Reply
 
 _BILLS_OLD_REASONING = re.compile(r"gpt-(5\.[6-9]|[6-9])|deepseek")
 _ADDED_TOOLS_TOKENS = 85
-_ALWAYS_SENT = ("compaction", "compaction_trigger", "additional_tools")
+# These hold for the rest of the conversation. The first kinds stand alone, and the others need the items beside them.
+_STANDING = ("compaction", "compaction_trigger", "additional_tools", "configuration_update")
+_LASTING = ("tool_search_call", "tool_search_output", "mcp_list_tools")
+_PASSING = re.compile(
+    r"message|reasoning(?:_deadline)?|current_time_reminder|item_reference|program(?:_output)?|mcp_approval_re\w+"
+    r"|(?:function|custom_tool|computer|(?:local_)?shell|apply_patch|clock|video_(?:metadata|read)|mcp|(?:file|web)_search"
+    r"|image_generation|code_interpreter)_call(?:_output)?"
+)
+_OPENING = ("response.created", "response.in_progress", "response.queued")
 
 
 class Responses(Wire):
     name = "responses"
     key = "input"
+    route = re.compile(r"/responses$")
+    metered_route = re.compile(r"/responses/compact$")
     text_types = ("input_text", "output_text", "text")
+    passing_blocks = frozenset({"input_image", "input_file", "input_audio", "input_video", "refusal"})
 
-    def read(self, request: Json, meter: Meter) -> Conversation:
-        options = request["text"] if isinstance(request.get("text"), dict) else {}
-        shape = options["format"] if isinstance(options.get("format"), dict) else {}
-        tools = [tool for _, tool in objects(request.get("tools"), ("tools",))]
-        conversation = Conversation(
-            base_tokens=meter.family.request,
-            tool_tokens=meter.tools(tools)
-            + meter.response_format(
-                shape.get("schema") and {key: shape[key] for key in shape if key not in ("type", "strict")}
-            ),
-            output_tokens=output_limit(request, "max_output_tokens"),
-            bills_old_thinking=bool(_BILLS_OLD_REASONING.search(meter.model)),
-            needs_word="json" if shape.get("type") == "json_object" else "",
-            continued=bool(request.get("previous_response_id") or request.get("conversation")),
-        )
-        items = request.get("input")
-        if items is None and not (conversation.continued or request.get("prompt")):
-            raise InvalidRequest("input is missing")
+    def recognises(self, request: Json) -> bool:
+        keys = {"input", "previous_response_id", "conversation"}
+        return "messages" not in request and bool(request.keys() & keys or isinstance(request.get("prompt"), dict))
+
+    def tool(self, named: dict[str, str], parameters: Json) -> Json:
+        return {"type": "function", **named, "parameters": parameters, "strict": False}
+
+    def fill(self, conversation: Conversation, request: Json, meter: Meter) -> None:
+        shape = at(request, "text", "format")
+        shown = at(shape, "schema") and {key: shape[key] for key in shape if key not in ("type", "strict")}
+        conversation.tool_tokens = meter.tools(_shown(request.get("tools"), ("tools",))) + meter.response_format(shown)
+        conversation.output_tokens = output_limit(request, "max_output_tokens")
+        conversation.bills_old_thinking = bool(_BILLS_OLD_REASONING.search(meter.model))
+        conversation.needs_word = "json" if at(shape, "type") == "json_object" else ""
+        conversation.continued = bool(request.get("previous_response_id") or request.get("conversation"))
         for index, key in ((PREAMBLE, "instructions"), (0, "input")):
             if request.get(key) and isinstance(request[key], str):
                 message = Message("user" if key == "input" else "system", index, fixed_tokens=meter.family.message)
                 self.read_content(message, request[key], (key,), meter)
                 conversation.messages.append(message)
-        if not isinstance(items, str):
+        if not isinstance(items := request.get("input"), str):
             self._read_items(conversation, list(objects(items, ("input",))), meter)
-        for message in conversation.messages if conversation.continued else ():
-            message.required = message.continues = True
-        if conversation.continued or request.get("prompt"):
+        if request.get("prompt"):
             meter.estimated.add("what the server holds")
-        return conversation
 
     def _read_items(self, conversation: Conversation, items: list[tuple[Path, Json]], meter: Meter) -> None:
         conversation.continued |= any(_kind(item) == "item_reference" for _, item in items)
@@ -65,37 +73,40 @@ class Responses(Wire):
                     f"{place((*path, 'role'))} must be user, assistant, system or developer, not {role!r}"
                 )
             if kind.endswith(("_output", "_response")):
-                key = str(item.get("call_id") or item.get("approval_request_id"))
+                key = str(item.get("call_id") or item.get("id"))
                 last = self._output(item, path, calls.get(key), meter)
                 waiting.discard(key)
-                orphan = kind == "function_call_output" and key not in calls and not conversation.continued
-                (conversation.orphans if orphan else conversation.messages).append(last)
+                is_orphan = kind == "function_call_output" and item.get("call_id") and key not in calls
+                (conversation.orphans if is_orphan and not conversation.continued else conversation.messages).append(
+                    last
+                )
             else:
-                if role != "assistant" or kind in _ALWAYS_SENT:
+                if role != "assistant" or kind in _STANDING:
                     last = Message("user" if role == "user" else "system", index, continues=bool(waiting))
                     conversation.messages.append(last)
                 elif last is None or last.role != "assistant":
                     # A call with an id and no reasoning of its own may lean on the reasoning before the last result.
                     leans = reasons and kind.endswith("_call") and "id" in item and bool(last and last.role == "tool")
-                    last = Message(
-                        "assistant", index, fixed_tokens=meter.family.message, continues=bool(waiting) or leans
-                    )
+                    continues = bool(waiting or leans or item.get("approval_request_id"))
+                    last = Message("assistant", index, fixed_tokens=meter.family.message, continues=continues)
                     conversation.messages.append(last)
-                self._add(last, kind, item, path, meter)
-                if kind.endswith("_call") and "call_id" in item:
-                    calls[last.calls[-1].id] = last.calls[-1]
-                    waiting.add(last.calls[-1].id)
+                if call := self._add(last, kind, item, path, meter):
+                    calls[call.id] = call
+                    waiting.add(call.id)
             last.pinned |= is_pinned(item, path)
+            last.required |= kind in _LASTING
+            last.unknown |= kind not in _STANDING + _LASTING and not _PASSING.fullmatch(kind)
 
-    def _add(self, message: Message, kind: str, item: Json, path: Path, meter: Meter) -> None:
+    def _add(self, message: Message, kind: str, item: Json, path: Path, meter: Meter) -> Call | None:
         if kind == "message":
             message.fixed_tokens += meter.family.message * (message.role != "assistant")
             self.read_content(message, item.get("content"), (*path, "content"), meter)
-        elif kind.endswith("_call") and "call_id" in item:
-            arguments = item.get("arguments") or item.get("input") or item.get("action") or ""
+        elif (kind.endswith("_call") or kind == "program") and item.get("call_id") is not None:
+            arguments = next(filter(None, map(item.get, ("arguments", "input", "action", "operation", "code"))), "")
             call = Call(expect(item["call_id"], str, (*path, "call_id")), str(item.get("name") or kind), str(arguments))
             message.calls.append(call)
             message.fixed_tokens += meter.call(call.name, call.arguments, len(message.calls))
+            return call
         elif kind == "reasoning":
             meter.estimated.add(kind)
             hidden = len(str(item.get("encrypted_content") or ""))
@@ -103,20 +114,64 @@ class Responses(Wire):
             message.fixed_tokens += tokens
             message.thinking_tokens += tokens
         elif kind == "additional_tools":
-            tools = [tool for _, tool in objects(item.get("tools"), (*path, "tools"))]
-            message.fixed_tokens += meter.tools(tools) + _ADDED_TOOLS_TOKENS
+            message.fixed_tokens += meter.tools(_shown(item.get("tools"), (*path, "tools"))) + _ADDED_TOOLS_TOKENS
         else:
             message.fixed_tokens += meter.block(item)
+        return None
 
     def _output(self, item: Json, path: Path, call: Call | None, meter: Meter) -> Message:
         message = Message("tool", int(path[-1]), fixed_tokens=meter.family.message)
         if item["type"] in ("function_call_output", "custom_tool_call_output"):
-            call = call or Call(expect(item.get("call_id"), str, (*path, "call_id")), "", "")
+            call = call or Call(str(item.get("call_id")), str(item.get("name") or ""), "")
             self.read_content(message, item.get("output"), (*path, "output"), meter, call)
         else:
             message.fixed_tokens += meter.block(item["output"] if isinstance(item.get("output"), dict) else item)
         return message
 
+    def hear(self, reply: Reply, data: Json) -> Event:
+        kind, response = str(data.get("type")), data.get("response", data)
+        reply.note(response)
+        if kind == "error" or data.get("error") or at(response, "error"):
+            return "error"
+        if kind == "response.output_text.delta":
+            reply.say(data.get("delta"))
+        elif kind in ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta"):
+            reply.call(data.get("output_index"), "", data.get("delta"))
+        elif kind == "response.output_item.added" and at(data, "item", "call_id"):
+            reply.call(data.get("output_index"), at(data, "item", "name"), "")
+        elif kind.endswith(".delta"):
+            reply.think(data.get("delta"))
+        elif not reply.output_estimate:  # a whole body, or a stream that had no pieces
+            for number, item in enumerate(dicts(at(response, "output"))):
+                for block in dicts(item.get("content")):
+                    (reply.say if block.get("type") == "output_text" else reply.think)(block.get("text"))
+                if item.get("call_id"):
+                    reply.call(number, item.get("name"), item.get("arguments") or item.get("input"))
+        return "opening" if kind in _OPENING else "ping" if kind == "keepalive" else "output"
+
+    def usage(self, reported: Json) -> Usage:
+        details, total = reported.get("input_tokens_details"), amount(reported, "input_tokens", "prompt_tokens")
+        return Usage(
+            total,
+            max(amount(reported, "output_tokens"), amount(reported, "total_tokens") - total),
+            amount(details, "cached_tokens"),
+            amount(details, "cache_write_tokens"),
+            amount(at(details, "cache_write_tokens_details"), "ttl_12h_tokens"),
+        )
+
 
 def _kind(item: Json) -> str:
     return str(item.get("type") or ("item_reference" if "id" in item and "role" not in item else "message"))
+
+
+def _shown(tools: object, path: Path) -> list[Json]:
+    """What the model sees. Of a deferred tool that is its name and description, and inside a namespace nothing."""
+    shown: list[Json] = []
+    for own, tool in objects(tools, path):
+        if tool.get("type") == "namespace":
+            members = [member for _, member in objects(tool.get("tools"), (*own, "tools"))]
+            shown.append({"name": tool.get("name"), "description": tool.get("description")})
+            shown += [member for member in members if not member.get("defer_loading")]
+        else:
+            shown.append(tool | {"parameters": None} if tool.get("defer_loading") else tool)
+    return shown

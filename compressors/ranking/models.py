@@ -1,17 +1,34 @@
 """Find, fetch and load models, once each for a process."""
 
 import logging
+import threading
+import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ..cache import Lock
-from .vectors import FILES, WordVectors
+from .vectors import FILES, MODEL, WordVectors
 
 T = TypeVar("T")
 
 log = logging.getLogger("ctxbudget")
 
+CROSS_ENCODER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
+# Our weights were fitted on these versions.
+REVISIONS = {
+    MODEL: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+    CROSS_ENCODER: "1427fd652930e4ba29e8149678df786c240d8825",
+}
+
+ADVICE = "HF_ENDPOINT names a mirror, and `ctxbudget warm --to DIR` makes a copy for ranking.vectors"
+
+patience_s = 10.0  # without progress from the hub; `warm`, which is there to wait, raises it
+
+_has_stalled = threading.Event()
 _loaded: dict[tuple[str, str], Any] = {}
 _lock = Lock()
 
@@ -36,7 +53,7 @@ def load_once(kind: str, name: str, download: bool, load: Callable[[], T]) -> T:
                 except Exception as error:
                     cause = " ".join(str(error).split())[:300] or type(error).__name__
                     _loaded[key] = Unavailable(f"cannot load the {kind} {name!r}: {cause}", download)
-                    log.warning("%s. A simpler ranker takes over; `ctxbudget warm` fetches models.", _loaded[key])
+                    log.warning('%s. A simpler ranker takes over, at worst "lexical". %s', _loaded[key], ADVICE)
     if isinstance(failure := _loaded[key], Unavailable):
         raise Unavailable(str(failure), failure.tried_download)
     return cast(T, _loaded[key])
@@ -52,12 +69,55 @@ def locate(name: str, files: Sequence[str], download: bool) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     for file in files:
-        path = try_to_load_from_cache(name, file)
+        path = try_to_load_from_cache(name, file, revision=REVISIONS.get(name))
         if not isinstance(path, str):
             if not download:
                 raise FileNotFoundError("it has not been downloaded")
-            path = hf_hub_download(name, file)
+            path = from_hub(name, partial(hf_hub_download, name, file, revision=REVISIONS.get(name)))
     return Path(str(path)).parent
+
+
+def from_hub(name: str, fetch: Callable[[], T]) -> T:
+    """Wait for as long as the model's folder grows. A hub that has stalled is not waited for again."""
+    if _has_stalled.is_set():
+        raise TimeoutError("the hub does not answer")
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(fetch())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    state, since = _state(name), time.monotonic()
+    while not wait([future], 0.2).done:
+        if state != (state := _state(name)):
+            since = time.monotonic()
+        elif time.monotonic() - since > patience_s - 0.5:
+            _has_stalled.set()
+            raise TimeoutError(f"the hub has sent nothing for {patience_s:g} s")
+    return future.result()
+
+
+def _state(name: str) -> set[tuple[int, int]]:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    with suppress(OSError):
+        stats = (path.stat() for path in Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}").rglob("*"))
+        return {(stat.st_size, stat.st_mtime_ns) for stat in stats}
+    return set()
+
+
+def pretrained(make: Callable[..., T], name: str, download: bool) -> T:
+    """From a folder or the cache if it is there, so that the hub is asked only when it must be."""
+    make = partial(make, name, revision=REVISIONS.get(name))
+    try:
+        return make(local_files_only=True)
+    except Exception:
+        if not download or Path(name).is_dir():
+            raise
+    return from_hub(name, make)
 
 
 def word_vectors(name: str, download: bool) -> WordVectors:

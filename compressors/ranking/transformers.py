@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,8 +16,6 @@ from .corpus import Corpus
 from .features import Inputs
 from .layout import Layout
 from .vectors import Floats
-
-CROSS_ENCODER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 
 _MAX_TOKENS = 256
 _PASSAGE_BYTES, _TITLE_BYTES = 480, 80  # about 130 tokens together, in either language
@@ -34,7 +33,7 @@ class CrossEncoder:
     depth = 36
 
     def __init__(self, name: str, download: bool) -> None:
-        self._model = _library().CrossEncoder(name, max_length=_MAX_TOKENS, local_files_only=not download)
+        self._model = models.pretrained(partial(_library().CrossEncoder, max_length=_MAX_TOKENS), name, download)
         self._scores: Cache[float] = Cache(megabytes=16)
         self._lock = Lock()
         on_cpu = self._model.device.type == "cpu"
@@ -62,7 +61,7 @@ class BiEncoder:
     depth, step = 48, 16
 
     def __init__(self, name: str, download: bool) -> None:
-        self._model = _library().SentenceTransformer(name, local_files_only=not download)
+        self._model = models.pretrained(_library().SentenceTransformer, name, download)
         self._embeddings: Cache[Floats] = Cache(megabytes=64)
         self._lock = Lock()
 
@@ -83,7 +82,7 @@ class BiEncoder:
 
 
 def load(ranker: str, name: str | None, download: bool) -> Reranker:
-    kind, default = (CrossEncoder, CROSS_ENCODER) if ranker == "accurate" else (BiEncoder, vectors.MODEL)
+    kind, default = (CrossEncoder, models.CROSS_ENCODER) if ranker == "accurate" else (BiEncoder, vectors.MODEL)
     name = name or default
     folder = Path(name).expanduser()
     where = str(folder) if folder.is_dir() else name

@@ -92,7 +92,7 @@ class WordVectors:
             start, self._used = self._used, self._used + len(missing)
             self._resident[start : self._used] = self._unit(missing)
             self._slots[missing] = np.arange(start, self._used)
-        return self._slots[ids]
+        return self._slots.take(ids)
 
     def write_compact(self, folder: Path) -> None:
         """A copy at a fifth of the size: the main directions of the table, as int8."""

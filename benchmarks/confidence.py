@@ -1,0 +1,42 @@
+"""A confidence interval for the mean of shares, one share for each conversation.
+
+It is Gaffke's: a Bayesian bootstrap with one more conversation, which lost everything for the lower bound and nothing
+for the upper. Where every share is 0 or 1, that is the Clopper-Pearson interval. So a few perfect conversations never
+give a narrow interval, as they would with the usual formulas.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+LEVEL = 0.95
+
+_BINS, _DRAWS = 200, 10_000
+_MOST_CONVERSATIONS = 1_000_000
+
+
+def interval(shares: Sequence[float]) -> tuple[float, float]:
+    own = np.asarray(shares, float)
+    return _lower(own, len(own)), 1 - _lower(1 - own, len(own))
+
+
+def needed(shares: Sequence[float], target: float) -> int | None:
+    """How many conversations like these would lift the lower bound to `target`, if any number would."""
+    own, few, many = np.asarray(shares, float), 0, _MOST_CONVERSATIONS
+    if _lower(own, many) < target:
+        return None
+    while many - few > 1:
+        middle = (few + many) // 2
+        few, many = (few, middle) if _lower(own, middle) >= target else (middle, many)
+    return many
+
+
+def _lower(shares: NDArray[np.float64], conversations: int) -> float:
+    if not len(shares):
+        return 0.0
+    bins = np.unique(np.ceil(shares * _BINS), return_inverse=True)[1]
+    counts = np.bincount(bins)
+    means = np.append(np.bincount(bins, shares) / counts, 0)
+    weights = np.random.default_rng(0).dirichlet(np.append(counts * conversations / len(shares), 1), _DRAWS)
+    return float(np.quantile(weights @ means, (1 - LEVEL) / 2))

@@ -1,0 +1,180 @@
+"""One call's money: reserve what it may cost, and settle exactly once, however it ends."""
+
+import atexit
+import logging
+import math
+import os
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+
+from ctxbudget.compressors.cache import Lock
+
+from ..counting.prices import Tariff, Usage
+from ..errors import SpendLimitReached
+from ..report import Report
+from ..settings import Budget
+from ..spend import Account, Alert, Amounts, debts, tightened
+from ..wire import Json, Route, checked_copy
+from ..wire.reply import Reply, tier_of
+from .learning import Lessons
+from .outgoing import Outgoing
+from .recording import Recorder, recorder_at
+from .watching import Watcher
+
+log = logging.getLogger("ctxbudget")
+
+_POLL_S = 0.05
+
+_open: set["Call"] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open.clear)  # they are the parent's to settle
+
+
+@dataclass(frozen=True)
+class Gate:
+    """What the calls of one wrapped client, or one proxy, share."""
+
+    on_report: Callable[[Report], object] | None = None
+    on_alert: Callable[[Alert], object] | None = None
+    recorder: Recorder | None = None
+    always_counts: bool = False  # spend is otherwise stored only for a budget with a limit or a store
+    patience_s: float = 0.0  # how long to wait when only calls in flight are in the way
+    lessons: Lessons = field(default_factory=Lessons)
+    turn: Callable[[], AbstractContextManager[object]] = nullcontext  # held while the request is fitted
+
+
+class Call:
+    """`open` it, `watch` for the reply and send `outgoing.request`. `retry` after a refusal. Always `end` it.
+
+    `open`, `retry` and `end` may block. `end` may come at any moment, from any thread, and any number of times.
+    """
+
+    def __init__(self, gate: Gate, body: Json, route: Route, budget: Budget, server: str) -> None:
+        self._gate, self._body, self._wire, self._budget = gate, body, route.wire, budget
+        self._user = route.wire.user(body)
+        self._account = self._new_account()
+        wants_usage = bool(gate.on_report or self._account.is_stored)
+        self.outgoing = Outgoing(body, route, server, gate.lessons, wants_usage, gate.turn)
+        self._watcher: Watcher | None = None  # set while the provider may be doing work that it will bill
+        self._recording: tuple[Recorder, Json, float] | None = None
+        self._was_reserved = self._is_ending = self.is_over = False
+        self._lock = Lock()
+
+    def open(self, uncut: bool = False) -> None:
+        """With `uncut`, the request goes as it came if it is within the ceiling."""
+        with self._lock:
+            if self._is_ending:
+                return
+            _open.add(self)
+            budget, own = self._budget, self._budget.for_model(self.outgoing.model)
+            if self.outgoing.route.is_fitted and (recorder := self._gate.recorder or recorder_at(budget.record)):
+                self._recording = recorder, checked_copy(self._body), time.time()
+            is_tight = self._account.is_nearly_spent("tokens", "usd")
+            try:
+                self._prepare(lambda: self.outgoing.fit(tightened(own) if is_tight else budget, not is_tight, uncut))
+            except SpendLimitReached as refusal:
+                if is_tight or refusal.in_flight:
+                    raise
+                self._prepare(lambda: self.outgoing.fit(tightened(own)))
+
+    def watch(self, content_type: str = "") -> Watcher:
+        """From now on the call is charged, unless the server refuses it. A stream's type needs a new watcher."""
+        self._watcher = Watcher(self._wire, content_type, self.outgoing.hides_usage)
+        return self._watcher
+
+    def not_billed(self) -> None:
+        """The server refused the request, or never got it."""
+        self._watcher = None
+
+    def retry(self, status: int | None, error: object) -> bool:
+        """Whether the server's error is one that the request has now been changed to avoid."""
+        self.not_billed()
+        with self._lock:
+            return not self._is_ending and self._prepare(lambda: self.outgoing.mend(status, error))
+
+    def end(self) -> None:
+        self._is_ending = True
+        with self._lock:
+            if self.is_over:
+                return
+            self.is_over, watcher = True, self._watcher
+            reply = watcher.ended() if watcher else None
+            amounts, billed = self._bill(reply) if reply else ({}, None)
+            self._account.settle(amounts)
+            if self._recording:
+                recorder, request, began = self._recording
+                said = reply.said() if reply and (reply.is_final or (watcher and watcher.is_whole)) else None
+                recorder.write(request, self._wire.name, began, said, self.outgoing.is_uncut, self.outgoing.is_shadow)
+            _open.discard(self)
+        if (report := self.outgoing.report) and self._gate.on_report and self._was_reserved:
+            try:
+                self._gate.on_report(replace(report, billed=billed, billed_usd=amounts["usd"] if billed else None))
+            except Exception:
+                log.exception("on_report failed; the call goes on")
+
+    def _new_account(self) -> Account:
+        return Account(self._budget, self._user, self._gate.on_alert, self._gate.always_counts)
+
+    def _prepare(self, fit: Callable[[], bool]) -> bool:
+        try:
+            if not fit():
+                return False
+        finally:  # the helper is owed even if the call is refused
+            if any(spent := self.outgoing.take_helper_spend()):
+                self._new_account().settle(dict(zip(("tokens", "usd"), spent, strict=True)))
+        worst, tariff = self._worst(), self._tariff(self.outgoing.known_as, tier_of(self._body))
+        deadline = time.monotonic() + self._gate.patience_s
+        while not self._is_ending:
+            try:
+                self._account.reserve({"tokens": worst.tokens, "usd": tariff.usd(worst)}, self.outgoing.model)
+                self._was_reserved = True
+                break
+            except SpendLimitReached as refusal:
+                if not refusal.in_flight or time.monotonic() >= deadline:
+                    raise
+                time.sleep(_POLL_S)
+        return True
+
+    def _worst(self) -> Usage:
+        own = self.outgoing
+        most = math.ceil(own.input_tokens * (1 if own.family.exact else 1 + own.family.margin))
+        output = own.output_limit or self._budget.spend.default_output_tokens
+        return Usage(most, output * self._wire.choices(self._body), cache_write_tokens=most)
+
+    def _tariff(self, model: str, tier: dict[str, str]) -> Tariff:
+        own = self.outgoing
+        budget = own.budget.for_larger_models() if own.has_moved else own.budget
+        return Tariff(model, budget.for_model(own.model).prices, own.server, tier)
+
+    def _bill(self, reply: Reply) -> tuple[Amounts, Usage | None]:
+        """What is to be settled, and what the provider reported, if it did."""
+        own, usage = self.outgoing, self._wire.usage(reply.usage)
+        sides = self._wire.side_usage(reply)
+        is_reported = reply.is_final and bool(usage.input_tokens or sides)
+        own.learn(reply, usage if is_reported else None)
+        if not is_reported:
+            # The usage of a background response comes with a later request, which we cannot tie to this one.
+            so_far = usage if usage.input_tokens else Usage(own.input_tokens)
+            seen = replace(so_far, output_tokens=max(usage.output_tokens, reply.output_estimate))
+            usage = self._worst() if self._body.get("background") else seen
+        tariff = self._tariff(own.known_as, tier_of(self._body) | reply.tier)
+        usd, total = tariff.usd(usage), sum((side for _, side in sides), usage)
+        for model, side in sides if usd is not None else ():
+            usd = (usd or 0) + tariff.usd_of_other(model, own.server, side)
+        amounts: Amounts = {"calls": 1, "tokens": total.tokens, "usd": usd}
+        if (report := own.report) and not report.shadow:
+            saved = report.tokens_before - report.tokens_after
+            # At the mean price of this call's input, since the original would have been cached as well.
+            price = (tariff.usd(replace(usage, output_tokens=0)) or 0) / max(1, usage.input_tokens)
+            amounts |= {"tokens_saved": saved - report.helper_tokens, "usd_saved": saved * price - report.helper_usd}
+        return amounts, total if is_reported else None
+
+
+@atexit.register
+def end_all() -> None:
+    """At shutdown: settle the calls that are still open, and write all that is owed."""
+    for call in list(_open):
+        call.end()
+    debts.hand_over()

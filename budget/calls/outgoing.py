@@ -1,0 +1,186 @@
+"""The request that one call sends: fitted, and fitted again when the server refuses it."""
+
+import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from ..counting import limits
+from ..counting.catalogue import is_other_model
+from ..counting.limits import Learned
+from ..counting.meter import Family, family_of
+from ..counting.prices import Usage
+from ..errors import BudgetError, CannotFit, InvalidRequest
+from ..fitting import Job, internal_error
+from ..report import Report
+from ..settings import Budget
+from ..wire import CONTROL_KEY, Json, Route, without_controls
+from ..wire.fields import output_limit
+from ..wire.reply import Reply
+from . import repeats
+from .learning import Lessons
+from .overflow import Overflow, own_words, read_overflow
+from .recording import is_drawn
+
+_BLIND_SHRINKS = (0.6, 0.6, 0.4, 0.4)  # of each retry, when a server gives no figures
+
+
+class Outgoing:
+    def __init__(
+        self,
+        body: Json,
+        route: Route,
+        server: str,
+        lessons: Lessons,
+        wants_usage: bool,
+        turn: Callable[[], AbstractContextManager[object]],
+    ) -> None:
+        self.route, self.server, self.request = route, server, body
+        self._body, self._lessons, self._wants_usage, self._turn = body, lessons, wants_usage, turn
+        self.model = self.known_as = str(body.get("model") or "")  # the second is the model behind an alias
+        self.report: Report | None = None
+        self.input_tokens, self.hides_usage, self.is_uncut = 0, False, False
+        self._job: Job | None = None
+        self._unpaid: list[Job] = []
+        self._retries, self._correction = 0, 1.0
+        # What this call's errors suggest, by model. Other calls learn of it only if this one then succeeds.
+        self._trials: dict[str, dict[str, Any]] = {}
+        self._is_teaching = True
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.known_as, self.route.wire.name)
+
+    @property
+    def is_shadow(self) -> bool:
+        return bool(self._job and self.report and (self._job.bypassed or self.report.shadow))
+
+    @property
+    def has_moved(self) -> bool:
+        return self.model != str(self._body.get("model") or "")
+
+    @property
+    def output_limit(self) -> int | None:
+        if self._job:
+            return self._job.conversation.output_tokens
+        return output_limit(self._body, "max_tokens", "max_completion_tokens", "max_output_tokens")
+
+    def fit(self, budget: Budget, may_go_uncut: bool = False, asks_uncut: bool = False) -> bool:
+        self.budget, bypassed = budget, self._body.get(CONTROL_KEY) is False
+        try:
+            # A helper is mostly waited for, so its calls need not take turns.
+            with nullcontext() if budget.helper else self._turn():
+                self._fit(may_go_uncut, asks_uncut) if self.route.is_fitted else self._pass_unread(None)
+        except Exception as error:
+            is_unreadable = isinstance(error, InvalidRequest) and bypassed
+            if not is_unreadable and (isinstance(error, BudgetError) or budget.on_error == "raise"):
+                raise
+            self._pass_unread(None if is_unreadable else error)
+        learned = self._learned(self.model)
+        self.known_as = learned.served or self.model
+        asking = self.route.wire.asking_for_usage(self.request) if self._wants_usage and learned.tells_usage else None
+        self.request, self.hides_usage = asking or self.request, bool(asking)
+        return True
+
+    def take_helper_spend(self) -> tuple[int, float]:
+        """Tokens and dollars, since this was last asked."""
+        spends = [job.kit.helper_spend(job.tariff) for own in self._unpaid for job in own.tried]
+        self._unpaid = []
+        return sum(tokens for tokens, _ in spends), sum(usd for _, usd in spends)
+
+    def mend(self, status: int | None, error: object) -> bool:
+        """Whether the request has been changed to avoid this error of the server's."""
+        if self.hides_usage and "stream_options" in str(error):
+            return self._try(tells_usage=False)
+        job, report, said = self._job, self.report, own_words(error)
+        if not (job and report) or job.bypassed or job.budget.shadow or self._retries == len(_BLIND_SHRINKS):
+            return False
+        self._retries += 1
+        if body := self.route.wire.without_void_thinking(self._body, said):
+            self._body = body
+            return self._try(binds_thinking=True)
+        overflow = read_overflow(status, said, self._body)
+        if not overflow or not (self.fit(self.budget) if report.shadow else self._shrink(overflow, report)):
+            return False
+        assert self.report
+        self.report.warnings.append(f"the server refused {report.tokens_after} tokens as too long; refitted")
+        return True
+
+    def learn(self, reply: Reply, billed: Usage | None) -> None:
+        key, is_all_seen = (self.server, self.model), self._is_all_seen
+        if (
+            self._is_teaching
+            and (billed or reply.output_estimate)
+            and (trial := dict(self._trials.get(self.model, {})))
+        ):
+            limit = trial.pop("input_limit", None)
+            self._lessons.keep(key, **trial, **({"likely_limit": limit} if limit and is_all_seen else {}))
+        served = reply.model if is_other_model(reply.model, self.model, self.server) else ""
+        if reply.model and (served or self.model) != self.known_as:
+            self.known_as = served or self.model
+            self._lessons.keep(key, served=served)
+        elif billed and is_all_seen and not self.family.exact:
+            self._lessons.compare(key, self.input_tokens / self._correction, billed.input_tokens)
+
+    @property
+    def _is_all_seen(self) -> bool:
+        """A request with parts that we cannot count says nothing of other requests."""
+        return self._job is not None and self._job.meter.estimated <= {"reasoning"}
+
+    def _learned(self, model: str) -> Learned:
+        return replace(self._lessons.recall((self.server, model)), **self._trials.get(model, {}))
+
+    def _try(self, **changes: Any) -> bool:
+        self._trials.setdefault(self.model, {}).update(changes)
+        return self.fit(self.budget)
+
+    def _shrink(self, overflow: Overflow, refused: Report) -> bool:
+        key, uncorrected = (self.server, refused.model), refused.tokens_after / self._correction
+        self._is_teaching &= not overflow.is_echo
+        if overflow.input_tokens and self._is_all_seen:
+            self._lessons.compare(key, uncorrected, overflow.input_tokens)
+        if stated := {name: n for name in ("window", "input_limit") if (n := getattr(overflow, name))}:
+            self._lessons.keep(key, **stated)
+            if "input_limit" not in self._trials.get(refused.model, {}):
+                self.fit(self.budget)
+        sent = uncorrected * self._lessons.recall(key).correction
+        if self.model == refused.model and (self.report is refused or self.input_tokens > 0.97 * sent):
+            try:
+                self._try(input_limit=max(1, int(_BLIND_SHRINKS[self._retries - 1] * sent)))
+            except CannotFit:  # on a guess, so the server's own error says more
+                return False
+        return True
+
+    def _fit(self, may_go_uncut: bool, asks_uncut: bool) -> None:
+        wire, budget, learned = self.route.wire, self.budget, dict[str, Learned]()
+        caller = self.server, budget.deployment
+
+        def job_for(body: Json) -> Job:
+            self._job = Job(body, budget, wire.name, lambda model: learned.setdefault(model, self._learned(model)))
+            self._unpaid.append(self._job)
+            return self._job
+
+        job = job_for(self._body)
+        given = job.request
+        if given.get(wire.repeat_key) and (before := repeats.as_sent_before(caller, given)):
+            job = job_for({**before, CONTROL_KEY: False})
+        fitted = job.run()
+        self.request, self.report, self.model = fitted.request, fitted.report, fitted.report.model
+        is_allowed = asks_uncut and job.conversation.tokens <= job.ceiling.firm
+        wants_uncut = is_allowed or (may_go_uncut and is_drawn(job, wire.user(given)))
+        if wants_uncut and not self.has_moved and not any(message.must_change for message in job.planner.messages):
+            self.request, self.report = job.request, replace(self.report, shadow=True)
+        if wire.repeat_key:
+            repeats.remember(caller, given, self.request)
+        self.is_uncut, self._correction = self.request == given, learned[self.model].correction
+        self.input_tokens = self.report.tokens_before if self.report.shadow else self.report.tokens_after
+
+    def _pass_unread(self, error: Exception | None) -> None:
+        """Its size is taken from its bytes, on the high side."""
+        self.request, self._job, self.report, self._correction = without_controls(self._body), None, None, 1.0
+        self.input_tokens = tokens = len(json.dumps(self.request, default=str)) // 3
+        if error:
+            internal_error(error)
+            if tokens > (ceiling := limits.ceiling(self.model, None, self.budget, 0, Learned(self.server)).firm):
+                raise CannotFit(tokens, ceiling, {"unread after an internal error": tokens}) from error

@@ -1,0 +1,1 @@
+"""Ways in for frameworks. Each module needs the extra of its name."""

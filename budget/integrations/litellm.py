@@ -1,0 +1,93 @@
+"""A callback for LiteLLM's SDK and its proxy. In the proxy's config it is `ctxbudget.integrations.litellm.callback`."""
+
+import inspect
+import logging
+import os
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache, partial, wraps
+from typing import Any
+
+from ..counting.limits import Learned
+from ..errors import BudgetError, CannotFit
+from ..fitting import Job
+from ..kit import scorer_for
+from ..report import Report
+from ..settings import Budget
+from ..threads import off_loop
+from ..wire import Json
+from .common import extra, unmetered
+
+with extra("litellm"):
+    import litellm
+    from litellm.integrations.custom_logger import CustomLogger
+
+log = logging.getLogger("ctxbudget")
+
+_APIS = {"completion": "chat", "responses": "responses", "anthropic_messages": "anthropic"}
+_TEXT_KEYS = ("messages", "system", "input", "instructions")
+_OTHER_KEYS = (
+    *("model", "tools", "functions", "tool_choice", "response_format", "text", "thinking", "compaction", "thread"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "previous_response_id", "conversation"),
+)
+_FIRST_STEP = "validate_and_fix_openai_messages"
+
+
+class BudgetCallback(CustomLogger):
+    """Fits each request once LiteLLM has chosen its deployment, and before it is put in the provider's format."""
+
+    def __init__(self, budget: Budget | None = None, *, on_report: Callable[[Report], object] | None = None) -> None:
+        super().__init__()
+        self._budget, self._on_report = unmetered(budget, "the LiteLLM callback"), on_report
+        for variant in self._budget.variants():
+            if variant.larger_models:
+                raise BudgetError("LiteLLM chooses the model, so use its context_window_fallbacks, not larger_models")
+            scorer_for(variant).load()
+        _hook_sync_calls()
+
+    async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> Json | None:
+        name = str(getattr(call_type, "value", call_type))
+        api = _APIS.get(name) or _APIS.get(name.removeprefix("a"))
+        return await off_loop(partial(self.fitted, kwargs, api)) if api else None
+
+    def fitted(self, kwargs: Mapping[str, Any], api: str) -> Json:
+        request = {key: kwargs[key] for key in (*_TEXT_KEYS, *_OTHER_KEYS) if kwargs.get(key) is not None}
+        if not request.keys() & {"messages", "input"}:
+            return dict(kwargs)
+        try:
+            fitted = Job(request, self._budget, api, lambda _: Learned(str(kwargs.get("api_base") or ""))).run()
+        except CannotFit as error:  # LiteLLM's fallbacks act on this kind
+            raise litellm.ContextWindowExceededError(f"ctxbudget: {error}", request.get("model"), "") from error
+        try:
+            if self._on_report:
+                self._on_report(fitted.report)
+        except Exception:
+            log.exception("on_report failed; the call goes on")
+        return {**kwargs, **{key: fitted.request[key] for key in _TEXT_KEYS if key in fitted.request}}
+
+
+@cache
+def _hook_sync_calls() -> None:
+    """`litellm.completion` offers callbacks no way to change a request, so we stand in for its first step."""
+    completion = inspect.unwrap(litellm.main.completion).__code__
+    if _FIRST_STEP not in completion.co_names:
+        raise BudgetError("this version of litellm cannot be hooked for synchronous calls; upgrade ctxbudget")
+    step = getattr(litellm.main, _FIRST_STEP)
+
+    @wraps(step)
+    def fit_first(messages: Any, **others: Any) -> Any:
+        caller = sys._getframe(1)  # the step itself is given neither the tools nor the output limit
+        arguments = {**caller.f_locals, "messages": messages} if caller.f_code is completion else {}
+        if arguments and not arguments["kwargs"].get("acompletion"):
+            for own in litellm.callbacks:
+                arguments = own.fitted(arguments, "chat") if isinstance(own, BudgetCallback) else arguments
+        return step(messages=arguments.get("messages", messages), **others)
+
+    setattr(litellm.main, _FIRST_STEP, fit_first)
+
+
+@cache
+def __getattr__(name: str) -> BudgetCallback:
+    if name != "callback":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return BudgetCallback(Budget.from_file(os.environ.get("CTXBUDGET_CONFIG")))

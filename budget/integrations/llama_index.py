@@ -1,0 +1,43 @@
+"""A node postprocessor for LlamaIndex."""
+
+from typing import Any
+
+from ..settings import Budget
+from .common import excerpts, extra, unmetered
+
+with extra("llama-index"):
+    from llama_index.core.postprocessor.types import BaseNodePostprocessor
+    from llama_index.core.schema import NodeWithScore, QueryBundle
+
+
+class BudgetPostprocessor(BaseNodePostprocessor):
+    """Gives copies of the nodes that the query needs, cut to what it needs. Nodes without text pass unchanged."""
+
+    _budget: Budget
+
+    def __init__(self, budget: Budget | None = None, **fields: Any) -> None:
+        super().__init__(**fields)
+        self._budget = unmetered(budget, "a node postprocessor")
+
+    @classmethod
+    def class_name(cls) -> str:
+        return cls.__name__
+
+    def _postprocess_nodes(
+        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
+    ) -> list[NodeWithScore]:
+        if self._budget.shadow or query_bundle is None or not query_bundle.query_str.strip():
+            return nodes
+        texts = [(scored.node.get_content(), scored.node.metadata) for scored in nodes]
+        kept = excerpts(query_bundle.query_str, texts, self._budget)
+        return [
+            _with_text(scored, kept[place].text) if place in kept else scored
+            for place, scored in enumerate(nodes)
+            if place in kept or not texts[place][0].strip()
+        ]
+
+
+def _with_text(scored: NodeWithScore, text: str) -> NodeWithScore:
+    result = scored.model_copy(deep=True)
+    result.node.set_content(text)
+    return result

@@ -1,0 +1,196 @@
+"""Gemini's generateContent. Its keys may be in camel case or in snake case, and its model is named in the path."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.history.turns import Message, Role, Text
+
+from ..counting.meter import Meter
+from ..counting.prices import Usage
+from ..errors import InvalidRequest
+from .base import PREAMBLE, Conversation, Wire
+from .fields import Json, Path, amount, at, dicts, expect, is_pinned, objects, output_limit, place, whole_number
+from .reply import Event, Reply
+
+_ROLES: dict[str, Role] = {"user": "user", "model": "assistant", "function": "tool", "tool": "tool"}
+_PASSING = ("functionCall", "executableCode", "codeExecutionResult", "toolCall", "toolResponse", "thoughtSignature")
+_STATUSES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+}
+
+
+class Gemini(Wire):
+    name = "gemini"
+    key = "contents"
+    route = re.compile(r"(?P<model>[^/:]+):(?:stream)?generatecontent(?=$|\?)", re.I)
+
+    def recognises(self, request: Json) -> bool:
+        return "contents" in request and "messages" not in request
+
+    def tool(self, named: dict[str, str], parameters: Json) -> Json:
+        return {"functionDeclarations": [{**named, "parameters": parameters}]}
+
+    def tool_names(self, request: Json) -> set[str]:
+        return {str(function.get("name")) for function in _functions(request)}
+
+    def addressed(self, path: str, request: Json) -> tuple[str, Json]:
+        if (named := self.route.search(path)) and named["model"].lower() != str(request["model"]).lower():
+            path = path[: named.start()] + request["model"].removeprefix("models/") + path[named.end("model") :]
+        return path, {key: value for key, value in request.items() if key != "model"}
+
+    def choices(self, request: Json) -> int:
+        return max(1, *(whole_number(_config(request), key) or 1 for key in _spellings("candidateCount")))
+
+    def user(self, request: Json) -> str | None:
+        return super().user({"user": at(request, "labels", "user")})
+
+    def fill(self, conversation: Conversation, request: Json, meter: Meter) -> None:
+        if not request.get("contents"):
+            raise InvalidRequest("contents is empty")
+        config = _config(request)
+        shape = _get(config, "responseSchema") or _get(config, "responseJsonSchema")
+        conversation.tool_tokens = meter.tools(_functions(request)) + meter.response_format(shape)
+        conversation.output_tokens = output_limit(config, *_spellings("maxOutputTokens"))
+        if _get(request, "cachedContent"):
+            meter.estimated.add("what the server holds")
+        for path, item in _listed(request, "systemInstruction"):
+            conversation.messages.append(system := Message("system", PREAMBLE))
+            self._read_parts(system, item, path, [], meter)
+        waiting: list[Call] = []
+        last: Message | None = None
+        for index, (path, item) in enumerate(_listed(request, "contents")):
+            if (role := str(item.get("role") or "user").lower()) not in _ROLES:
+                raise InvalidRequest(f"{place((*path, 'role'))} must be user or model, not {role!r}")
+            message = Message(_ROLES[role], index, fixed_tokens=meter.family.message, pinned=is_pinned(item, path))
+            open_calls = len(waiting)
+            self._read_parts(message, item, path, waiting, meter)
+            is_orphan = message.role == "tool" and len(waiting) == open_calls and not (last and last.role == "tool")
+            if role == "model":  # a streamed reply is stored as one message for each piece
+                message.continues = bool(last and last.role == "assistant")
+                waiting = waiting * message.continues + message.calls
+            is_orphan &= not any(text.spoken for text in message.texts) and not _get(request, "cachedContent")
+            (conversation.orphans if is_orphan else conversation.messages).append(message)
+            last = last if is_orphan else message
+
+    def _read_parts(self, message: Message, item: Json, path: Path, waiting: list[Call], meter: Meter) -> None:
+        results: list[Text] = []
+        for own, part in _listed(item, "parts", path):
+            if isinstance(call := _get(part, "functionCall"), dict):
+                arguments = json.dumps(call.get("args") or {}, ensure_ascii=False, default=str)
+                key = str(call.get("id") or f"{message.index}.{len(message.calls)}")
+                message.calls.append(made := Call(key, str(call.get("name")), arguments))
+                message.fixed_tokens += meter.call(made.name, made.arguments, len(message.calls))
+            elif result := next(_listed(part, "functionResponse", own), None):
+                results.append(_result(*result, waiting, meter))
+                message.fixed_tokens += sum(_media_tokens(inner, meter) for inner in dicts(result[1].get("parts")))
+            elif part.get("thought"):
+                message.fixed_tokens += meter.text(str(part.get("text") or ""))
+            elif part.get("text") is not None:
+                words = expect(part["text"], str, (*own, "text"))
+                locked = "it is signed" if _get(part, "thoughtSignature") else ""
+                message.texts.append(Text(words, (*own, "text"), tokens=meter.text(words), locked=locked))
+            elif tokens := _media_tokens(part, meter):
+                message.fixed_tokens += tokens
+            else:
+                message.fixed_tokens += meter.data(part)
+                message.unknown |= not any(_get(part, kind) for kind in _PASSING)
+        if results:
+            for text in message.texts:
+                text.spoken, text.locked = True, "the user's own words"
+            message.role, message.texts = "tool", results + message.texts
+
+    def put(self, holder: Any, path: Path, text: str) -> None:
+        """A function's response must stay an object."""
+        value: object = text
+        if path[-1] == "response" and not isinstance(holder.get("response"), str):
+            with suppress(ValueError, RecursionError):
+                value = json.loads(text)
+            value = value if isinstance(value, dict) else {"output": text}
+        holder[path[-1]] = value
+
+    def prepend(self, item: Json, text: str) -> None:
+        item["parts"] = [{"text": text}, *(part for _, part in _listed(item, "parts"))]
+
+    def hear(self, reply: Reply, data: Json) -> Event:
+        if data.get("error"):
+            return "error"
+        was_final, candidates = reply.is_final, dicts(data.get("candidates"))
+        reply.note(data, "usageMetadata", "modelVersion")
+        is_last = any(own.get("finishReason") for own in candidates) or not candidates
+        reply.is_final = was_final or (is_last and bool(reply.usage))  # every piece of a stream has the usage so far
+        for part in (part for own in candidates for part in dicts(at(own, "content", "parts"))):
+            (reply.think if part.get("thought") else reply.say)(part.get("text"))
+            if call := part.get("functionCall"):
+                reply.call(reply.output_estimate, at(call, "name"), at(call, "args"))
+        return "output"
+
+    def usage(self, reported: Json) -> Usage:
+        return Usage(
+            amount(reported, "promptTokenCount") + amount(reported, "toolUsePromptTokenCount"),
+            amount(reported, "candidatesTokenCount") + amount(reported, "thoughtsTokenCount"),
+            amount(reported, "cachedContentTokenCount"),
+        )
+
+    def error(self, status: int, code: str, message: str) -> Json:
+        name = _STATUSES.get(status, "UNAVAILABLE" if status > 500 else "INVALID_ARGUMENT")
+        return {"error": {"code": status, "message": message, "status": name}}
+
+
+def _spellings(key: str) -> tuple[str, str]:
+    return key, re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key)
+
+
+def _get(holder: Json, key: str) -> Any:
+    return next(filter(None, map(holder.get, _spellings(key))), None)
+
+
+def _listed(holder: Json, key: str, path: Path = ()) -> Iterator[tuple[Path, Json]]:
+    """The objects under a key, each with its place. The server takes a single object in place of a list."""
+    for name in dict.fromkeys(_spellings(key)):
+        if isinstance(value := holder.get(name), dict):
+            yield (*path, name), value
+        else:
+            yield from objects(value, (*path, name))
+
+
+def _config(request: Json) -> Json:
+    return {key: value for _, own in _listed(request, "generationConfig") for key, value in own.items()}
+
+
+def _functions(request: Json) -> list[Json]:
+    """With an entry for each tool that the provider runs."""
+    functions: list[Json] = []
+    for path, tool in _listed(request, "tools"):
+        functions += [function for _, function in _listed(tool, "functionDeclarations", path)]
+        functions += [{"type": key} for key in tool if key not in _spellings("functionDeclarations")]
+    return functions
+
+
+def _result(path: Path, result: Json, waiting: list[Call], meter: Meter) -> Text:
+    """It answers the call with its id, or else the first call of its function that is still waiting."""
+    name, response = str(result.get("name")), result.get("response") or {}
+    matches = [own for own in waiting if own.id == result.get("id")] or [own for own in waiting if own.name == name]
+    call = waiting.pop(waiting.index(matches[0])) if matches else Call(str(result.get("id")), name, "")
+    path = (*path, "response")
+    if isinstance(response, dict) and [type(value) for value in response.values()] == [str]:
+        ((key, response),) = response.items()
+        path = (*path, key)
+    text = response if isinstance(response, str) else json.dumps(response, ensure_ascii=False, default=str)
+    return Text(text, path, call, meter.text(text))
+
+
+def _media_tokens(part: Json, meter: Meter) -> int:
+    if not isinstance(media := _get(part, "inlineData") or _get(part, "fileData"), dict):
+        return 0
+    kind, data = str(_get(media, "mimeType")).partition("/")[0], str(media.get("data") or "")
+    url = f"data:{kind}/any;base64,{data.translate(str.maketrans('-_', '+/'))}"  # the SDK sends URL-safe base64
+    return meter.block({"type": kind if kind in ("image", "audio", "video") else "file", "url": url})
