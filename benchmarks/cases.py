@@ -114,8 +114,12 @@ def find(needle: str, haystack: str) -> re.Match[str] | None:
 
 
 def survives(case: Case, request: Request) -> bool:
+    return all(facts_in(case, request))
+
+
+def facts_in(case: Case, request: Request) -> list[bool]:
     text = normal(_ADDRESS.sub(" ", "\n".join(map(as_read, request["messages"]))))
-    return all(any(find(normal(option), text) for option in group) for group in case.evidence)
+    return [any(find(normal(option), text) for option in group) for group in case.evidence]
 
 
 def is_valid(case: Case, request: Request) -> bool:

@@ -72,6 +72,9 @@ def evidence(
         own = _first(loaded, slow_limit) if methods.METHODS[name].slow else loaded
         evidence_bench.save(out, name, evidence_bench.measure(name, fit, own, scale or [1, 2, 4], folds))
     results = evidence_bench.saved(out)
+    for name in [name for name in results if methods.METHODS[name].handicap]:
+        console.print(f"Left out {name}: {methods.METHODS[name].handicap}")
+        del results[name]
     console.print(evidence_bench.table(results))
     try:
         if results:

@@ -15,7 +15,7 @@ from rich.table import Table
 import ctxbudget
 from ctxbudget.compressors.ranking import weights
 
-from .cases import Case, is_valid, survives
+from .cases import Case, facts_in, is_valid
 from .methods import METHODS, Fit
 
 
@@ -28,6 +28,7 @@ class Outcome:
     present: bool  # the request is valid and holds the evidence
     kept: bool  # and it is within the budget
     error: str = ""
+    facts: float = 0.0  # the share that a valid request within the budget holds
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Summary:
     margin: float
     tokens: float
     by_suite: dict[str, float]
+    facts: float
+    facts_by_suite: dict[str, float]
 
 
 @contextmanager
@@ -67,9 +70,10 @@ def measure(name: str, fit: Fit, cases: Sequence[Case], scales: Sequence[float],
             except Exception as error:
                 outcomes.append(Outcome(case.id, case.suite, scale, budget, False, False, repr(error)[:200]))
                 continue
-            present = is_valid(case, request) and survives(case, request)
+            held, is_within = facts_in(case, request), tokens <= budget or not limited
+            facts = fmean(held or [True]) * is_valid(case, request)
             outcomes.append(
-                Outcome(case.id, case.suite, scale, tokens, present, present and (tokens <= budget or not limited))
+                Outcome(case.id, case.suite, scale, tokens, facts == 1, facts == 1 and is_within, "", facts * is_within)
             )
     return outcomes
 
@@ -82,6 +86,7 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[float, Summary]:
             if outcome.scale == scale:
                 suites.setdefault(outcome.suite, []).append(outcome)
         kept = {suite: fmean(o.kept for o in own) for suite, own in suites.items()}
+        facts = {suite: fmean(o.facts for o in own) for suite, own in suites.items()}
         # One success and one failure more, so that a suite with none of either still has a spread.
         rates = [((sum(o.present for o in own) + 1) / (len(own) + 2), len(own) + 2) for own in suites.values()]
         summaries[scale] = Summary(
@@ -91,6 +96,8 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[float, Summary]:
             1.96 * math.sqrt(sum(rate * (1 - rate) / n for rate, n in rates)) / len(suites),
             fmean(fmean(o.tokens for o in own) for own in suites.values()),
             kept,
+            fmean(facts.values()),
+            facts,
         )
     return summaries
 
@@ -107,8 +114,11 @@ def saved(folder: Path) -> dict[str, list[Outcome]]:
 
 def table(results: dict[str, list[Outcome]]) -> Table:
     suites = sorted({outcome.suite for outcomes in results.values() for outcome in outcomes})
-    caption = "Percent. Kept: valid, with the evidence, within the budget. Present: the same at any size."
-    shown = Table("method", "budget", "cases", "kept", "present", "tokens", "errors", *suites, caption=caption)
+    caption = (
+        "Percent. Kept: valid, with every fact, within the budget. Present: the same at any size. "
+        "Facts: the share of them that is kept. Each suite shows kept / facts."
+    )
+    shown = Table("method", "budget", "cases", "kept", "present", "facts", "tokens", "errors", *suites, caption=caption)
     for name, outcomes in results.items():
         for scale, summary in summarise(outcomes).items():
             shown.add_row(
@@ -117,11 +127,16 @@ def table(results: dict[str, list[Outcome]]) -> Table:
                 str(summary.cases),
                 f"{100 * summary.kept:.1f}",
                 f"{100 * summary.present:.1f} ± {100 * summary.margin:.1f}",
+                f"{100 * summary.facts:.1f}",
                 f"{summary.tokens:,.0f}",
                 str(sum(bool(outcome.error) for outcome in outcomes if outcome.scale == scale)),
-                *(f"{100 * summary.by_suite[suite]:.0f}" if suite in summary.by_suite else "" for suite in suites),
+                *(_both(summary, suite) if suite in summary.by_suite else "" for suite in suites),
             )
     return shown
+
+
+def _both(summary: Summary, suite: str) -> str:
+    return f"{100 * summary.by_suite[suite]:.0f} / {100 * summary.facts_by_suite[suite]:.0f}"
 
 
 def plot(results: dict[str, list[Outcome]], path: Path) -> None:

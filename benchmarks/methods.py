@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ctxbudget
+from ctxbudget.compressors.ranking import models
 from ctxbudget.kit import scorer_for
 
 from . import recipes
@@ -32,6 +33,7 @@ class Method:
     load: Callable[[], Fit]
     slow: bool = False  # it runs a transformer
     takes_budget: bool = True
+    handicap: str = ""  # why it cannot run at full strength here, which keeps it out of the table and the plot
 
 
 def _ours(ranker: str = "fast", ceiling: bool = True, **settings: Any) -> Callable[[], Fit]:
@@ -82,8 +84,16 @@ def _litellm() -> Fit:
 
 def _headroom() -> Fit:
     from headroom import compress
+    from headroom.transforms.kompress_compressor import HF_MODEL_ID
+
+    try:
+        models.locate(HF_MODEL_ID, ["config.json"], download=True)
+    except Exception:
+        raise RuntimeError(f"its text model {HF_MODEL_ID} cannot be fetched, and without it prose is not cut") from None
 
     def fit(request: Request, budget: int) -> Request:
+        for call in (call for message in request["messages"] for call in message.get("tool_calls") or ()):
+            call["function"]["name"] = "find"  # by default it leaves tools named web_search and web_fetch alone
         ratio = max(0.05, min(1.0, budget / ctxbudget.count(request)))
         options = {"compress_system_messages": False, "protect_recent": 0, "target_ratio": ratio}
         return {**request, "messages": compress(request["messages"], request["model"], budget, **options).messages}
@@ -94,7 +104,7 @@ def _headroom() -> Fit:
 def _llmlingua() -> Fit:
     from llmlingua import PromptCompressor
 
-    model = "microsoft/llmlingua-2-bert-base-multilingual-cased-meetingbank"
+    model = "microsoft/llmlingua-2-xlm-roberta-large-meetingbank"
     compressor = PromptCompressor(model, device_map="cpu", use_llmlingua2=True, llmlingua2_config={"max_batch_size": 4})
 
     def fit(request: Request, budget: int) -> Request:
@@ -132,7 +142,7 @@ METHODS = {
         "chunks by cross-encoder", lambda: recipes.ranked_chunks(recipes.cross_encoder()), slow=True
     ),
     "langchain": Method("LangChain trim_messages", _langchain),
-    "litellm": Method("LiteLLM compress", _litellm),
+    "litellm": Method("LiteLLM compress", _litellm, handicap="it needs a model that can call its tool to get text back"),
     "headroom": Method("Headroom", _headroom),
     "llmlingua": Method("LLMLingua-2", _llmlingua, slow=True),
 }

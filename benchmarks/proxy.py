@@ -140,7 +140,7 @@ async def _beside_heavy_calls(port: int, requests: int) -> str:
         await load
     p99 = quantiles(loaded, n=100, method="inclusive")[-1]
     return (
-        f"A light call takes {idle:.1f} ms when idle. Beside {_HEAVY_CALLS} calls of {_HEAVY_ROUNDS} rounds, which take "
+        f"A light call takes {idle:.1f} ms when idle. Beside {_HEAVY_CALLS} calls of {_HEAVY_ROUNDS} rounds, taking "
         f"{median(heavies):,.0f} ms each, its median is {median(loaded):.1f} ms and its p99 {p99:.1f} ms: "
         f"{p99 / idle:.1f} times its idle time."
     )

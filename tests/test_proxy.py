@@ -269,11 +269,14 @@ def test_it_reloads_its_file_passes_on_credentials_and_shuts_down_gracefully(ser
         (tmp_path / "b.toml").write_text("[deployments.default]\nmax_input_token = 100")
         until(lambda: "did you mean 'max_input_tokens'" in (tmp_path / "log").read_text())
         assert ceilings() == {300}
-        server.reply = lambda *call: (time.sleep(1), default_reply(*call))[1]
+        is_stopping = threading.Event()
+        server.reply = lambda *call: (is_stopping.wait(30), default_reply(*call))[1]
         with ThreadPoolExecutor() as pool:
             last = pool.submit(post, proxy, HELLO, key="my-own")
             until(lambda: server.raw)
             proxy.terminate()
+            until(lambda: "Shutting down" in (tmp_path / "log").read_text())
+            is_stopping.set()
         assert last.result().status_code == 200 and server.headers[0]["authorization"] == "Bearer my-own"
 
 
@@ -297,9 +300,11 @@ def test_two_racing_processes_hold_the_limit_and_a_kill_loses_nothing(server, tm
         billed = len(server.bodies) * sum(usage.values())
         assert 0.75 * limit <= billed <= limit and all(isinstance(e, openai.RateLimitError | None) for e in errors)
         assert "ctxbudget_alerts_total{" in "".join(httpx2.get(f"{proxy.root}/metrics").text for proxy in (one, two))
-        server.reply, calls = lambda *_: (time.sleep(3), (500, {}))[1], len(server.raw)
+        is_killed = threading.Event()
+        server.reply, calls = lambda *_: (is_killed.wait(30), (500, {}))[1], len(server.raw)
         pool.submit(post, one, HELLO)
         until(lambda: len(server.raw) > calls)
         one.kill()
         one.wait()
+        is_killed.set()
         assert store_of(budget).spent([Account(budget, None).counter(None, "tokens", "day")]) == [billed]

@@ -110,7 +110,7 @@ def test_a_gemini_client_works(proxy, upstream):
         assert "model" not in body and ctxbudget.count(body) <= 450 and EVIDENCE in json.dumps(body)
         assert headers["x-goog-api-key"] == "held-secret"
     path = "/v1beta/models/gemini-2.5-flash:generateContent"
-    assert post(proxy, request, f"{path}?key=client-default", key="").is_success and upstream.paths[-1] == path
+    assert post(proxy, request, f"{path}?key=client-default", key="none").is_success and upstream.paths[-1] == path
     assert post(proxy, request, path, key="stranger").json()["error"]["status"] == "UNAUTHENTICATED"
 
 

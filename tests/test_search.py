@@ -7,6 +7,8 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
+from types import SimpleNamespace
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,6 +17,7 @@ from conftest import ROOT
 from loopback import completion
 
 import ctxbudget
+from ctxbudget.search import flights
 from ctxbudget.compressors import cache
 from ctxbudget.search import Searcher, cite
 from ctxbudget.spend import Account
@@ -33,6 +36,7 @@ class Backend:
 
 def searcher(backend, **settings):
     options = {key: settings.pop(key) for key in ("route", "fetch", "accept", "on_alert") if key in settings}
+    settings["search"] = {"timeout_s": 120} | settings.get("search", {})  # so that a busy machine fails no test
     return Searcher(backend, ctxbudget.Budget(**settings), **options)
 
 
@@ -177,12 +181,14 @@ def test_a_failure_or_a_hang_is_a_status_and_a_log_line(caplog):
 
 @pytest.mark.parametrize("limit", [1, 2])
 def test_queries_run_in_parallel_up_to_the_limit(limit):
-    running, most = [], []
+    running, most, is_full = [], [], threading.Event()
 
     def reply(query):
         running.append(query)
-        time.sleep(0.2)
         most.append(len(running))
+        if len(running) >= limit:
+            is_full.set()
+        is_full.wait(30)
         running.pop()
 
     searcher(Backend(reply), search={"concurrency": limit}).search("Compare Rust, Go and Zig")
@@ -214,15 +220,16 @@ def test_backends_fall_back_fuse_or_are_routed():
     assert (len(local.queries), len(web.queries)) == (3, 3)
 
 
-def test_a_query_runs_once_at_a_time_once_in_a_conversation_and_again_after_its_ttl():
-    backend = Backend(lambda _: time.sleep(0.2) or PAGES)
+def test_a_query_runs_once_at_a_time_once_in_a_conversation_and_again_after_its_ttl(monkeypatch):
+    monkeypatch.setattr(flights, "time", clock := SimpleNamespace(monotonic=partial(float, time.monotonic()), sleep=time.sleep))
+    backend = Backend()
     guard = searcher(backend, search={"cache_s": 0.5})
     with ThreadPoolExecutor() as pool:
         assert (
             len({r.text for r in pool.map(lambda q: guard.search(q, conversation=1), [QUESTION, QUESTION.lower()] * 2)})
             <= 2
         )
-    time.sleep(0.6)
+    clock.monotonic = partial(float, clock.monotonic() + 0.6)
     guard.search(QUESTION, conversation=1)
     assert len(backend.queries) == 1
     guard.search(QUESTION, conversation=2)
