@@ -142,7 +142,9 @@ METHODS = {
         "chunks by cross-encoder", lambda: recipes.ranked_chunks(recipes.cross_encoder()), slow=True
     ),
     "langchain": Method("LangChain trim_messages", _langchain),
-    "litellm": Method("LiteLLM compress", _litellm, handicap="it needs a model that can call its tool to get text back"),
+    "litellm": Method(
+        "LiteLLM compress", _litellm, handicap="it needs a model that can call its tool to get text back"
+    ),
     "headroom": Method("Headroom", _headroom),
     "llmlingua": Method("LLMLingua-2", _llmlingua, slow=True),
 }

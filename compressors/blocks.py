@@ -14,10 +14,10 @@ from .sentences import CJK, MAX_CHARS, pieces, sentences
 MAX_BLOCK_CHARS = 4000  # code and table rows stay whole up to here
 LIST_ITEM = re.compile(r"[-*+•] |\d{1,3}[.)] |\d{1,3}、")
 
-_SHORT_LIST_CHARS = 400  # such a list comes whole with its lead-in
+_SHORT_LIST_CHARS = 400  # a list this short is kept whole whenever its lead-in is kept
 _MAX_HEADING_CHARS = 200
 _MAX_HEADER_ROWS = 3
-_MAX_LINKS = 8  # from a block to what it needs; a page of lead-ins must not become one chain
+_MAX_LINKS = 8  # how far needs are followed, so that one block cannot pull in a whole page
 _UNNUMBERED = 7  # the level of a heading without "#"
 
 _LINE = re.compile(r"\S[^\n]*")
@@ -99,13 +99,13 @@ class _Splitter:
     def __init__(self, text: str) -> None:
         self._text = text
         self._blocks: list[Block] = []
-        self._headings: list[tuple[int, int]] = []  # each level and index, from the outermost
+        self._headings: list[tuple[int, int]] = []  # the level and block index of each open heading, outermost first
         self._heading = -1
-        self._items: list[tuple[int, int]] = []  # each indent and index, from the outermost
+        self._items: list[tuple[int, int]] = []  # the indent and block index of each open list item, outermost first
         self._list_needs: tuple[int, ...] = ()
         self._table: list[int] = []  # its header rows
         self._fence_needs: tuple[int, ...] = ()
-        self._lead_ins: dict[int, list[int]] = {}  # each with the items of its list
+        self._lead_ins: dict[int, list[int]] = {}  # the index of each lead-in, and those of its list's items
 
     def finished(self) -> list[Block]:
         for lead_in, items in self._lead_ins.items():
@@ -140,7 +140,7 @@ class _Splitter:
             if "|" in line and self._add_row(start, end, line):
                 continue
             self._table = []
-            if line[0].isalpha() and end - start > 50 and "](" not in line:  # most lines, known at a glance
+            if line[0].isalpha() and end - start > 50 and "](" not in line:  # a shortcut for plain prose
                 self._add_paragraph(start, end)
             elif line[0] in "=-" and len(line) > 2 and not line.strip(line[0]) and self._underlines(start):
                 last = self._blocks.pop()
@@ -203,7 +203,7 @@ class _Splitter:
             self._table = [len(blocks)]
             self._add_announced(start, end, Kind.ROW)
         else:
-            # Rows without a name of their own, straight under the header, go on with it: years, units.
+            # Under the header, a row with an empty first cell is part of the header. It often holds years or units.
             goes_on = header[-1] == len(blocks) - 1 and len(header) < _MAX_HEADER_ROWS and re.match(r"\|\s*\|", line)
             self._add(start, end, Kind.ROW, tuple(header))
             header += [len(blocks) - 1] if goes_on else []
@@ -256,7 +256,10 @@ class _Splitter:
             blocks.append(Block(first, last, Kind.TEXT, self._heading, own))
 
     def _is_plain(self, index: int) -> bool:
-        """Whether it is no exception itself, so that a page of them does not become one chain."""
+        """Whether the block does not open with "however" or the like.
+
+        Linking each of those would chain a whole page.
+        """
         leaning = _LEANS_BACK.match(self._text, self._blocks[index].start)
         return not (leaning and leaning["limit"])
 
@@ -283,7 +286,7 @@ def _was_wrapped(text: str, lines: list[tuple[int, int]], place: int) -> bool:
         return False
     if following.islower() or text[end - 1] in ",，、":
         return True
-    # Otherwise the line must be full: about as long as its neighbours get, in text that has sentences.
+    # Otherwise it was wrapped only if the next word would not have fitted on it, and the text near it is prose.
     nearby = lines[max(0, place - 3) : place + 3]
     width, (least, most) = max(b - a for a, b in nearby), (50, 130) if text[end - 1].isascii() else (18, 65)
     next_word = len(text[lines[place][0] : lines[place][0] + 30].split()[0]) if following.isascii() else 2
@@ -292,7 +295,7 @@ def _was_wrapped(text: str, lines: list[tuple[int, int]], place: int) -> bool:
 
 
 def _furniture(text: str, lines: list[tuple[int, int]], place: int) -> Kind:
-    """Whether the line belongs to the site rather than the page."""
+    """NAVIGATION or CONTROL if the line is a menu, a sign-in link or a form field, and TEXT if it is content."""
     start, end = lines[place]
     if text.startswith("- ", start) and (node := _BROWSER_NODE.match(text, start, end)):
         return Kind.CONTROL if node[1] in ("textbox", "searchbox", "combobox") else Kind.TEXT

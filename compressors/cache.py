@@ -84,7 +84,10 @@ def forget() -> None:
 
 
 class cached_property(Generic[T]):
-    """Python 3.11's holds one lock for all instances, so threads would queue for it and a forked child could hang."""
+    """Like `functools.cached_property`, but without a lock.
+
+    In Python 3.11 that one shares a lock among all instances, so threads would queue and a forked child could hang.
+    """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute

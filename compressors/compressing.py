@@ -23,9 +23,10 @@ from .selection import Allowance, Count, Selection, select
 from .sentences import GAP
 
 Summarise = Callable[[str, Sequence[tuple[str, int]]], Sequence[str | None]]
-Shown = Collection[tuple[str, str]]  # the page and the text of each block
+Shown = Collection[tuple[str, str]]  # the page and the text of each block that the model has already been shown
 
-UNMARKED_TOKENS = 1500  # more than this in the app's frame has a gap mark, by which a later fit knows it
+# A larger result in the app's frame always gets a gap mark, so that a later fit can tell that it was already cut.
+UNMARKED_TOKENS = 1500
 SUMMARY_INPUT_TOKENS = 1200
 _MAX_SUMMARY_TOKENS = 200
 _TOKENS_WHEN_IRRELEVANT = 200
@@ -40,7 +41,7 @@ class Outcome:
     document: Document
     reason: str
     text: str = ""  # what is left of it
-    spans: tuple[tuple[int, int], ...] = ()  # of that, in its text
+    spans: tuple[tuple[int, int], ...] = ()  # the offsets of the kept blocks in `document.text`
     tokens: int = 0
     scores: dict[str, float] = field(default_factory=dict)
 
@@ -56,8 +57,9 @@ class Compressed:
 
 @dataclass(frozen=True)
 class Ranked:
-    documents: list[list[Document]]  # of each material, with the repeats refused
-    origins: list[tuple[int, int]]  # of each document in `ranking`: its material, and its place there
+    documents: list[list[Document]]  # one list for each material, with duplicates marked as refused
+    # For each document in `ranking`, the index of its material and its index in that material.
+    origins: list[tuple[int, int]]
     ranking: Ranking
 
 
@@ -67,7 +69,7 @@ class Compressor:
     count: Count
     drop_duplicates: bool = True
     max_page_tokens: int | None = None
-    hint: str = ""  # how the model can get more, if it can
+    hint: str = ""  # tells the model how to get more of the text, if it has a tool for that
     summarise: Summarise | None = None
     _ranked: dict[object, Ranked] = field(default_factory=dict)
 
@@ -80,12 +82,16 @@ class Compressor:
         shown: Shown = (),
         scale: float = 1.0,
     ) -> list[Compressed]:
-        """The materials in about `tokens` altogether. What is in `shown` is not said again."""
+        """Compress the materials to about `tokens` altogether.
+
+        A block is kept only if its value per token reaches `price`, and `scale` multiplies the size that this gives.
+        Blocks in `shown` are left out, since the model has already seen them.
+        """
         ranked = self.rank(question, materials)
         is_irrelevant = ranked.ranking.looks_irrelevant and not question.whole_text
         writer = _Writer(materials, ranked, _NOTHING_RELEVANT * is_irrelevant, self.hint, self.count, tokens)
         room = tokens - writer.bare_tokens
-        # In the app's frame there is no place for the note, without which so little would mislead.
+        # Irrelevant results are cut this hard only in our own frame, where a note tells the model why.
         if is_irrelevant and price and not any(material.in_place for material in materials):
             room = min(room, _TOKENS_WHEN_IRRELEVANT)
         selection = self._select(materials, ranked, room, price, writer)
@@ -100,7 +106,7 @@ class Compressor:
         summaries = self._summaries(question, ranked.ranking, entries)
         entries |= {i: rendering.summary_entry(ranked.ranking.documents[i], text) for i, text in summaries.items()}
         texts = writer.texts(entries)
-        # Counting each entry as well would take as long again.
+        # Each entry's tokens are estimated from its length, since counting them would double the counting time.
         density = (sum(map(self.count, texts)) - writer.bare_tokens) / max(1, sum(map(len, entries.values())))
         sizes = {i: max(1, round(density * len(entry))) for i, entry in entries.items()}
         outcomes = self._outcomes(materials, ranked, selection, sizes, summaries)
@@ -140,7 +146,7 @@ class Compressor:
         pages = {}
         for i, entry in entries.items():
             document = ranking.documents[i]
-            # In steps, so that a page is not summarised again for a slightly different room.
+            # The room is rounded down, so that a cached summary can be used again when the room changes a little.
             room = (self.count(entry) - self.count(rendering.summary_entry(document, "")) - 4) // 40 * 40
             if room > 0 and self.count(document.text) > 2 * room:
                 best = select(
@@ -184,7 +190,10 @@ class Compressor:
 
 
 def _without_shown(selection: Selection, shown: Shown) -> Selection:
-    """Chosen as if nothing had been shown, so that a repeated search does not go on to its second-best text."""
+    """Remove the picks that the model has already seen.
+
+    This is done after selecting. Otherwise a repeated search would fill the freed room with its second-best text.
+    """
     ranking, picks = selection.ranking, []
     for i, (lead, *_) in selection.picks:
         if (ranking.documents[i].page, ranking.text(i, lead)) not in shown:
@@ -203,7 +212,7 @@ def _entries(selection: Selection) -> dict[int, str]:
 
 
 class _Writer:
-    """Puts entries into each material's frame. Under a tight ceiling, a reply with no entry goes without ours."""
+    """Puts entries into each material's frame. When room is tight, a reply with no entries becomes a bare `<cut/>`."""
 
     def __init__(
         self, materials: Sequence[Material], ranked: Ranked, note: str, hint: str, count: Count, tokens: int
@@ -223,7 +232,7 @@ class _Writer:
     def header_tokens(self, i: int) -> int:
         document, material = self._ranked.ranking.documents[i], self._materials[self._ranked.origins[i][0]]
         if document.stays and (self._is_roomy or document.frame):
-            return 1  # paid for already
+            return 1  # its header is already counted in `bare_tokens`
         has_frame = self._is_roomy or material.in_place
         frame = 0 if has_frame else self._count(rendering.in_our_frame(material, {}, self._note, self._hint))
         return self._count(rendering.entry(document) + (document.frame.gap if document.frame else "")) + frame

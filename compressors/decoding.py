@@ -3,7 +3,7 @@
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # Windows-1252 is left out: it would be chosen for a third of the GBK files that hold only a word of Chinese.
 _OF_FILES = (*_UNICODE, "gb18030")
-# Only what the web uses. With rare encodings as candidates, one of them takes an undeclared page now and then.
+# Only encodings that are common on the web. A rare one would sometimes be guessed wrongly for an undeclared page.
 _OF_PAGES = (
     *_OF_FILES,
     *("big5hkscs", "cp932", "shift_jis", "euc-jp", "iso-2022-jp", "cp949", "euc-kr", "cp874", "tis-620"),

@@ -8,7 +8,7 @@ from typing import Literal
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 ANSWER = "answer"  # stands in for the number of an answer box
-BETWEEN_PROSE = "\n\n"  # in a document's text, where its frame has several stretches of prose
+BETWEEN_PROSE = "\n\n"  # joins the stretches of prose of one record into the document's text
 URL = re.compile(r"https?://[^\s<>\"'`\u3000-\u303f\uff00-\uffef]+")
 
 _TRACKING = re.compile(r"utm_.*|gclid|fbclid|msclkid|yclid|igshid|mc_[ce]id|spm|ref|ref_src|srsltid|share_\w+", re.I)
@@ -35,7 +35,7 @@ class Document:
     number: str = ""  # as in the original reply, so that citations still point the right way
     ids: str = field(default="", repr=False)  # whatever else the app may cite it by
     frame: Frame | None = field(default=None, repr=False)  # if it is to be edited in place
-    stays: bool = field(default=False, repr=False)  # something points to it, so it is named even with no text
+    stays: bool = field(default=False, repr=False)  # something cites it, so its header is sent even with no text
     refused: str = field(default="", repr=False)  # why none of it may be sent
 
     @property
@@ -53,8 +53,8 @@ class Material:
     documents: tuple[Document, ...]
     total: int  # results in the engine's reply
     form: Literal["results", "page", "html", "fitted", "pasted"] = "results"
-    remarks: str = ""  # what belongs to no document and must stay: a total, a cursor, a line that may be the app's
-    must_change: bool = False  # it holds something that is blocked or masked
+    remarks: str = ""  # text that is in no document but must stay, such as a total or a cursor
+    must_change: bool = False  # it holds something blocked or masked, so it may not be sent as it came
     max_results: int | None = None
 
     @property

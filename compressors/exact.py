@@ -41,7 +41,10 @@ def _outer_lines(text: str, chars: int) -> tuple[str, str, str]:
 
 
 def _first_items(text: str, chars: int) -> tuple[str, str, str] | None:
-    """A prefix that ends after a whole item, as far out in the nesting as is not wasteful, with its brackets closed."""
+    """The start of a JSON text, cut after a whole item and with its open brackets closed.
+
+    It cuts at the outermost level that still uses at least half of `chars`.
+    """
     stack: list[list[int]] = []  # for each open bracket: its position, and the commas seen in it
     best: tuple[tuple[bool, int, int], list[int], int, str] | None = None
     for token in _JSON_TOKEN.finditer(text):

@@ -57,7 +57,7 @@ def block(tag: str, attributes: str, entries: Sequence[str]) -> str:
 
 
 def results_block(entries: Sequence[str], total: int, note: str = "", hint: str = "", remarks: str = "") -> str:
-    """`note` is ours, and `remarks` are the tool's."""
+    """Our `<results>` block. `note` and `hint` are our words for the model, and `remarks` are the tool's own."""
     note = f"{note}; {REFERENCE}" if note else REFERENCE
     attributes = f'shown="{len(entries)} of {total}" note="{note}{hint}"'
     return block("results", attributes, [escape(remarks), *entries] if remarks else entries)

@@ -86,11 +86,11 @@ _PRESENT = _rule(
 class Question:
     text: str
     queries: tuple[str, ...] = ()  # what the agent searched for
-    context: str = ""  # the question before, which a follow-up leans on
+    context: str = ""  # the previous question, which a follow-up may need to make sense
 
     @cached_property
     def gist(self) -> str:
-        """A long message puts its question first or last, around whatever was pasted."""
+        """The text, or just its start and end if it is long, since people put the question before or after a paste."""
         text = self.text.strip()
         return text if len(text) <= _MAX_CHARS else f"{text[: _MAX_CHARS // 3]}\n{text[-_MAX_CHARS * 2 // 3 :]}"
 
@@ -127,9 +127,10 @@ class Question:
 
     @property
     def kind(self) -> str:
-        """The likeliest. "whole text" turns ranking off, so it must be likelier than all the others together."""
+        """The likeliest kind. "whole text" turns ranking off, so it wins only if it is more likely than not."""
         return max(self.kinds, key=lambda kind: self.kinds[kind] * (kind != "whole text" or self.kinds[kind] > 0.5))
 
     @property
     def whole_text(self) -> bool:
-        return self.kind == "whole text" and self.text != " ".join(self.queries)  # a query looks for a part
+        # A text that is just the agent's search query never asks for the whole text.
+        return self.kind == "whole text" and self.text != " ".join(self.queries)

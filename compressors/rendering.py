@@ -40,11 +40,11 @@ def excerpt(text: str, blocks: Sequence[Block], chosen: Iterable[int], start: in
         position, ends_line = last, block.kind not in _IN_PROSE and text.startswith(("\n", "\r"), last)
     if text[position:end].strip():
         pieces.append(("" if not pieces else "\n" if ends_line else " ") + GAP)
-    return _GAPS.sub(GAP, "".join(pieces))  # old gaps may meet new ones
+    return _GAPS.sub(GAP, "".join(pieces))  # a gap mark from an earlier cut may stand next to a new one
 
 
 def spelled(document: Document, text: str) -> str:
-    """A piece of the document's text as it will be written."""
+    """A piece of the document's text, escaped as its frame requires, for example inside a JSON string."""
     return text.translate(document.frame.escapes) if document.frame and document.frame.escapes else text
 
 
@@ -62,7 +62,7 @@ def entry(document: Document, blocks: Sequence[Block] = (), chosen: Sequence[int
 def summary_entry(document: Document, summary: str) -> str:
     if not document.frame:
         return marks.entry(document, SUMMARY_MARK + summary)
-    # A model wrote it, and we do not know the app's frame well enough to escape for it.
+    # We cannot be sure how the app's frame is escaped, so characters that could break it are replaced.
     line = SUMMARY_MARK + " ".join(summary.split()).translate(_HARMLESS)
     return _in_frame(document, [GAP] * (len(document.frame.prose) - 1) + [line])
 
@@ -88,7 +88,7 @@ def in_our_frame(material: Material, entries: Mapping[int, str], note: str, hint
 
 
 def of_earlier_turn(material: Material) -> str:
-    """What stands in the place of results that an answer has digested."""
+    """What replaces the results of an earlier turn, whose answer has already used them."""
     return emptied(material) if material.in_place else marks.results_block([], material.total, "earlier turn")
 
 

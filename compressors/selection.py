@@ -18,19 +18,20 @@ from .rendering import excerpt, spelled
 Count = Callable[[str], int]
 T = TypeVar("T")
 
-_MIN_BLOCK_TOKENS, _MOST_CHARS_A_TOKEN = 4, 6  # to tell without counting that a block is not worth its price
-_OFFERED = 2.5  # times the room
+# These bound a block's tokens, so that a block that is not worth its price can be skipped without counting it.
+_MIN_BLOCK_TOKENS, _MOST_CHARS_A_TOKEN = 4, 6
+_OFFERED = 2.5  # candidates are gathered until their tokens add up to this many times the room
 _NAVIGATION = 0.3  # a site's menu goes, whatever the room, unless it is this likely to be the answer
 
 
 @dataclass(frozen=True)
 class Allowance:
     tokens: int
-    price: float = 0.0  # the value that a token must bring to be spent
-    groups: Sequence[int] = ()  # of each document, the reply that it came from; -1 is never capped
-    max_documents: Sequence[int] = ()  # of each group
+    price: float = 0.0  # the least value per token for which a block is taken
+    groups: Sequence[int] = ()  # for each document, the index of the reply that it came from; -1 is never capped
+    max_documents: Sequence[int] = ()  # the most documents that each group may keep
     max_document_tokens: int | None = None
-    at_least_one: bool = True  # whatever the price
+    at_least_one: bool = True  # the best block is taken even if it is below the price
 
 
 @dataclass
@@ -54,7 +55,10 @@ class Selection:
         return {i: excerpt(ranking.documents[i].text, ranking.blocks[i], own) for i, own in self.chosen().items()}
 
     def trimmed(self, write: Callable[["Selection"], T], size: Callable[[T], int], tokens: int) -> T:
-        """It written, after the last picks have gone that take it over `tokens`. Joined text can count more."""
+        """Write the selection, dropping its last picks until the result fits in `tokens`.
+
+        This is needed because joined text can count more tokens than its parts did.
+        """
         while (excess := size(written := write(self)) - tokens) > 0 and self.picks:
             del self.picks[-1 - excess // 60 :]
         return written
@@ -67,7 +71,8 @@ class _Offer(NamedTuple):
     value: float
     tokens: int
     merit: float
-    key: str  # equal for blocks that say the same; empty for those too short to mean the same in every place
+    # Equal for blocks with the same text; empty for short blocks and table rows, which are never taken as repeats.
+    key: str
 
     @staticmethod
     def of(members: Sequence[tuple[int, float, int]], key: str) -> "_Offer":
@@ -103,7 +108,11 @@ def _surplus(selection: Selection, allowance: Allowance, offers: dict[int, list[
 def _greedy(
     ranking: Ranking, allowance: Allowance, offers: dict[int, list[_Offer]], headers: dict[int, int]
 ) -> Selection:
-    """By value per token. A document's header is paid for by the best run of blocks that it would open."""
+    """Take blocks in order of value per token.
+
+    The first block of a document also pays for its header. So a document that is not yet in the selection is judged by
+    its best few blocks together, which can share that cost.
+    """
     selection = Selection(ranking)
     offers = {document: list(queue) for document, queue in offers.items()}
     spent: dict[int, int] = {}
@@ -166,7 +175,7 @@ def _without(queue: list[_Offer], taken: set[int]) -> list[_Offer]:
 
 
 def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, list[_Offer]]:
-    """For each document its candidates, the best last. Only those with a chance are counted."""
+    """The candidates of each document, the best last. To save time, blocks with no chance are never counted."""
     offers: dict[int, list[_Offer]] = {}
     offered = 0
     sizes: dict[tuple[int, int], int] = {}

@@ -31,8 +31,9 @@ def sentences(text: str, start: int, end: int) -> list[tuple[int, int]]:
     for stop in _END.finditer(text, start, end):
         cut = stop.end()
         if has_struck_text and cut - start <= MAX_CHARS and text.count("~~", start, cut) % 2:
-            continue  # half of it would read as if it still held
-        if 12 < cut - start <= MAX_CHARS and not text[start + 1].isspace():  # the usual case, without a call
+            continue  # a cut inside ~~struck-out text~~ would make part of it look valid
+        # The usual case, handled here because calling `pieces` is slower.
+        if 12 < cut - start <= MAX_CHARS and not text[start + 1].isspace():
             found.append((start + text[start].isspace(), cut))
             start = cut
         elif cut - start > 12 or _WORDS.search(text, start, cut):  # "1." and "..." belong to what follows

@@ -33,7 +33,7 @@ def excerpts(pasted: Material, tokens: int, question: Question, compressor: Comp
 
 
 def digest(output: str, tokens: int, count: Count) -> str:
-    """Of data, the ids and as many amounts as fit. Of code or a log, the first and last lines."""
+    """Shorten old tool output. JSON keeps its ids and as many amounts as fit; other text, its first and last lines."""
     if not output.lstrip().startswith(("{", "[")):
         return exact.cut(output, tokens, count)
     left, chosen = min(tokens, _MAX_DIGEST_TOKENS) - count(_NOTICE), []

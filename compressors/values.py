@@ -15,7 +15,7 @@ _AMOUNT = re.compile(r"[$€£¥-]?\d{1,4}(?:[.,]\d+)*|\d+\.\d+|\d\d?:\d\d(?::\d
 
 class Value(NamedTuple):
     text: str  # with its key, if it has one
-    is_id: bool  # or a date; otherwise it is an amount or a time
+    is_id: bool  # true for an id or a date, and false for an amount or a time
 
 
 def values_in(output: str) -> Iterator[Value]:
@@ -29,7 +29,8 @@ def values_in(output: str) -> Iterator[Value]:
                 yield Value(text, False)
         elif len(value) > 4 and re.search(r"[\d@]|^[A-Z]+$", value):
             if value not in seen:
-                yield Value(value if key in seen else text, True)  # it speaks for itself once its key is known
+                # A key is written only the first time, to save tokens.
+                yield Value(value if key in seen else text, True)
             seen |= {key, value}
         elif _ID_KEY.search(key):
             yield Value(text, True)

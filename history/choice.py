@@ -37,7 +37,7 @@ class Rules:
     relevant_only: bool
     summary_tokens: int
     recall: bool
-    window: int  # for the turns and excerpts that the question brings back
+    window: int  # the most tokens for the turns and excerpts that are brought back for the question
     price: float
     hint: str  # how the model can get a turn back, if it can
 
@@ -49,15 +49,16 @@ class Stay:
     turn: Turn
     need: Literal["last", "wanted"]
     reason: str
-    held: bool = False  # its words are of no use in excerpts
-    searches: bool = False  # they keep their excerpts
+    held: bool = False  # the question needs its words whole, so excerpts would not do
+    searches: bool = False  # its search results stay too, as excerpts
 
     @property
     def rounds(self) -> list[Round]:
         return [r for r in self.turn.rounds if self.searches or not r.is_search or self.must_keep(r)]
 
     def must_keep(self, round_: Round) -> bool:
-        return round_.pinned or round_ is self.turn.rounds[-1]  # without the last, two user messages would meet
+        # Without its last round, two user messages would stand in a row.
+        return round_.pinned or round_ is self.turn.rounds[-1]
 
 
 class Helper(Protocol):
@@ -86,7 +87,7 @@ class History:
         self.too_many_turns = sum(map(self._counts, self.turns)) > self.rules.max_turns
 
     def _counts(self, turn: Turn) -> bool:
-        """Against `max_turns`."""
+        """Whether the turn counts against `max_turns`."""
         return bool(turn.opening) and not turn.pinned and not self.recaps and turn.number <= self._answered
 
     @cached_property
@@ -107,7 +108,7 @@ class History:
         question, rules = self.question, self.rules
         recent = self.turns[: self._answered][::-1][: rules.max_turns]
         yield from (Stay(turn, "last", "not yet answered", True, True) for turn in self.turns[self._answered :][::-1])
-        for turn in recent[:3]:  # it reaches back over a "thanks" or a "one moment"
+        for turn in recent[:3]:  # if the last turn is only a "thanks", the one before it stays too
             unseen = bool(turn.rounds and turn.rounds[-1].results)
             yield Stay(turn, "last", "the last exchange", question.reworks, unseen)
             if self.count(turn.asked) > _PLEASANTRY or turn.tokens > 5 * _PLEASANTRY:
@@ -154,7 +155,11 @@ class History:
         )
 
     def _others(self, recent: list[Turn]) -> Iterator[Stay]:
-        """Relevant turns within the window or `SMALL`, whichever is less, and exact output within twice that."""
+        """The other recent turns that stay.
+
+        Relevant turns may fill the window or `SMALL`, whichever is less. Turns with exact tool output may fill twice
+        that.
+        """
         everything = self.question.whole_text or not self.rules.relevant_only or self.tokens <= SMALL
         earlier = {turn.number: turn.asked for turn in recent[:0:-1]}
         picked = self.helper.relevant(self.question.gist, earlier) if self.helper and not everything else None
@@ -188,20 +193,24 @@ class History:
 
     @cached_property
     def _ranked(self) -> tuple[list[Passage], Ranking]:
-        if self.references:  # what it points to, and little else
+        if self.references:  # the question points to items in an answer, so only their pages are ranked
             return recall.pointed_to(self.references, self.turns, self.question, self.scorer)
-        question = replace(self.question, context="")  # or the last exchange would always seem the most relevant
+        # The previous question is left out, or its own turn would always seem the most relevant.
+        question = replace(self.question, context="")
         return recall.rank(self._said, recall.found(self.turns) * self.rules.recall, question, self.scorer, self.count)
 
     def recalled(self, edits: Edits, tokens: int) -> str:
-        """The note of what the question needs and `edits` do not show."""
+        """The note that quotes the earlier text that the question needs and that `edits` leave out."""
         if not (self.rules.recall and self.turns) or self.recaps:
             return ""
         price = 0.0 if self.references else self.rules.price
         return recall.note(*self._ranked, edits, min(tokens, self.rules.window), price, self.count)
 
     def needs(self, tokens: int) -> tuple[int, int]:
-        """The tokens for the user's statements and the tools' ids, and for recall, if only the last exchange stays."""
+        """The tokens that the summary's essentials and the recalled note would need if only the last exchange stayed.
+
+        The essentials are the user's instructions and statements, and the ids in tool output.
+        """
         edits = Edits(self.count)
         edits.keep(m for stay in self.stays if stay.need == "last" for m in stay.turn if m.role != "tool")
         own = self._summary(edits).fill(ESSENTIALS, self.rules.summary_tokens).tokens
@@ -229,7 +238,8 @@ class History:
         """Add the helper's running summary, and return the last turn that it covers."""
         if not self.helper or limit - own.tokens < 50:
             return 0
-        spans = [""] * ((len(self.turns) - 1) // _SPAN)  # fixed, so that each is summarised once
+        # Spans have fixed bounds, so that each one's summary is cached and paid for once.
+        spans = [""] * ((len(self.turns) - 1) // _SPAN)
         for passage in self._said:
             if 0 <= (span := (passage.turn - 1) // _SPAN) < len(spans):
                 spans[span] += f"{passage.speaker}: {passage.document.text}\n"

@@ -25,10 +25,11 @@ _MAX_RESULTS = 10
 _FEW_REPLIES = 3
 _MAX_MESSAGES = 1500
 _MAX_CHECKED = 200
-_CHEAPER = 0.4  # than a search's text, since nothing else can bring back what was said
-_MESSAGE_MATCH = 0.36, 0.46  # between most questions on other matters and most questions on the past
+_CHEAPER = 0.4  # recall pays this share of the price, since a search can be run again but what was said cannot
+# The best match is below the first figure for most unrelated questions, and above the second for most on the past.
+_MESSAGE_MATCH = 0.36, 0.46
 _RESULT_SENTENCES = 3, 16
-_RESULT_MATCH = 0.6, 0.75  # among many pages, one always matches a little
+_RESULT_MATCH = 0.6, 0.75  # the same for old results, but higher, since among many pages one always matches a little
 
 
 def said(turns: Sequence[Turn], asker: Message | None) -> list[Passage]:
@@ -64,13 +65,17 @@ def found(turns: Sequence[Turn]) -> list[Passage]:
 def rank(
     messages: list[Passage], results: list[Passage], question: Question, scorer: Scorer, count: Count
 ) -> tuple[list[Passage], Ranking]:
-    """The ranker takes it that the answer is there, so its values are scaled by how likely that is."""
+    """Rank earlier messages and results together.
+
+    The ranker assumes that the answer is in what it is given. So its values are scaled by how likely that is.
+    """
     whole_text = question.whole_text
     if not whole_text and names_nothing(question.gist):
         messages, results = [], []
     if whole_text and results:  # "summarise that page" means the page last seen
         replies = sorted({passage.message for passage in results if passage.turn == results[-1].turn})
-        meant = replies[-1:] if len(replies) > _FEW_REPLIES else replies  # research keeps its own excerpts
+        # Many replies in one turn are research, and then only the last is meant.
+        meant = replies[-1:] if len(replies) > _FEW_REPLIES else replies
         results = [passage for passage in results if passage.message in meant]
     else:
         results = _narrow(results, question, _MAX_RESULTS)
@@ -120,7 +125,8 @@ def note(passages: list[Passage], ranking: Ranking, edits: Edits, tokens: int, p
         text = ranking.text(int(ranking.document[block]), int(ranking.position[block]))
         keep[block] &= len(text) < 20 or text not in in_sight
     price *= _CHEAPER
-    price /= float(ranking.value[keep].sum() / (ranking.value.sum() + 1e-9)) ** 3 + 1e-6  # what is in sight may answer
+    # The price rises with the share of the value that is already being sent, since that may answer the question.
+    price /= float(ranking.value[keep].sum() / (ranking.value.sum() + 1e-9)) ** 3 + 1e-6
     limits = Allowance(tokens - count(notes.recalled([])), price, at_least_one=False)
     selection = select(ranking.only(keep), limits, count, lambda i: count(passages[i].label()) - 1)
     written = selection.trimmed(

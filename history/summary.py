@@ -18,7 +18,7 @@ _FACT = re.compile(
 )
 _MAX_SUMMARISED_PASSAGES = 80  # older answers have been pushed out of any summary of a sensible size
 _MAX_URLS = 3
-_VALUES_AT_ONCE = 40  # of one output, before the next has its turn
+_VALUES_AT_ONCE = 40  # values taken from one tool output before the next output gets its turn
 
 Piece = tuple[int, int, str]  # a passage, a position in it, and the text there. A cited URL has position -1.
 
@@ -29,7 +29,7 @@ THE_REST = (("question", 1.0), ("amount", 1.0))
 
 
 class Summary:
-    """It is filled from the newest turn back, and read in the order of the conversation."""
+    """A summary made of excerpts. It is filled from the newest turn back, and written in the conversation's order."""
 
     def __init__(self, passages: Sequence[Passage], count: Callable[[str], int]) -> None:
         self._passages, self._count = list(passages), count
@@ -50,7 +50,8 @@ class Summary:
     def fill(self, steps: Sequence[tuple[str, float]], limit: int) -> "Summary":
         for kind, share in steps:
             for piece in self._offers[kind]:
-                # Nothing older may stay in its place, or a statement could outlast its correction.
+                # Stop at the first piece that does not fit, unless it is very long. Otherwise an older statement could
+                # stay while its correction is left out.
                 if not self._add(piece, int(limit * share)) and self._count(piece[2]) < limit / 3:
                     break
         return self

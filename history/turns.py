@@ -21,10 +21,10 @@ class Text:
     path: tuple[str | int, ...]  # where it stands in the request
     call: Call | None = None  # the call that it answers
     tokens: int = 0
-    absorbs: int = 0  # text blocks just before `path` whose text is part of this one
+    absorbs: int = 0  # how many text blocks just before `path` were joined into this text
     materials: tuple[Material, ...] = ()
     pasted: Material | None = None  # the part that may be excerpted, once the ceiling leaves no other way
-    locked: str = ""  # why it must not be rewritten after all
+    locked: str = ""  # the reason why it must not be rewritten, if there is one
     spoken: bool = False  # the user's words, in a message of tool results
 
     def own_words(self) -> str:
@@ -51,7 +51,7 @@ class Message:
     texts: list[Text] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     fixed_tokens: int = 0  # all but its texts: framing, calls, images, reasoning
-    thinking_tokens: int = 0  # of those
+    thinking_tokens: int = 0  # the part of `fixed_tokens` that is the model's thinking
     pinned: bool = False  # by the user: it stays as it is
     required: bool = False  # by the provider: it stays, but may be shortened
     unknown: bool = False  # holds something that we cannot judge, so it stays unless nothing else would fit

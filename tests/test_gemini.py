@@ -101,7 +101,12 @@ def test_a_chat_that_calls_a_function_keeps_its_own_history_whole(server):
     )
     assert talk.send_message(QUESTION).text == "18:45"
     sent = json.dumps(server.bodies[-1])
-    assert EVIDENCE in sent and '"c2ln"' in sent and "42,000" not in sent and "42,000" in str([own.model_dump() for own in talk.get_history()])
+    assert (
+        EVIDENCE in sent
+        and '"c2ln"' in sent
+        and "42,000" not in sent
+        and "42,000" in str([own.model_dump() for own in talk.get_history()])
+    )
 
 
 def test_limits_hold_and_a_stream_that_is_left_is_settled(server):

@@ -7,9 +7,9 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from builders import EVIDENCE, PAGES, QUESTION, assistant, chat, fit, search, sent, tool_round, user
@@ -17,9 +17,8 @@ from conftest import ROOT
 from loopback import completion
 
 import ctxbudget
-from ctxbudget.search import flights
 from ctxbudget.compressors import cache
-from ctxbudget.search import Searcher, cite
+from ctxbudget.search import Searcher, cite, flights
 from ctxbudget.spend import Account
 
 COMPARISON = "字节跳动和腾讯哪个成立时间早？"
@@ -221,7 +220,9 @@ def test_backends_fall_back_fuse_or_are_routed():
 
 
 def test_a_query_runs_once_at_a_time_once_in_a_conversation_and_again_after_its_ttl(monkeypatch):
-    monkeypatch.setattr(flights, "time", clock := SimpleNamespace(monotonic=partial(float, time.monotonic()), sleep=time.sleep))
+    monkeypatch.setattr(
+        flights, "time", clock := SimpleNamespace(monotonic=partial(float, time.monotonic()), sleep=time.sleep)
+    )
     backend = Backend()
     guard = searcher(backend, search={"cache_s": 0.5})
     with ThreadPoolExecutor() as pool:

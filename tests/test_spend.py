@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 import openai
 import pytest
 from builders import EVIDENCE, chat, search, user
-from loopback import chunks, completion, default_reply
+from loopback import chunks, completion
 from test_cli import run
 from test_wrap import Sailing
 

@@ -20,7 +20,8 @@ from ..settings import HelperSettings
 Answer = TypeVar("Answer", bound=BaseModel)
 
 _SPARE_OUTPUT_TOKENS = 60
-# A refused answer is remembered as its reason, so that it is not paid for again. An error is not: it may pass.
+# An answer that we reject is cached as the reason, so that it is not paid for again. Errors are not cached, since they
+# may be temporary.
 _answers: Cache[tuple[BaseModel | str, object]] = Cache(megabytes=16, entries=8000)
 
 
@@ -58,7 +59,7 @@ class Asker:
     settings: HelperSettings
     usage: Usage = field(default_factory=Usage)
     warnings: list[str] = field(default_factory=list)
-    replaying: bool = False  # for a call that was made long ago, only what is known already is of use
+    replaying: bool = False  # an earlier call is being planned again, so only cached answers are used
     _allowed: int = 0
     _is_down: bool = False
     _lock: Lock = field(default_factory=Lock)
@@ -115,11 +116,12 @@ class Asker:
 
     def _call(self, ask: Ask[Answer], timeout_s: float) -> Answer | str:
         estimate = self._input_tokens(ask)
-        self._charge(Usage(estimate))  # now, since a call that is late is billed all the same
+        self._charge(Usage(estimate))  # charged before the call, since a late call is billed all the same
         try:
             completion = self._complete(ask, timeout_s)
         except Exception as error:
-            self._charge(Usage(-estimate * hasattr(error, "status_code")))  # one that is refused is not
+            # A call that the server refuses is not billed, so take the charge back.
+            self._charge(Usage(-estimate * hasattr(error, "status_code")))
             raise
         if usage := getattr(completion, "usage", None):
             cached = getattr(getattr(usage, "prompt_tokens_details", None), "cached_tokens", 0) or 0
@@ -133,7 +135,8 @@ class Asker:
             result = (
                 "its answer was too long" if choice.finish_reason == "length" else "its answer did not match the schema"
             )
-        _answers.put(self._key(ask), (result, self.settings.client), len(text))  # the client's id stays taken
+        # The key holds `id(client)`. Storing the client keeps it alive, so that no other client can get the same id.
+        _answers.put(self._key(ask), (result, self.settings.client), len(text))
         return result
 
     def _complete(self, ask: Ask[Answer], timeout_s: float) -> Any:
@@ -147,7 +150,8 @@ class Asker:
             "timeout": timeout_s,
         }
         limit = ask.output_tokens + _SPARE_OUTPUT_TOKENS
-        if re.match(r"gpt-[5-9]|o\d", settings.model):  # these refuse the older name, and think within the limit
+        # These models refuse `max_tokens`, and their thinking counts against the limit.
+        if re.match(r"gpt-[5-9]|o\d", settings.model):
             request |= {"max_completion_tokens": limit + 1000, "reasoning_effort": "low"}
         else:
             request |= {"max_tokens": limit, "temperature": 0}
@@ -157,7 +161,8 @@ class Asker:
         except Exception as error:
             if getattr(error, "status_code", None) not in (400, 422):
                 raise
-            return client.chat.completions.create(**request)  # the instructions give the shape too
+            # The server may not support `response_format`, and the instructions ask for the same JSON.
+            return client.chat.completions.create(**request)
 
     def _charge(self, usage: Usage) -> None:
         with self._lock:

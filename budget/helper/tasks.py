@@ -50,7 +50,7 @@ _RELEVANCE = Prompt(
 
 
 def invented(text: str, source: str) -> str:
-    """What `text` holds that `source` does not, if it is a URL or a number."""
+    """The reason to reject `text` if it holds a URL or a number that `source` does not, and otherwise ""."""
 
     def urls(words: str) -> set[str]:
         return {url.rstrip(".,;:)]") for url in URL.findall(words)}

@@ -12,7 +12,7 @@ class Claim:
     rank: int  # the lower is served first
     wants: Mapping[Hashable, int]  # the size that each holder is to be brought up to
     whole: bool = False  # all of it or nothing
-    after: Hashable = None  # void unless this holder has room
+    after: Hashable = None  # the claim is skipped unless this holder has already been given room
 
 
 def allocate(claims: Iterable[Claim], tokens: int, given: Room) -> Room:

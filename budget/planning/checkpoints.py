@@ -13,16 +13,20 @@ from ..counting.prices import Caching
 from .claims import LEAST_SEARCH
 from .shares import Unit
 
-LEAST_ROOM = 1500  # tokens; with less, each call needs all of it for its own question
-_LOW_MARK = 0.55  # of the room, so that the rounds after a compaction can be appended
-_LEAST_OLDER = 1200  # tokens; the ids and best lines of the older rounds count for more than a long batch
+# With less room than this, each call is planned afresh, as it needs all the room for its own question.
+LEAST_ROOM = 1500
+_LOW_MARK = 0.55  # a compaction fills only this share of the free room, so that later rounds can be appended
+# Tokens kept for the ids and best lines of older rounds, even if the next compaction then comes sooner.
+_LEAST_OLDER = 1200
 _SUMMARY_OF_ANSWERS = 250  # tokens
 
 
 def in_turn(start: int, least: int, rounds: Sequence[Unit], tokens: int) -> tuple[int, int] | None:
-    """How many units the last compaction held, the prompts among them, and the tokens that it left.
+    """Find the last call of this turn that had to be compacted.
 
-    `start` is the size of the turn's first call by choice, and `least` the size that it cannot go under.
+    Returns how many units it held, counting the prompts as one, and the size that it was compacted to. None if no call
+    passed `tokens`. `start` is the size of the turn's first call with no ceiling, and `least` the smallest that it can
+    be made.
     """
     last, size = (1, tokens) if start > tokens else None, min(start, tokens)
     floors = 0
@@ -30,7 +34,8 @@ def in_turn(start: int, least: int, rounds: Sequence[Unit], tokens: int) -> tupl
         if (size := size + unit.most) > tokens:
             kept = min(tokens, least + unit.most)
             older = max(int(_LOW_MARK * (tokens - kept)), min(_LEAST_OLDER, tokens - kept - unit.most))
-            older = max(older, floors * (floors <= tokens - kept))  # no search goes while the ceiling has room for it
+            # Keep a minimal excerpt of every older search, as long as all of them fit.
+            older = max(older, floors * (floors <= tokens - kept))
             size = tokens if held == 2 or not unit.shares else kept + older
             last = held, size
         least += unit.least * unit.pinned
@@ -54,7 +59,7 @@ def across_turns(past: Sequence[Turn], fixed: int, max_turns: int, most: int, ca
         total, turns = total + turn.tokens, turns + 1
         is_dearer = not is_cached or (size + turn.tokens) * caching.read > (fresh + turn.tokens) * caching.write
         if turns > max_turns or (total > SMALL and (turn.searches or is_dearer or size + turn.tokens > most)):
-            # Past `max_turns`, a batch goes at once and the turns that follow take its place.
+            # Past `max_turns`, half of the turns go at once, so that the next few can be appended to a cached prefix.
             in_batch = is_cached and not turn.searches and number > max_turns
             start, limit = number, (max_turns + 1) // 2 if in_batch else max_turns
             size, outputs, turns = min(fresh, 2 * SMALL), min(outputs, SMALL), min(number, limit)

@@ -1,4 +1,4 @@
-"""Who is served first when the ceiling presses."""
+"""The order in which the parts of a request get tokens when they do not all fit under the ceiling."""
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum, auto
@@ -17,7 +17,7 @@ class Rank(IntEnum):
     LAST_EXCHANGE = auto()
     BASICS = auto()  # enough of the newest results, the last exchange and the user's words to make sense
     ROUNDS = auto()  # a place for each earlier round, with its best lines or its ids
-    EVIDENCE = auto()  # all searches evenly, and the text in hand
+    EVIDENCE = auto()  # an even share for every search, and for a document or draft being worked on
     RECALLED = auto()
     OWN_WORDS = auto()
     WHOLE_OUTPUTS = auto()  # newest first
@@ -28,12 +28,16 @@ class Rank(IntEnum):
 def claims(
     newest: Sequence[Unit], older: Sequence[Unit], earlier: dict[Stay, Unit], summary: int, recall: int, room: int
 ) -> Iterator[Claim]:
-    """`newest` and `older` are of the current turn. `room` is what the pinned parts leave."""
+    """All the claims on `room`, which is the tokens that the pinned parts leave.
+
+    `newest` and `older` are the units of the current turn, and `earlier` those of the earlier turns that stay.
+    `summary` and `recall` are the tokens that the two notes want.
+    """
     rounds = [(unit, None) for unit in older[::-1]] + [
         (part, unit) for unit in earlier.values() for part in unit.parts[::-1]
     ]
     for unit in newest:
-        # The newest output is cut last, but one that cannot be whole anyway leaves room for the others.
+        # The newest output comes first if it fits. If it must be cut anyway, it takes only half of the room here.
         output = ALL if sum(own.size_of("output") for own in newest) <= 0.8 * room else room // 2
         yield Claim(Rank.BASICS, unit.wants(ALL, output=output, search=min(400, room // min(10, 1 + 3 * len(rounds)))))
         yield Claim(Rank.EVIDENCE, unit.wants(ALL))
@@ -58,7 +62,10 @@ def claims(
 
 
 def _of_rounds(rounds: Sequence[tuple[Unit, Unit | None]], room: int) -> Iterator[Claim]:
-    """Each round, newest first, with the earlier turn that it is part of."""
+    """The claims of the older rounds.
+
+    `rounds` is newest first, each with its earlier turn, or None in the current one.
+    """
     recent = 0
     for unit, turn in rounds:
         if unit.size_of("output") and (recent := recent + unit.most) <= room // 3:
@@ -69,7 +76,8 @@ def _of_rounds(rounds: Sequence[tuple[Unit, Unit | None]], room: int) -> Iterato
         return max(matches, default=0.5) + 0.1 / (1 + place)
 
     for unit, turn in (rounds[place] for place in sorted(range(len(rounds)), key=merit, reverse=True)):
-        if turn is None or unit.size_of("search"):  # the values of an earlier turn are in the summary
+        # An earlier turn's tool output needs no place here, since the summary holds its ids.
+        if turn is None or unit.size_of("search"):
             yield Claim(
                 Rank.ROUNDS, unit.wants(30, search=min(LEAST_SEARCH, room // 4)), whole=not unit.pinned, after=turn
             )

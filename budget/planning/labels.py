@@ -49,7 +49,7 @@ def _note_apart(message: Message, kit: Kit) -> Message:
 
 
 def _from_user(given: Message, before: Message | None, asks: bool, kit: Kit) -> Message:
-    """A step of the task gets the role of a tool's result."""
+    """Label a user's message. If it is really a tool's result or a bare "continue", it gets the role "tool"."""
     message = _read(given, Origin("user", asks=asks and not OBSERVATION.match(given.texts[0].text)), kit)
     if before is None or before.role not in ("assistant", "tool") or message.note:
         return message
@@ -64,7 +64,7 @@ def _from_user(given: Message, before: Message | None, asks: bool, kit: Kit) -> 
 
 
 def _observed(text: Text, pinned: bool, action: Call, kit: Kit) -> Text:
-    """What an action fetched may be a page with no frame."""
+    """Read the result of an action that the assistant wrote in plain text. It may be a bare page with no records."""
     rule = kit.budget.for_tool(action.name).compress
     if rule == "never":
         return _read_text(replace(text, call=action), pinned, Origin("tool"), kit)

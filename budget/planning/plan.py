@@ -26,14 +26,15 @@ class Plan:
     sources: list[SourceReport] = field(default_factory=list)
     ranker: str = ""
     warnings: list[str] = field(default_factory=list)
-    kept: dict[Search, float] = field(default_factory=dict)  # the share of the needed facts
+    # The share of the needed facts that each search is expected to keep.
+    kept: dict[Search, float] = field(default_factory=dict)
     is_pressed: bool = False  # by the ceiling
-    _shown: dict[str, set[str]] = field(default_factory=dict)  # the blocks of each page that are in sight
+    _shown: dict[str, set[str]] = field(default_factory=dict)  # the blocks of each page that the plan already sends
     _cut: dict[Text, Share] = field(default_factory=dict)  # by the ceiling
 
     @property
     def cuts_whole_text(self) -> bool:
-        """Whether the ceiling took from something that is never cut by choice, or left a round out."""
+        """Whether the ceiling forced a cut in something other than search results, or forced a round out."""
         is_cut = any(share.kind != "search" for share in self._cut.values())
         return is_cut or any(decision.action == "dropped" for decision in self.edits.decisions)
 

@@ -1,4 +1,4 @@
-"""Plan one request: what each text gets by choice, and what it is left with when the ceiling presses."""
+"""Plan one request: the size that each text gets with no ceiling ("by choice"), and its size under the ceiling."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Planner:
     messages: list[Message]
     kit: Kit
     tokens: int  # the ceiling, less the tools and the framing
-    preamble: int  # those, which are cached with the messages
+    preamble: int  # the tokens of the tools and the framing, which are part of the cached prefix
     caching: Caching
     compacts: bool
 
@@ -39,13 +39,13 @@ class Planner:
         self._small = min(SMALL, self.kit.budget.window.tokens or SMALL)
         self._is_small = history.tokens <= self._small and not history.too_many_turns and not _must_change(self.past)
         self._room = self.tokens - sum(message.tokens for message in self.system if not message.has_material)
-        # Material in a system prompt was retrieved for the newest question, and earlier calls had other material.
+        # Material in a system prompt changes with each question, so no earlier call is a cached prefix of this one.
         is_new = self.recaps or any(text.materials or text.pasted for m in self.system for text in m.texts)
         self._is_batched = self.kit.budget.cache_aware and self._room >= checkpoints.LEAST_ROOM and not is_new
         self.current = Units(self.turn, self.system, self._room, self._is_batched, self.kit)
 
     def _history(self, turn: Turn, max_turns: int) -> History:
-        """As it stood when `turn` was asked."""
+        """The history as it stood when `turn` was asked."""
         past, kit, own = self.past[: turn.number - 1], self.kit, self.kit.budget.history
         size = window.size(turn.task, self.tokens, kit.budget)
         rules = Rules(max_turns, own.relevant_only, own.summary_tokens, own.recall, size.tokens, size.price, kit.hint)
@@ -155,7 +155,10 @@ class Planner:
         return plan, room.get(SUMMARY, 0)
 
     def _finish(self, plan: Plan, recalled: str, pressed: bool) -> None:
-        """A later fit must see that a history has been chosen, and a note tells it so even if it is empty."""
+        """Add the recalled note.
+
+        A history that was shortened but has no note gets an empty one, so that a later fit can tell that it was fitted.
+        """
         asker, messages, edits = self.history.asker, self.history.messages, plan.edits
         plan.add_note(asker, recalled, "recalled")
         if not edits.notes and edits.tokens(messages) > self._small and (pressed or edits.changes(messages)):

@@ -27,7 +27,7 @@ class Excerpt:
     match: float = 1.0
     kept: float = 1.0  # the share of the needed facts
     ranker: str = ""
-    warnings: tuple[str, ...] = ()  # a remembered excerpt must still tell what went wrong
+    warnings: tuple[str, ...] = ()  # kept here so that a cached excerpt still reports them
 
 
 _excerpts: Cache[tuple[Excerpt, object]] = Cache(megabytes=48, entries=6000)
@@ -36,10 +36,10 @@ _excerpts: Cache[tuple[Excerpt, object]] = Cache(megabytes=48, entries=6000)
 @dataclass(eq=False)
 class Search(Share):
     kind = "search"
-    messages: list[Message]  # of each text
+    messages: list[Message]  # the message that holds each of `texts`
     task: Question
     ceiling: int
-    nth: int  # of its turn's searches
+    nth: int  # its number among the searches of its turn, from 1
     is_new: bool  # no earlier call held it
 
     @cached_property
@@ -64,7 +64,7 @@ class Search(Share):
 
     @cached_property
     def reason_to_leave(self) -> str:
-        """Why it needs no work, if that is so. Anyone can write our format, so that earns no more room."""
+        """Why it needs no work, or "" if it does. Anyone can imitate our format, so that too must fit the window."""
         materials, budget = [material for _, material, _ in self._placed], self.kit.budget
         is_few = all(sum(not d.stays and d.text != GAP for d in m.documents) <= (m.max_results or 0) for m in materials)
         is_read_whole = self.messages[-1].role == "user" or all(material.form == "page" for material in materials)
@@ -78,7 +78,8 @@ class Search(Share):
             return "the question needs the whole text"
         if is_few and self.volume <= self.window.tokens and self._may_be_ours(materials):
             return "no larger than its window"
-        is_followed = self.nth > 1 and materials[0].form == "page"  # the agent chose it, for more than its query says
+        # The agent chose to open this page, so it may want more of it than its query says.
+        is_followed = self.nth > 1 and materials[0].form == "page"
         if is_followed and self.volume <= self._room and not budget.results.max_page_tokens:
             return "no larger than its window"
         is_small = is_few and self.volume <= window.SMALL and all(material.form != "html" for material in materials)
@@ -86,7 +87,11 @@ class Search(Share):
         return "too short to be worth compressing" if is_clean else ""
 
     def _may_be_ours(self, materials: list[Material]) -> bool:
-        """In the app's frame we leave no mark but the gaps, and one record that is left there reads as a page."""
+        """Whether an earlier fit may have produced this text.
+
+        In the app's frame, gap marks are the only trace that we leave. If a single record was left, it is read as a
+        page.
+        """
         most, documents = self.kit.budget.results.max_page_tokens, [d for own in materials for d in own.documents]
         has_gaps = any(_GAP.search(document.text) for document in documents)
         is_capped = most is None or all(self.kit.count(document.text) <= 1.2 * most + 10 for document in documents)
@@ -99,7 +104,10 @@ class Search(Share):
 
     @cached_property
     def earned(self) -> Excerpt:
-        """What it gets on its own. That depends on nothing that came later, so it is the same in every call."""
+        """The excerpt that it gets when nothing competes for room.
+
+        It depends on nothing that came later, so it is the same in every call and the prompt cache still hits.
+        """
         if reason := self.reason_to_leave:
             sources = [report for placed in self._placed for report in source_reports(*placed, reason=reason)]
             return Excerpt([text.text for text in self.texts], sources)
@@ -116,7 +124,7 @@ class Search(Share):
         return min(max(self.window.tokens, 60 * count), self.volume + 30 * count, self.ceiling)
 
     def excerpt(self, tokens: int, shown: dict[str, set[str]]) -> Excerpt:
-        """In `tokens`, and without the blocks that `shown` has for its pages."""
+        """The excerpt that fits in `tokens`, without the blocks that `shown` lists for its pages."""
         if self.reason_to_leave and tokens >= self.most:
             return self.earned
         pages = {document.page for _, material, _ in self._placed for document in material.documents} if shown else ()
@@ -157,5 +165,6 @@ class Search(Share):
         )
         if kit.helper:
             kit.helper.asker.replaying = False
-        # The budget is kept, so that the ids in its key stay taken.
+        # The key holds the budget's repr, which may hold the address of its helper's client. Storing the budget keeps
+        # that client alive, so that no other can get the same address and match this key.
         return _excerpts.put(key, (excerpt, kit.budget), 6 * sum(map(len, excerpt.texts)) + 400 * len(kept))[0]

@@ -18,7 +18,10 @@ ALL = 1 << 40
 
 @dataclass(eq=False)
 class Share:
-    """As it stands here, exact output: code, logs and data."""
+    """Text that can be sent at any size from `least` to `most`.
+
+    This base class is for exact output, such as code, logs and data. Subclasses shorten other kinds of text.
+    """
 
     kind: ClassVar[str] = "output"
     texts: list[Text]
@@ -81,7 +84,7 @@ class Pasted(Share):
 class Unit:
     messages: list[Message]
     shares: list[Share]
-    pinned: bool = False  # it stays, if only at its least
+    pinned: bool = False  # it is always sent, though perhaps at its smallest size
     parts: list["Unit"] = field(default_factory=list)  # of an earlier turn, the rounds that it can do without
 
     @cached_property
@@ -94,7 +97,10 @@ class Unit:
         return sum(self.wants(ALL).values())
 
     def wants(self, tokens: int = 0, **by_kind: int) -> dict[Hashable, int]:
-        """The unit at its least, and what each share needs beyond that to come to `tokens`."""
+        """The tokens to claim: the unit's smallest size, and what each share needs on top to reach `tokens`.
+
+        `by_kind` gives another target for the shares of one kind, as in `search=400`.
+        """
         sizes = ((share, min(by_kind.get(share.kind, tokens), share.most)) for share in self.shares)
         return dict([(self, self.least), *((share, max(0, size - share.least)) for share, size in sizes)])
 

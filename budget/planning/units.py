@@ -17,20 +17,21 @@ from .shares import Pasted, Share, Unit, Words
 
 Queries = tuple[str, ...]
 
-_LATER_SEARCH_OF_ROOM, _LEAST_LATER_SEARCH = 0.16, 400  # so that a few can be appended between two compactions
+# Searches after the first get only part of the room, so that a few can be appended between two compactions.
+_LATER_SEARCH_OF_ROOM, _LEAST_LATER_SEARCH = 0.16, 400
 
 
 @dataclass
 class Units:
     turn: Turn
     system: Sequence[Message]
-    room: int  # beside the instructions and tools
+    room: int  # the tokens that the system prompt and the tools leave
     is_batched: bool
     kit: Kit
 
     @cached_property
     def searches(self) -> dict[Text, Search]:
-        """By their texts. All the material in the prompts is one search."""
+        """The search that each text with material belongs to. All the material in the prompts counts as one search."""
         task, room, kit = self.turn.task, self.room, self.kit
         prompts = {text: m for m in (*self.system, *self.turn.opening) for text in m.texts if text.materials}
         searches = dict.fromkeys(prompts, Search([*prompts], task, kit, [*prompts.values()], task, room, 1, True))
@@ -79,7 +80,10 @@ class Units:
 
 
 def _searches_by_round(turn: Turn) -> Iterator[list[tuple[Queries, dict[Text, Message]]]]:
-    """A page is read for the query that led to it. A round's pages that no query led to compete for one window."""
+    """For each round, its searches: the queries of each, and its texts with their messages.
+
+    A fetched page takes the query of the search that found it. Pages with no query at all share one search.
+    """
     found_by: dict[str, Queries] = {}
     queries: Queries = ()
     for round_ in turn.rounds:
@@ -93,6 +97,6 @@ def _searches_by_round(turn: Turn) -> Iterator[list[tuple[Queries, dict[Text, Me
 
 
 def _goes_on(round_: Round) -> bool:
-    """An answer that the user asked to continue. It may be too long for the ceiling, like any output."""
+    """Whether the round is an answer that the user asked to continue. If so, it may be cut as tool output is."""
     results = [text for message in round_.results for text in message.texts]
     return bool(results) and not round_.messages[0].calls and all(text.locked for text in results)

@@ -29,7 +29,10 @@ class _Flight:
 
 
 def call(function: Callable[[str], Any], argument: str, deadline: float, loop: asyncio.AbstractEventLoop | None) -> Any:
-    """A coroutine runs on the caller's loop, if there is one, as its HTTP client may belong to it."""
+    """Call a sync or async function.
+
+    A coroutine runs on the caller's loop if there is one, since its HTTP client may be bound to that loop.
+    """
     result = function(argument)
     if not inspect.isawaitable(result):
         return result
@@ -65,7 +68,7 @@ class Flights:
                 done: Future[Documents] = Future()
                 done.set_result(known[1])
                 return done
-            # A function that hangs cannot be stopped, but it gives up its place when its time is over.
+            # A function that hangs cannot be stopped. After its deadline it is forgotten, so that it blocks no other.
             self._flights = {own: flight for own, flight in self._flights.items() if flight.deadline > now}
             if key not in self._flights:
                 self._flights[key] = _Flight(Future(), deadline)

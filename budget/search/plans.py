@@ -77,7 +77,7 @@ class Planning:
         completed = wording.complete(asked, self.exchanges)
         parts = wording.split(completed)
         if len(parts) > self.settings.max_queries or (len(distinct(parts)) < len(parts) and "? " not in completed):
-            parts = []  # one side would be lost
+            parts = []  # searching in parts would leave one out, so search for the whole question
         primary = completed if len(completed) <= _MAX_QUERY_CHARS else wording.keywords(completed)[-_MAX_QUERY_CHARS:]
         leans = completed != asked or (bool(self.exchanges) and not verdict.sure)
         is_complex = not parts and Question(completed).kind in ("several facts", "report")

@@ -92,7 +92,8 @@ class Searcher:
         self._flights = Flights(self._budget.search.concurrency, self._budget.search.cache_s)
         self._numbers: LRUCache[Hashable, dict[int, int]] = LRUCache(10_000)
         self._lock = Lock()
-        scorer_for(self._budget).load()  # now, so that no search's deadline pays for it
+        # Load the models now, so that loading does not eat into the first search's time.
+        scorer_for(self._budget).load()
         messages.tokens(wording.keywords("预热"), self._budget)
 
     @staticmethod
@@ -108,9 +109,10 @@ class Searcher:
     def search(
         self, question: str, history: Sequence[Any] = (), *, user: str | None = None, conversation: Hashable = None
     ) -> SearchResult:
-        """Never raises.
+        """Search for `question`, if it needs a search. This never raises.
 
-        `history` is the earlier messages; within one `conversation`, numbers go on and no query runs twice.
+        `history` is the earlier messages. Within one `conversation`, results are numbered on from the earlier searches,
+        and no query runs twice.
         """
         return self._guarded(
             question, history, _Run(time.monotonic() + self._budget.search.timeout_s, user, conversation, None)
@@ -203,7 +205,7 @@ class Searcher:
     def _metered(self, backend: Backend, query: str, deadline: float, run: _Run) -> Documents:
         account = Account(self._budget, run.user, self._on_alert)
         account.reserve({"searches": 1})
-        account.settle({"searches": 1})  # at once: a search that fails or hangs may be billed too
+        account.settle({"searches": 1})  # settled before the call, since a failed search may be billed too
         return sifting.read(call(backend, query, deadline, run.loop))
 
     def _sift(self, plan: Plan, run: _Run) -> tuple[list[Document], list[str]]:
@@ -242,7 +244,7 @@ class Searcher:
     def _is_nearly_spent(self, run: _Run, *metrics: str) -> bool:
         try:
             return Account(self._budget, run.user).is_nearly_spent(*metrics)
-        except SpendLimitReached:  # a cached reply is still free
+        except SpendLimitReached:  # the limit is reached, but go on, since a cached reply costs nothing
             return True
 
     def _charge(self, asker: Asker, run: _Run) -> None:

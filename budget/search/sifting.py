@@ -20,7 +20,7 @@ _FAILURE = re.compile(
     r'^\W*(?:error|exception|错误)\b|"error": ?(?:["{][^"}]|"\w|\{"|true)|"(?:code|status)": ?"?[45]\d\d\b', re.I
 )
 _WEAK_MATCH = 0.15
-_STALE_DAYS = 730  # for a question about the present, when a newer result is as relevant
+_STALE_DAYS = 730  # for a question about the present, an older result goes if a newer one is as relevant
 _KEPT_WHEN_WEAK = 3
 
 
@@ -57,13 +57,16 @@ def _is_older(document: Document, days: int | None) -> bool:
 def best(
     documents: Sequence[Document], question: Question, scorer: Scorer, most: int
 ) -> tuple[list[Document], list[str]]:
-    """The best first, and the queries that none of them answers. Queries take turns, so that each side has a place."""
+    """The best documents in order, and the queries that none of them answers.
+
+    The queries take turns to pick, so that each side of a comparison gets a place.
+    """
     if not documents:
         return [], list(question.queries)
     asks = [question] if len(question.queries) < 2 else [Question(query, (query,)) for query in question.queries]
     rankings = [scorer.rank(ask, documents) for ask in asks]
     everything = " ".join(f"{document.title} {document.text}" for document in documents).casefold()
-    # The sides of a comparison share most of their words, so a side is missing if its own first word is.
+    # The queries of a comparison differ mainly in their first word, so one is unanswered if no result has that word.
     missing = [
         query
         for query, ranking in zip(question.queries, rankings, strict=False)

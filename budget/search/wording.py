@@ -100,7 +100,7 @@ def _subjects(text: str) -> list[tuple[str, bool]]:
 
 
 def _without_opening(name: str) -> str:
-    """The "What" or "Is" that opens a sentence has a capital too, but the "of" and "and" inside a name belong to it."""
+    """The name without a leading "What" or "Is", which has a capital only because it opens the sentence."""
     return " ".join(dropwhile(lambda word: not keywords(word), name.removesuffix("'s").split()))
 
 
@@ -109,8 +109,8 @@ def has_name(text: str) -> bool:
 
 
 def _topic(earlier: str, answer: str) -> str:
-    """What the last exchange was about: best a name that the user gave and the answer took up."""
-    # No one item of a list is what the exchange was about.
+    """What the last exchange was about. A name that the user gave and the answer repeated is preferred."""
+    # If the answer is a list, none of its items is the topic, so only the question is used.
     asked, said = _subjects(earlier), [] if references.items(answer) else _subjects(answer[:200])
     candidates = [(2 + 2 * named + 2 * (phrase in answer), phrase) for phrase, named in asked]
     candidates += [(1 + 2 * named + 2 * (phrase in earlier), phrase) for phrase, named in said]
@@ -174,7 +174,7 @@ def _sides(text: str) -> list[str]:
     if not _HAN.search(text):
         # Where a stronger word parts the sides, "and" is inside a name: "Bang and Olufsen vs Bose".
         parted = [side.strip() for side in _AGAINST.split(text)]
-        is_unclear = text.count(" and ") > 1  # which of them is inside a name
+        is_unclear = text.count(" and ") > 1  # we cannot tell which "and" is inside a name
         is_parted = ", " not in text and (len(parted) > 1 or is_unclear)
         return parted if is_parted else [side.strip() for side in _BETWEEN.split(text)]
     sides = [""]

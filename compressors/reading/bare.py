@@ -25,7 +25,7 @@ def between(text: str, markers: Mapping[str, str]) -> Iterator[tuple[str, int, i
         position = text.find(markers[marker], opening.end())
         if position < 0:
             return
-        # The marker may be named before it is used.
+        # Instructions may mention the marker before it is used, so the last opening before the closer is the real one.
         *_, last = (m for m in openings.finditer(text, opening.start(), position) if m.lastindex == opening.lastindex)
         if lines := prompts.lines_of(text, last.end(), position):
             yield marker, lines[0][0], lines[-1][1]
@@ -69,7 +69,7 @@ def _after_lead_ins(text: str, only_searches: bool, asks: bool) -> Iterator[Span
     closing = text.rfind(f"\n{said[opener]}", start) if prompts.is_scaffold(said[opener]) else -1
     end = closing if closing > 0 else prompts.words_after(text, start, len(text), text[:start] if asks else None)
     rest = prompts.lines_of(text, start, end)
-    # Instructions go on under headings and lead-ins too.
+    # A heading or a lead-in may also introduce more instructions, so few of the lines may read as instructions.
     if rest and 5 * sum(prompts.is_instruction(text[a:b]) for a, b in rest[:200]) < len(rest[:200]):
         is_doubtful = closing < 0 and len(rest) > 1 and rest[-1][1] - rest[-1][0] < 300
         yield start, rest[-1 - is_doubtful][1]

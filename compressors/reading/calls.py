@@ -29,7 +29,11 @@ class Call:
 
 @lru_cache(4096)
 def origin_of(call: Call, declared: bool) -> Origin | None:
-    """None for a tool that reads files or runs code: its output must stay exact, however much like a page it is."""
+    """What kind of reply this call gets, judged by the tool's name and arguments.
+
+    None for a tool that reads files, runs code or returns the user's own texts. Its output must stay exact, however
+    much it looks like a page. `declared` means that a setting says to compress this tool's output anyway.
+    """
     addresses = [value for _, value in _arguments(call) if URL.fullmatch(value)]
     url = addresses[0] if len(addresses) == 1 else ""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]", "_", call.name).lower()

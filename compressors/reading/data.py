@@ -17,7 +17,7 @@ _START = re.compile(
     r"""(?:^|(?<=[:：>"]))[ \t]{0,8}(?=\[\s{0,80}(?:[\[{(]|\w+\(|["'])|\{\s{0,80}["']|page_content='|[A-Z]\w+\(\w+=)""",
     re.M,
 )
-_MAX_MISSES = 8  # values that hold no results
+_MAX_MISSES = 8  # the search gives up after this many values that hold no results
 _MAX_ENVELOPE_CHARS = 600  # with more than this around its records, data is an engine's whole reply
 _KEY_BEFORE = re.compile(r"""(?:"[^"\n]*"|'[^'\n]*'|\d+)\s*:\s*$""")
 _ESCAPE = re.compile(r"\\(?:u[\da-fA-F]{4}|x[\da-fA-F]{2}|U[\da-fA-F]{8}|.)")
@@ -39,7 +39,7 @@ class Data:
 
     @property
     def is_reading(self) -> bool:
-        """Rather than records whose fields matter."""
+        """Whether the results are text to be read, rather than records such as orders, whose every field may matter."""
         return self.prose_share > 0.15 and self.records.data_records <= len(self.documents) / 2
 
     @property
@@ -100,7 +100,7 @@ def _frame(text: str, span: tuple[int, int], node: Any, document: Document, gap:
     )
     edges = [span[0], *(edge for string in strings for edge in (string.span[0] + 1, string.span[1] - 1)), span[1]]
     pieces = [text[start:end] for start, end in pairwise(edges)]
-    # What the app escaped is escaped again alike, but for printable text outside ASCII, which is cheaper plain.
+    # Use the same escapes as the app did. Printable non-ASCII text is left unescaped, since that costs fewer tokens.
     escapes = {ord("\n"): r"\n"}
     for escape in {found for piece in pieces[1::2] for found in _ESCAPE.findall(piece)}:
         character = literals.unquoted(f'"{escape}"')

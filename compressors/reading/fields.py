@@ -60,7 +60,7 @@ class Run:
     records: list[Record]
     named: bool  # its frame calls the records sources, documents or the like, or numbers them as citations are
     has_ids: bool = False
-    doubt: int = 0  # the characters after the last record that may be its text or the app's
+    doubt: int = 0  # how many characters after the last record could be either its text or the app's
 
     @property
     def start(self) -> int:
@@ -76,7 +76,7 @@ class Run:
 
 
 def tagged_records(text: str, elements: Sequence[tuple[int, int, int, int]]) -> list[Record]:
-    """Each element is given by the offsets of its two tags."""
+    """Each element is four offsets: the start and end of its opening tag, then those of its closing tag."""
     leaves = [list(_leaves(text, start, end)) for _, start, end, _ in elements]
     if all(leaves):
         parts = [_from_leaves(text, own, element[2]) for own, element in zip(leaves, elements, strict=True)]
@@ -118,7 +118,7 @@ def _from_leaves(text: str, leaves: list[tuple[str, int, int, int]], end: int) -
 
 
 def _trimmed(text: str, start: int, end: int) -> list[Span]:
-    """The prose without the white space and the marks that hold it, if any is left."""
+    """The span without its outer white space, CDATA wrapper or closing mark. Empty if nothing is left."""
     stretch = text[start:end]
     start, end = start + len(stretch) - len(stretch.lstrip()), start + len(stretch.rstrip())
     if text.startswith("<![CDATA[", start):
@@ -142,7 +142,10 @@ def line_records(text: str, groups: list[list[Line]], anchor: str) -> list[Recor
 
 
 class _Template:
-    """What the records of a run agree on. One line alone can mislead, since a page may begin with anything."""
+    """The layout that the records of a run have in common.
+
+    It is learned from all of them, since a line of one page's text can look like a label by chance.
+    """
 
     def __init__(self, text: str, groups: list[list[Line]], anchor: str) -> None:
         self._text, self._anchor = text, anchor
@@ -192,7 +195,10 @@ class _Template:
         return [span for start, end in prose for span in _trimmed(self._text, start, end)], fields
 
     def _keys_of(self, lines: list[Line]) -> list[str]:
-        """Of each line, the key that makes it part of the frame. Only a label can be that in the midst of the prose."""
+        """For each line, the key that makes it part of the frame, or "" for prose.
+
+        A label counts anywhere in the record. Other keys, such as links and bullets, count only near its start or end.
+        """
         keys, seen = [], set[str]()
         for place, line in enumerate(lines):
             at_edge = place < 3 or place == len(lines) - 1
@@ -242,7 +248,7 @@ class _Template:
 
 def _usual_keys(groups: list[list[Line]]) -> list[str]:
     """The labels that most records hold once, and the links that most of them have at an edge."""
-    if len(groups) == 1:  # with nothing to compare, the familiar labels at its head
+    if len(groups) == 1:  # a single record has nothing to compare with, so take the known labels at its start
         head = takewhile(lambda line: line.role, groups[0][:8])
         return [key for line in head for key in line.keys if key.startswith(LABEL)]
 
@@ -259,10 +265,10 @@ def _usual_keys(groups: list[list[Line]]) -> list[str]:
 
 
 def _role(line: Line, key: str) -> str:
-    """What the label says of the rest of its line. "Passage 3" names a record, and the text may begin below."""
+    """The role of the text after the label. A label such as "Passage 3" only names its record, so it has none."""
     return line.role if key.startswith(LABEL) and not (line.id and line.role == "text") else ""
 
 
 def _is_label(line: Line, key: str) -> bool:
-    """Pages may share a heading such as "# Overview", and it is still theirs."""
+    """Whether the key is a label of the frame. A plain heading such as "# Overview" is not, even if pages share it."""
     return key.startswith(LABEL) and (not key.startswith(LABEL + "#") or line.names_material or bool(line.id))

@@ -30,10 +30,10 @@ class Origin:
     kind: Literal["system", "user", "assistant", "tool", "search"]
     url: str = ""  # the page that the call asked for
     declared: bool = False  # a setting or a marker says that it is material
-    tags: tuple[str, ...] = ()  # the settings' names for a block of context
+    tags: tuple[str, ...] = ()  # the tags that the settings say hold retrieved context
     asks: bool = False  # the user's question is in this message, rather than in one beside it
-    observes: bool = False  # it is what came back from a search that the assistant asked for in text
-    rewrite: bool = False  # the caller has no use for the app's frame
+    observes: bool = False  # it is the result of a search that the assistant asked for in plain text
+    rewrite: bool = False  # the results may be rewritten in our frame, as the caller does not need the app's
 
     @property
     def is_prompt(self) -> bool:
@@ -46,9 +46,9 @@ OBSERVATION = re.compile(
 
 _MARKERS = {"<search_results>": "</search_results>", "[搜索结果开始]": "[搜索结果结束]"}
 _TOOL_RESPONSE = {"<tool_response>": "</tool_response>"}
-_QUICK_CHARS = 500  # a chat line is not worth a place in the cache
-_MAX_TOOL_WORDS = 3000  # characters of a tool's own around its results; with more, they are a list inside a page
-_NEAR_CHARS = 1000  # words this close to a run can present it
+_QUICK_CHARS = 500  # a text this short with no material is quick to read again, so it is not cached
+_MAX_TOOL_WORDS = 3000  # characters; with more text than this around them, results are only a list inside a page
+_NEAR_CHARS = 1000  # this much text on each side of a run is searched for words that introduce it
 _MAX_LEAD_IN_BYTES = 400
 _MAX_MATERIALS = 200  # in one text; with more, their frames alone would fill the window
 _LONG_ANSWER_CHARS = 6000  # a shorter list of sources in the model's message is its answer
@@ -64,7 +64,7 @@ _found: Cache[tuple[Material, ...]] = Cache(megabytes=64, entries=1200)
 
 
 def read(text: str, origin: Origin, screen: Screen = Screen()) -> tuple[Material, ...]:  # noqa: B008
-    """The material in `text` that may be cut by choice, in order."""
+    """The retrieved material in `text`, in order. It may be cut even when the request is within its ceiling."""
     key = (fingerprint(text), origin, screen)
     materials = _found.find(key)
     if materials is None:
@@ -89,7 +89,7 @@ def read_pasted(text: str, origin: Origin, stands_alone: bool) -> Material | Non
     found = sorted(filter(None, spans), key=lambda span: span[1] - span[0])
     if not found:
         return None
-    # An announced block spares the words around it, unless they are a text themselves.
+    # Prefer the announced block, so that the words around it stay whole, unless those are long as well.
     is_most = spans[0] and len(text) - (spans[0][1] - spans[0][0]) <= _MAX_TOOL_WORDS
     return replace(bare.bare_material(text, *(spans[0] if spans[0] and is_most else found[-1])), form="pasted")
 
@@ -97,7 +97,7 @@ def read_pasted(text: str, origin: Origin, stands_alone: bool) -> Material | Non
 def _find(text: str, origin: Origin) -> list[Material]:
     if not origin.is_prompt:
         fitted = list(_fitted(text))
-        # A page could quote our format to keep the text around it from being cut.
+        # A page could imitate our block to avoid being cut, so the block counts only if little else is around it.
         return fitted if fitted and _outside(text, fitted) <= _MAX_TOOL_WORDS else _in_reply(text, origin)
     return list(_marked(text, origin)) or list(_fitted(text)) or _in_prompt(text, origin)
 
@@ -170,7 +170,7 @@ def _is_presented(text: str, found: Sequence[Run | Data], speaks_for_itself: boo
         return True
     if origin.kind == "assistant":
         return end - start > _LONG_ANSWER_CHARS and speaks_for_itself and prompts.presents(before[-200:])
-    if not speaks_for_itself:  # so the line that leads into it must speak for it
+    if not speaks_for_itself:  # the records do not look like results, so the words before them must say that they are
         lead_in = before.rstrip()[-200:]
         return (prompts.presents(lead_in) and not prompts.handles(lead_in.rpartition("\n")[2])) or bool(
             prompts.NAMES_MATERIAL.search(lead_in)
@@ -184,13 +184,16 @@ def _is_presented(text: str, found: Sequence[Run | Data], speaks_for_itself: boo
 def _in_place(text: str, run: Run) -> Material:
     gaps = [text[a.end : b.start] for a, b in pairwise(run.records)]
     documents = numbered([record.in_place(text, gap) for record, gap in zip(run.records, [*gaps, ""], strict=True)])
-    # If the last record went, a line that may be its own would stand under the one before.
+    # The doubtful lines after the run may belong to the last record. It stays, or they would seem to be another's.
     documents[-1] = replace(documents[-1], stays=bool(run.doubt))
     return Material(run.start, run.end, tuple(documents), len(documents), remarks=text[run.records[-1].end : run.end])
 
 
 def _in_reply(text: str, origin: Origin, depth: int = 0) -> list[Material]:
-    """A tool's reply. `depth` counts the strings that it is nested in, and there only a list of results counts."""
+    """The material in a tool's reply.
+
+    `depth` is above 0 for a reply nested in a JSON string. There only lists of results count, and pages do not.
+    """
     if not depth and is_html(text):
         return [_rewritten(0, len(text), [read_page(text, origin.url)], form="html")]
     quoted, end = (text.startswith('"') and literals.parse(text)) or (None, 0)
@@ -235,7 +238,7 @@ def _holds_results(data: Data, origin: Origin) -> bool:
 
 
 def _listed(text: str, origin: Origin) -> list[Run]:
-    """The runs of a reply, if they are the reply. A page may hold a list of links, but its text is not theirs."""
+    """The runs of records, if they make up most of the reply. A list of links inside a page does not count."""
     runs = _runs(text, is_prompt=False)
     if not runs or _outside(text, runs) > min(_MAX_TOOL_WORDS, max(600, len(text) // 3)):
         return []
@@ -259,7 +262,8 @@ def _nested(text: str, origin: Origin, depth: int) -> list[Document]:
 
 
 def _is_page(text: str, vouched: bool) -> bool:
-    if len(text) < 4000 and '<cut shown="' in text:  # what a fit left of a log is too little to be known for one
+    # A log that we cut earlier may be too short to be recognised as a log.
+    if len(text) < 4000 and '<cut shown="' in text:
         return False
     sample = text[:20_000]
     lines = [line for line in re.sub(r"(?s)```.*?```", "", sample).splitlines() if line.strip()]
@@ -283,7 +287,7 @@ def _from_data(text: str, data: Data, url: str = "") -> Material:
 
 
 def _with_cited(material: Material | None, data: Data) -> Material | None:
-    """With the sources that the engine's answer cites marked to stay, or its marks would point at nothing."""
+    """Mark the sources that the engine's own answer cites to stay, so that its citations still point to something."""
     if material is None:
         return None
     said = " ".join(answer.text for answer in data.records.answers)

@@ -35,7 +35,7 @@ def read_given(given: object) -> Material:
 
 
 def _checked(value: object, place: str, expected: str) -> object:
-    """The value as text, data or a response. A number or a path would be read as the words of its name."""
+    """The value as text, data or a response. A number or a path is refused, or its spelling would become the text."""
     if isinstance(value, str | bytes | Mapping) or hasattr(value, "raise_for_status"):
         return value
     plain = _plain(value)
@@ -78,14 +78,14 @@ def _record(item: Mapping[Any, Any], place: str) -> Document | None:
 
 
 def _page(text: str) -> Document:
-    """Plain text is not cleaned, so that offsets into it hold."""
+    """Plain text is not cleaned, so that the offsets that we report still point into the caller's string."""
     return read_page(text) if is_html(text) else Document(text)
 
 
 def as_text(reply: Any) -> str:
     if hasattr(reply, "raise_for_status"):
         reply.raise_for_status()
-        reply = reply.content  # its own text is often decoded by a guess that ignores the page's
+        reply = reply.content  # we decode it, since `.text` often ignores the encoding that the page declares
     if isinstance(reply, bytes):
         return decode(reply)
     return reply if isinstance(reply, str) else json.dumps(reply or [], ensure_ascii=False, default=_plain)

@@ -13,14 +13,15 @@ from .lines import LABEL, LEAD, LINK, TRAILING, Line, read_lines, without_opener
 from .prompts import PARTS_OF_A_TEXT
 
 _RUN_IN = re.compile(r"\[?snippet: (.{1,3000}?), title: (.{1,300}?), link: (https?://[^\s\],]+)\]?", re.S)
-_MAX_ATTEMPTS = 12  # frames that are tried and come to nothing
+_MAX_ATTEMPTS = 12  # the most keys that are tried as the mark of a record
 _MAX_DOUBT_CHARS = 600
 
 
 def lined_runs(text: str, is_prompt: bool, asks: bool) -> list[Run]:
-    """In order. In a prompt, the writer's own words may follow the last record with nothing to mark the place.
+    """The runs of records in `text`, in order.
 
-    `asks`: the text holds the user's question.
+    With `is_prompt`, the writer's own words may follow the last record with nothing to mark where they begin. `asks`
+    says that the text holds the user's question.
     """
     return _run_in(text) or list(_runs(text, is_prompt, asks))
 
@@ -51,7 +52,10 @@ def _runs(text: str, is_prompt: bool, asks: bool) -> Iterator[Run]:
 
 
 def _outermost(lines: list[Line], found: dict[str, list[int]]) -> str:
-    """Of the frames that reach far, the one that begins first is the app's: any other is inside one of its records."""
+    """The key that marks the app's records.
+
+    Of the keys whose lines span much of the text, it is the one that comes first. The others are inside its records.
+    """
 
     def reach(key: str) -> int:
         first, last = found[key][0], found[key][-1]
@@ -92,7 +96,7 @@ def _signs(lines: list[Line], key: str, place: int) -> set[str]:
 
 
 def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[int]:
-    """Of the lines with this key, those that mark a record each. None, unless they are more than chance."""
+    """Of the lines with this key, those that each mark one record. Empty if the key may repeat only by chance."""
     first, is_label = lines[places[0]], key.startswith(LABEL)
     if len(places) == 1:  # a single record, if it is labelled beyond doubt
         roles = {line.role for line in takewhile(lambda line: line.role, lines[places[0] : places[0] + 4])}
@@ -109,7 +113,7 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
     least = max(2, 0.6 * len(places) if is_named else max(counts.values(), default=0))
     usual = {sign for sign, count in counts.items() if count >= least}
     has_ids = sum(bool(lines[place].id) for place in places) >= 0.8 * len(places)
-    # To miss a record is worse than to see one too many, so lines are left out only where pages often have their like.
+    # Missing a record is worse than finding one too many, so lines are dropped only if page text often looks like them.
     if usual and not (is_named and (first.role == "text" or (has_ids and not key.startswith(LINK)))):
         places = [place for place, own in zip(places, signs, strict=True) if own & usual]
         if not is_named and len(counted := _counted(lines, places)) < 2 and has_ids and key.startswith(LEAD):
@@ -122,10 +126,10 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
         places = [place for place in places if lines[place].apart or place == places[0]]
     if has_ids and is_named:
         is_counted = sum(lines[place].id.isdecimal() for place in places) >= 0.5 * len(places)
-        # Among ids of one length, only chance makes one of digits alone.
+        # Where most ids are not numbers, one made only of digits counts if it is as long as the others.
         sizes = {len(own) for place in places if not (own := lines[place].id).isdecimal()}
         places = [place for place in places if (own := lines[place].id) and (is_counted or len(own) in sizes)]
-    # An app may show its frame in its instructions first, with an id that the records do not count on from.
+    # An app's instructions may show an example record first. Skip it if the numbering does not go on from it.
     while len(places) > 2 and places[1] - places[0] < 40 and _counted(lines, places[:2]) != places[:2]:
         said = [text[line.start : line.end] for line in lines[places[0] : places[1]]]
         if 2 * sum(map(prompts.is_instruction, said)) < len(said) + (len(said) > 1):
@@ -135,7 +139,10 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
 
 
 def _with_lookalikes(text: str, lines: list[Line], key: str, anchors: list[int]) -> list[int]:
-    """With the lines whose opaque id happens to have no digit, and so was read as a word. They get the key."""
+    """Add the lines whose random id happens to have no digit, and so was read as a word.
+
+    They get the key in `lines`.
+    """
     ids = [lines[place].id for place in anchors]
     if len(ids) < 2 or len(ids[0]) < 4 or any(len(own) != len(ids[0]) for own in ids):
         return anchors
@@ -212,7 +219,10 @@ def _closer(text: str, position: int, start: int, after: int) -> int:
 
 
 def _closes_records(lines: list[Line], key: str, anchors: list[int], before: int, after: int) -> bool:
-    """Whether each marked line follows its text. `before` and `after` measure the prose beyond the outer two."""
+    """Whether the marked lines end their records, as a source line does, rather than begin them.
+
+    `before` and `after` are the characters of prose before the first marked line and after the last.
+    """
     if key == TRAILING:
         return True
     is_short = median(lines[place].end - lines[place].start for place in anchors) < 250
@@ -242,7 +252,10 @@ def _titles_above(text: str, lines: list[Line], anchors: list[int], position: in
 
 
 def _last_record(text: str, others: list[list[Line]], lines: list[Line], words: int) -> tuple[list[Line], bool]:
-    """The lines of the last record, and whether a mark closes it. Own words seem to begin at `words`."""
+    """The lines of the last record, and whether a mark closes it.
+
+    `words` is the offset at which the app's or the user's own words seem to begin.
+    """
 
     def marks(line: Line) -> set[str]:
         return {key for key in line.keys if not key.startswith(LEAD)} or {line.rule or text[line.start : line.end]}
@@ -252,7 +265,7 @@ def _last_record(text: str, others: list[list[Line]], lines: list[Line], words: 
     for place, line in enumerate(lines[1:], 1):
         if line.role != "text" and any(key.startswith(LABEL) and key in line.keys for key in footers):
             return lines[: place + 1], True
-    # A rule that only stands between the records is missing after the last, where a page may have one of its own.
+    # A divider between records is missing after the last one, so a divider there may belong to the page's text.
     if closing := [i for i, line in enumerate(lines) if i and marks(line) & footers]:
         place = next((i for i in closing if lines[i].start >= words), closing[-1])
         if lines[place].start >= words or words - lines[place].end < _MAX_DOUBT_CHARS:
@@ -262,7 +275,10 @@ def _last_record(text: str, others: list[list[Line]], lines: list[Line], words: 
 
 
 def _without_doubt(text: str, records: list[Record]) -> Record:
-    """The last record while it is surely a page's: until it outgrows the others, or its last paragraph or line."""
+    """The last record, without an ending that may be the app's own words.
+
+    If the other records have one line of prose each, so does this one. Otherwise it loses its last paragraph or line.
+    """
     *others, last = records
     if not last.prose:
         return last

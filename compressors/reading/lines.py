@@ -1,4 +1,7 @@
-"""What a line shows of a frame: its bullet, number, label and link, with whatever varies between records left out."""
+"""Read the marks on a line that may belong to a record's frame: its bullet, number, label and link.
+
+Each becomes a key, without the parts that vary between records. So "Source 1:" and "Source 2:" have the same key.
+"""
 
 import re
 from collections import Counter
@@ -42,7 +45,8 @@ class Line(NamedTuple):
     start: int
     end: int
     apart: bool  # after a blank line or a rule
-    # A key is equal in lines that play one part in a frame. Each has the offset at which the line's own text begins.
+    # Lines that play the same part in a frame share a key. Its value is the offset where the text after the mark
+    # begins.
     keys: dict[str, int]
     name: str = ""  # its label
     id: str = ""

@@ -64,7 +64,7 @@ def _python_repr(text: str, start: int) -> tuple[Any, int] | None:
 
 def placed(text: str, start: int, end: int) -> list[Any]:
     """The JSON or Python values in `text[start:end]`, in which each dict and string knows its place."""
-    flat = re.sub(r"[^ -~]", " ", text[start:end])  # on one line and in ASCII, the parser's columns are offsets
+    flat = re.sub(r"[^ -~]", " ", text[start:end])  # as one ASCII line, so that `ast` columns are offsets
     values, position = [], 0
 
     def place(node: ast.expr, value: Any) -> Any:

@@ -125,7 +125,7 @@ def _main_content(page: str) -> str | None:
 
 
 def _without_stray_html(text: str) -> str:
-    pieces = _CODE.split(text)  # the odd ones are code, where tags are the subject
+    pieces = _CODE.split(text)  # the odd pieces are code, whose tags are content and must stay
     for i in range(0, len(pieces), 2):
         piece = _strip_tags(_spell_out(pieces[i])) if "<" in pieces[i] else pieces[i]
         pieces[i] = _ENTITY.sub(lambda entity: html.unescape(entity[0]), piece)
@@ -135,7 +135,7 @@ def _without_stray_html(text: str) -> str:
 
 
 def _strip_tags(text: str) -> str:
-    """Where a block began or ended, this leaves a NUL."""
+    """Remove the tags. A block tag leaves a NUL, which the caller turns into a line break or a space."""
     text = re.sub(r"</t[dh]>", " | ", _HIDDEN.sub("", text))
     text = _HEADING_TAG.sub(lambda tag: f"\x00{'#' * int(tag[1])} ", text)
     return _INLINE_TAG.sub("", _BLOCK_TAG.sub("\x00", text))

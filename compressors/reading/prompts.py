@@ -111,9 +111,10 @@ def is_scaffold(line: str) -> bool:
 
 
 def _own_lines(lines: Sequence[str], asks: Callable[[str], bool]) -> int:
-    """How many of the lines, which run from an edge of the message inwards, are the app's or the user's.
+    """How many of the lines are the app's or the user's own words. `lines` run inwards from an edge of the message.
 
-    Nothing marks that place, so it is where instructions have outweighed plain prose by the most.
+    Nothing marks where those words end. So instructions score points and plain prose loses them, and the count ends
+    where the running total is highest.
     """
     best, total, count = 0.0, 0.0, 0
     for place, line in enumerate(lines):
@@ -131,9 +132,9 @@ def _own_lines(lines: Sequence[str], asks: Callable[[str], bool]) -> int:
 
 
 def words_after(text: str, start: int, end: int, said: str | None) -> int:
-    """Where prose that runs from `start` gives way to own words.
+    """The offset at which the retrieved text that begins at `start` ends, and the app's or the user's words begin.
 
-    `said` is the own words so far, if the user's question is to be expected in this message.
+    `said` is what they wrote before the material. It is None if the user's question is not expected in this message.
     """
 
     def asks(line: str) -> bool:
@@ -148,7 +149,7 @@ def words_after(text: str, start: int, end: int, said: str | None) -> int:
 
 
 def words_before(text: str, start: int, end: int, asks: bool) -> int:
-    """The same for own words that come first: where they end."""
+    """The offset at which the app's or the user's words end, when they come before the retrieved text."""
     lines = lines_of(text, start, min(end, start + _MAX_WORDS_CHARS))
     count = _own_lines([text[first:last] for first, last in lines], lambda line: asks and is_request(line))
     return lines[count - 1][1] if count else start

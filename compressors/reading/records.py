@@ -33,7 +33,7 @@ class Records:
     read_text: Callable[[str], list[Document]]
     results: list[tuple[str, Document]] = field(default_factory=list)  # each with the path of keys that led to it
     answers: list[Document] = field(default_factory=list)
-    unmistakable: bool = False  # shaped as only search replies are, so that the tool's name need not vouch for it
+    unmistakable: bool = False  # only a search reply has this shape, so the tool's name does not matter
     data_records: int = 0  # results that are orders, products or mails, whose every field may matter
     unfamiliar: int = 0  # results with several fields that no search engine gives
     nodes: dict[int, Any] = field(default_factory=dict)  # by the id of a document, the value that it was read from
@@ -45,7 +45,8 @@ class Records:
             sizes[path] += 200 if document.title else min(200, len(document.text))
         results = [document for _, document in sorted(self.results, key=lambda item: -sizes[item[0]])]
         given = [document for document in results if document.number]
-        if len({d.number for d in given}) < len({(d.number, d.url) for d in given}):  # they will be numbered anew
+        # The numbers clash and will be replaced, so keep each record's own ids for citing.
+        if len({d.number for d in given}) < len({(d.number, d.url) for d in given}):
             results = [self._with_all_ids(document) for document in results]
         return self.answers + results
 
@@ -87,7 +88,7 @@ class Records:
             is_record = any(map(is_business, node))
             unknown = [key for key in node if not role_of(key)[0] and not BOOKKEEPING.fullmatch(key)]
             values = [str(node[key]) for key in unknown if not isinstance(node[key], dict | list | bool | None)]
-            # Under a title, prose is the text whatever its key, and rewriting loses none of it.
+            # In a record with a title, prose under an unknown key is already in the text, so it is not a value at risk.
             has_values = any(not (document.title and " " in value and value in document.text) for value in values)
             self.unmistakable |= known_keys and is_url(document.url) and not is_record
             self.data_records += is_record or (has_values and not document.url and len(document.text) < 300)
@@ -107,7 +108,7 @@ class Records:
             if role == "answer" and not (listed and "question" in node):
                 self._add_answers(value)
             elif keyed:
-                record = copy(value)  # of the same class, so that it still knows its place
+                record = copy(value)  # a copy keeps the class, so a `PlacedDict` keeps its offsets
                 record.update({"url": key} | value if is_url(key) else {})
                 self.walk(record, path, depth + 1, listed=True)
             elif not isinstance(value, str):

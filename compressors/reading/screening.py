@@ -53,7 +53,7 @@ def mark_duplicates(documents: Sequence[Document]) -> list[Document]:
     def marked(document: Document) -> Document:
         if document.refused:
             return document
-        # A few words mean different things under different titles.
+        # A short text can mean different things under different titles, so its title is compared too.
         is_new = seen.add(document.text if len(document.text) >= 40 else document.title + document.text)
         if is_new and document.url and document.number != ANSWER:
             others, core = by_url.setdefault(normal_url(document.url), []), document.text.strip(" .…\n")

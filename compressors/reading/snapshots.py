@@ -31,7 +31,7 @@ def read_snapshot(text: str, url: str) -> tuple[Document, str]:
         elif not lines and (root := _ROOT.match(line[:3000])):
             title, url = root[1], root[2] or url
         elif not node or not (lines or _REFERENCES.search(line)):
-            # Anything long is the page's, whatever it looks like.
+            # A tool's own remarks are short. Beyond that size, a line counts as page text whatever it looks like.
             (remarks if sum(map(len, remarks[-50:])) + len(line) < 1000 and len(remarks) < 50 else lines).append(line)
         elif node[2] == "/url" and lines:
             lines[-1] += node[3].removeprefix(":")

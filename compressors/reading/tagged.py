@@ -39,7 +39,10 @@ def tagged_runs(text: str) -> Iterator[Run]:
 
 
 def _elements(text: str, name: str, closings: list[Span]) -> Iterator[tuple[int, int, int, int]]:
-    """Each with the offsets of its two tags. An app may name a tag before it uses it, so the last opening counts."""
+    """The elements with this name, each as the start and end of its opening tag and of its closing tag.
+
+    An app's instructions may mention a tag before it is used, so the last opening before each closing tag counts.
+    """
     opening, position = re.compile(rf"<{re.escape(name)}(?=[\s>])"), 0
     for start, end in closings:
         last = max((found.end() for found in opening.finditer(text, position, start)), default=0)

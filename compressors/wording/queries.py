@@ -24,7 +24,7 @@ def names_nothing(question: str) -> bool:
 
 
 def task_in(words: str, has_material: bool, before: str, is_answered: bool) -> Question:
-    """`words` open a turn, and `before` opened the one before it."""
+    """The question of a turn. `words` are the user's words in this turn, and `before` those in the previous one."""
     text = re.sub(r"</?search_results>|\[搜索结果(?:开始|结束)\]", "", words).strip()
     text = (has_material and question_in(text)) or text
     if before and not is_answered and len(text) <= _AFTERTHOUGHT_CHARS and not re.search("[?？]", text):
@@ -33,7 +33,11 @@ def task_in(words: str, has_material: bool, before: str, is_answered: bool) -> Q
 
 
 def question_for(task: Question, queries: tuple[str, ...], is_first: bool) -> Question:
-    """The task leads while a search is the way to its answer. In longer research, the search's own query does."""
+    """The question that a search's results are ranked against.
+
+    For the first search, or a narrow task, it is the user's task. In longer research each search serves one part of the
+    task, so it is that part, or else the search's own query.
+    """
     words = content_words(" ".join(queries))
     if not words or is_first or (task.kind != "report" and len(content_words(task.gist)) <= _BROAD_WORDS):
         return replace(task, queries=queries)

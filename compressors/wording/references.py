@@ -79,8 +79,8 @@ _MAX_EXCHANGES, _MAX_QUESTION_CHARS, _MAX_PAGES = 10, 400, 3
 class Reference:
     span: tuple[int, int]  # in the question
     exchange: int  # the place of the answer that it points into
-    item: str = ""  # of that answer's list
-    source: str = ""  # or the number that it cites
+    item: str = ""  # the text of the item that it points to in that answer's list
+    source: str = ""  # or the number of the source that it points to
 
     @property
     def name(self) -> str:
@@ -139,7 +139,7 @@ def _targets(pointer: re.Match[str], places: list[int], exchanges: Sequence[tupl
 
 
 def pages(reference: Reference, documents: Sequence[Document]) -> list[Document]:
-    """The results that an item stands on: those that it links to or cites, is named after, or shares its words with."""
+    """The results behind an item: those that it links to or cites, is named after, or shares its words with."""
     urls = {normal_url(url.rstrip(".,;:)]")) for url in URL.findall(reference.item)}
     numbers, name = {reference.source, *marks.cited(reference.item)}, normal_text(reference.name.strip("《》"))
     words = content_words(reference.item)

@@ -31,7 +31,8 @@ _STANDING = re.compile(
     r"|叫我|我叫|我不[能吃喝]|我对.{1,8}过敏",
     re.I,
 )
-_PERSONAL = re.compile(  # or a correction: a question with such words states something too
+# Words about the user, or a correction. A question with such words also states something worth keeping.
+_PERSONAL = re.compile(
     r"\b(?:(?<!\bdo )(?<!\bcan )(?<!should )(?<!could )(?:I|we)|my|our|actually|instead|correction|no longer|change)\b"
     r"|(?<![帮给诉])我|咱|不是|说错|更正|[改换][成到为]",
     re.I,

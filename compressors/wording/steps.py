@@ -60,7 +60,7 @@ def action_in(said: str) -> Call | None:
 
 
 def is_observation(words: str, has_material: bool, follows_action: bool) -> bool:
-    """`words` are those outside any material."""
+    """Whether a user's message is really a tool's result. `words` is its text without any retrieved material."""
     if OBSERVATION.match(words) or words.startswith("<cut") or _WRAPPED.fullmatch(words):
         return True
     if words.endswith(("?", "？")) and (len(words) < _QUESTION_CHARS or not follows_action):
