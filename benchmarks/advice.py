@@ -60,4 +60,5 @@ def _toml(scenario: Scenario) -> str:
     budget, name = scenario.budget, scenario.budget.deployment
     table = name if name.isascii() and name.isidentifier() else json.dumps(name, ensure_ascii=False)
     ceiling = f"max_input_tokens = {budget.max_input_tokens}\n" if budget.max_input_tokens else ""
-    return f"[deployments.{table}]\nkeep = {budget.keep:g}\n{ceiling}shadow = false\n"
+    entries = "".join(f"models.{json.dumps(own, ensure_ascii=False)}.keep = {budget.keep:g}\n" for own in budget.models)
+    return f"[deployments.{table}]\nkeep = {budget.keep:g}\n{entries}{ceiling}shadow = false\n"

@@ -2,13 +2,16 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ctxbudget.calls.recording import conversation_of
 from ctxbudget.compressors.ranking.terms import content_words
+from ctxbudget.fitting import Job
 from ctxbudget.wire import Wire
 from ctxbudget.wire.base import PREAMBLE
 
@@ -21,57 +24,62 @@ from .uses import Reading, Use
 _WORST_CALLS, _LOSSES_A_CALL, _SHOWN_CHARS = 30, 12, 400
 
 
-@dataclass
-class _Conversation:
-    calls: int = 0
-    shares: list[float] = field(default_factory=list)  # for each budget, summed over the calls
-
-
 class Audit:
     def __init__(self, budgets: int) -> None:
         self._budgets = budgets
-        self._conversations: dict[tuple[str, bool], _Conversation] = {}  # by id, and whether it was uncut by chance
+        # By id, and whether it was uncut by chance. For each budget: the calls that count, and the sum of their shares.
+        self._conversations: dict[tuple[str, bool], NDArray[np.float64]] = {}
+        self._of_response: dict[str, str] = {}  # the conversation that each stored response belongs to
         self._worst: list[list[tuple[float, int, int, dict[str, Any]]]] = [[] for _ in range(budgets)]
         self._left_out: Counter[str] = Counter(no_reply=0, already_cut=0, took_nothing=0)
         self.calls = 0
 
     def add(self, traced: Traced, replays: Sequence[Replayed]) -> None:
         job, self.calls = replays[0].job, self.calls + 1
+        name = self._conversation(traced, job)
         if traced.reply is None or traced.was_cut:
             self._left_out["no_reply" if traced.reply is None else "already_cut"] += 1
             return
         given = "\n".join(message.words for message in (*job.planner.system, *job.planner.turn.opening))
-        if not (uses := _reading(job.request, job.wire).uses(traced.reply, given)):
+        uses = _reading(job.request, job.wire).uses(traced.reply, given)
+        if not uses and all(replay.fits for replay in replays):
             self._left_out["took_nothing"] += 1
             return
-        key = conversation_of(job, job.wire.user(job.request)), traced.is_uncut_by_chance
-        conversation = self._conversations.setdefault(key, _Conversation(0, [0.0] * self._budgets))
-        conversation.calls += 1
+        totals = self._conversations.setdefault((name, traced.is_uncut_by_chance), np.zeros((self._budgets, 2)))
         for place, replay in enumerate(replays):
+            if not uses:  # it counts only where it would be refused, and so get no answer at all
+                totals[place] += not replay.fits, 0
+                continue
             held = _reading(replay.request, job.wire).holds(uses) if replay.fits else [False] * len(uses)
             lost = [use for use, is_held in zip(uses, held, strict=True) if not is_held]
-            conversation.shares[place] += fmean(held)
+            totals[place] += 1, fmean(held)
             rank, worst = (-fmean(held), len(lost), -self.calls), self._worst[place]
             if lost and (len(worst) < _WORST_CALLS or rank > worst[0][:3]):
                 push = heapq.heappush if len(worst) < _WORST_CALLS else heapq.heappushpop
                 push(worst, (*rank, {"call": self.calls} | _described(traced, replay, uses, lost)))
 
-    def _counted(self) -> Iterator[_Conversation]:
+    def _conversation(self, traced: Traced, job: Job) -> str:
+        """A user's calls that continue responses which we have not seen count as one, since they may be one."""
+        user, previous = job.wire.user(job.request), job.request.get("previous_response_id")
+        name = self._of_response.get(str(previous), f"unseen of {user}") if previous else conversation_of(job, user)
+        if job.wire.name == "responses" and traced.reply:
+            self._of_response[str(traced.reply.get("id"))] = name
+        return name
+
+    def _counted(self) -> Iterable[NDArray[np.float64]]:
         """Where requests were cut, those that needed no cut are the easy ones, and no fair sample."""
-        joined: dict[str, _Conversation] = {}
-        for (name, is_by_chance), own in self._conversations.items():
+        joined: dict[str, NDArray[np.float64]] = {}
+        for (name, is_by_chance), totals in self._conversations.items():
             if not (is_by_chance and self._left_out["already_cut"]):
-                both = joined.get(name) or _Conversation(0, [0.0] * self._budgets)
-                shares = [one + other for one, other in zip(both.shares, own.shares, strict=True)]
-                joined[name] = _Conversation(both.calls + own.calls, shares)
-        yield from joined.values()
+                joined[name] = totals + joined.get(name, 0)
+        return joined.values()
 
     def shares(self, place: int) -> list[float]:
         """For each conversation, the mean over its calls."""
-        return [own.shares[place] / own.calls for own in self._counted()]
+        return [float(kept / calls) for calls, kept in (totals[place] for totals in self._counted()) if calls]
 
     def coverage(self) -> dict[str, Any]:
-        calls = [own.calls for own in self._counted()]
+        calls = [int(totals[:, 0].max()) for totals in self._counted()]
         left_out = {**self._left_out, "needed_no_cut": self.calls - self._left_out.total() - sum(calls)}
         return {"calls": sum(calls), "conversations": len(calls), "left_out": left_out}
 

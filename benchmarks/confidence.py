@@ -38,5 +38,7 @@ def _lower(shares: NDArray[np.float64], conversations: int) -> float:
     bins = np.unique(np.ceil(shares * _BINS), return_inverse=True)[1]
     counts = np.bincount(bins)
     means = np.append(np.bincount(bins, shares) / counts, 0)
+    if len(counts) == 1:  # the bound is then known exactly
+        return float(means[0] * ((1 - LEVEL) / 2) ** (1 / conversations))
     weights = np.random.default_rng(0).dirichlet(np.append(counts * conversations / len(shares), 1), _DRAWS)
     return float(np.quantile(weights @ means, (1 - LEVEL) / 2))

@@ -167,12 +167,13 @@ def scenarios(
 ) -> list[Scenario]:
     """Every combination. A helper is left out, as it would call a model."""
     result = []
-    for (name, budget), ceiling, model, keep in product(
-        deployments.items(), [*ceilings] or [None], [*models] or [""], [*keeps] or [None]
-    ):
+    each_ceiling: Sequence[int | None] = ceilings or [None]
+    each_keep: Sequence[float | None] = keeps or [None]
+    for (name, budget), ceiling, model, keep in product(deployments.items(), each_ceiling, models or [""], each_keep):
         given = {key: value for key, value in {"max_input_tokens": ceiling, "keep": keep}.items() if value is not None}
-        own = without_helpers(budget).replace(**given, shadow=False)
+        entries = {pattern: {**entry, **given} for pattern, entry in budget.models.items()}  # or an entry would win
+        own = without_helpers(budget.replace(**given, models=entries, shadow=False))
         scorer_for(own).load()
-        family = ", ".join(filter(None, (name, ceiling and f"≤{ceiling:,}", model)))
+        family = ", ".join(filter(None, (name, f"≤{ceiling:,}" if ceiling else "", model)))
         result.append(Scenario(family if keep is None else f"{family}, keep {keep:g}", own, model, family))
     return result

@@ -1,26 +1,24 @@
 """Read traces a line at a time: our own recordings, OpenAI batch files, requests, and plain message lists."""
 
-import codecs
-import io
 import json
 import lzma
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.resources import files as package_files
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import rich.progress
 from rich.console import Console
 
-from ctxbudget import BudgetError, files
+from ctxbudget import BudgetError
 from ctxbudget.calls.recording import VERSION
-from ctxbudget.compressors.decoding import encoding_of
 from ctxbudget.wire import Json, route_of, wire_for, wire_named
 from ctxbudget.wire.reply import Reply
 
+from . import json_files
 from .cases import Request, searching
 
 PROMPT_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
@@ -48,36 +46,13 @@ def read(path: Path, skip: Callable[[int, str], None]) -> Iterator[Traced]:
             ) as raw,
             lzma.open(raw) if path.suffix == ".xz" else nullcontext(raw) as file,
         ):
-            first = 0
-            for number, text in _documents(file):
-                first = first or number
+            for number, row in json_files.values(file, skip):
                 try:
-                    row = json.loads(files.decode(text, "the line"))
-                except (ValueError, RecursionError, BudgetError) as error:
+                    yield from _calls(row, number)
+                except (ValueError, BudgetError) as error:
                     skip(number, str(error))
-                    continue
-                is_array = isinstance(row, list) and not any(isinstance(own, dict) and "role" in own for own in row)
-                for place, own in enumerate(row, 1) if is_array and number == first else [(number, row)]:
-                    try:  # the items of an array are numbered like lines
-                        yield from _calls(own, place)
-                    except (ValueError, BudgetError) as error:
-                        skip(place, str(error))
     except (OSError, EOFError, lzma.LZMAError) as error:
         raise BudgetError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def _documents(raw: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    """The lines, or the whole file if it is one indented JSON document."""
-    encoding = encoding_of(raw.read(4096), strict=True)
-    raw.seek(0)
-    lines: Iterator[bytes] = iter(raw.readline, b"")
-    if encoding.startswith(("utf-16", "utf-32")):  # their lines cannot be split as bytes
-        lines = (line.encode() for line in io.TextIOWrapper(io.BufferedReader(raw), encoding, "replace"))  # type: ignore[type-var]
-    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.removeprefix(codecs.BOM_UTF8).strip())
-    for number, line in numbered:
-        if number < 10 and line.removeprefix(codecs.BOM_UTF8).strip() in (b"[", b"{"):
-            line = b"".join(text for _, text in chain([(number, line)], numbered))
-        yield number, line
 
 
 def _calls(row: Any, line: int) -> Iterator[Traced]:
@@ -88,6 +63,8 @@ def _calls(row: Any, line: int) -> Iterator[Traced]:
     if isinstance(row.get("request"), dict):
         if isinstance(version := row.get("version"), int) and version > VERSION:
             raise ValueError(f"a version {version} recording, from a newer ctxbudget")
+        if not isinstance(row.get("api"), str | None):
+            raise ValueError('"api" must be the name of a format')
         began = row["time"] if isinstance(row.get("time"), int | float) else None
         was_cut, is_by_chance = row.get("uncut") is False, row.get("shadow") is False
         yield Traced(line, row["request"], row.get("api"), began, _reply(row), was_cut, is_by_chance)

@@ -42,8 +42,9 @@ def expand(
     The model wrote `arguments`, so a mistake in them is answered with text that it can act on.
     """
     if not isinstance(request, Mapping):
-        kinds = (item.get("type") if isinstance(item, Mapping) else getattr(item, "type", None) for item in request)
-        request = {"input" if any(kinds) else "messages": request}
+        items = [item if isinstance(item, Mapping) else getattr(item, "__dict__", {}) for item in request]
+        has = {key for item in items for key in ("parts", "type") if item.get(key)}
+        request = {"contents" if "parts" in has else "input" if has else "messages": request}
     job = Job(request, budget or Budget(), None)
     try:
         wanted = json.loads(arguments) if isinstance(arguments, str) else arguments

@@ -22,6 +22,7 @@ settings.load_profile("seeded")
 
 models.patience_s = 120  # a slow hub must not leave the tests with the lexical ranker
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # or importing it would fetch its prices
+os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("CTXBUDGET_TEST_DATA", ROOT.parent / "shared" / "data"))

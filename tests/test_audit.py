@@ -12,7 +12,7 @@ import openai
 import pytest
 from builders import EVIDENCE, PAGES, PAGES_ZH, QUESTION, assistant, chat, search, tool_round, user
 from formats import as_anthropic, as_gemini, as_responses
-from loopback import completion, generated
+from loopback import chunks, completion, generated
 from test_bench import bench, rendered
 from typer.testing import CliRunner
 
@@ -115,6 +115,66 @@ def test_replies_are_recorded_in_every_format_streamed_or_not(server, tmp_path):
     assert audit(tmp_path, lines)["audited"]["calls"] == 6
 
 
+def test_a_stream_with_no_usage_is_recorded_once_it_says_that_it_is_done(server, tmp_path):
+    server.reply = lambda *_: (200, [*chunks(), b"data: [DONE]\n\n"])
+    list(recorder(server, tmp_path / "calls.jsonl", shadow=True).chat.completions.create(**search(), stream=True))
+    assert json.loads((tmp_path / "calls.jsonl").read_text())["reply"]["text"] == "18:45"
+
+
+def test_secrets_are_left_out_wherever_they_stand_and_a_schema_stays_whole(server, tmp_path):
+    login = {"type": "function", "name": "login", "parameters": {"properties": {"password": {"type": "string"}}}}
+    remote = {"type": "mcp", "authorization": "SECRET", "server_url": "https://m.example/?k=SECRET"}
+    recorder(server, tmp_path / "calls.jsonl").responses.create(
+        model="gpt-5",
+        input=[{"type": "additional_tools", "role": "developer", "tools": [remote]}, user("Log in")],
+        tools=[login, {"type": "shell", "network_policy": {"domain_secrets": [{"value": "SECRET"}]}}],
+        extra_body={
+            "data_sources": [{"parameters": {"authentication": {"key": "SECRET"}}}],
+            **dict.fromkeys(("aws_secret_access_key", "azure_ad_token", "vertex_credentials"), "SECRET"),
+        },
+    )
+    text = (tmp_path / "calls.jsonl").read_text()
+    assert "SECRET" not in text and json.loads(text)["request"]["tools"][0] == login
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda rows: "[" + ",\n".join(map(json.dumps, rows)) + "]",
+        lambda rows: "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]",
+        lambda rows: "\n".join(json.dumps(row, indent=2) for row in rows),
+        lambda rows: json.dumps([*rows, rows[0]], indent=2)[:-50],
+        lambda rows: "\n".join([json.dumps(rows[0]), "{", *map(json.dumps, rows[1:])]),
+        lambda rows: "\n".join(["{", *map(json.dumps, rows), json.dumps({"request": {}, "api": ["chat"]})]),
+    ],
+)
+def test_every_good_value_is_read_however_the_file_is_laid_out(tmp_path, layout):
+    for row in (answered(), {"messages": answered()}):
+        assert audit(tmp_path, layout([row] * 3))["audited"]["calls"] == 3
+
+
+def test_a_refused_call_counts_even_if_its_reply_took_nothing(tmp_path):
+    refused = [{"role": "system", "content": "Rule. " * 900}, user("May I?"), assistant("Yes.")]
+    options = ("--max-input-tokens", 900, "--max-input-tokens", 9000)
+    outcome = audit(tmp_path, [answered(answer=EVIDENCE), refused], *options)
+    assert [own["kept"] for own in outcome["budgets"]] == [0.5, 1]
+
+
+def test_conversations_that_the_server_holds_are_told_apart(tmp_path):
+    def row(number, **held):
+        request = as_responses(search(question=f"{number}. {QUESTION}")) | held
+        return {"request": request, "reply": {"id": f"r{number}", "text": EVIDENCE, "calls": []}}
+
+    stored = [row(number, conversation="one") for number in range(3)]
+    chains = [row(3), row(4), row(5, previous_response_id="r3"), row(6, previous_response_id="r5")]
+    assert audit(tmp_path, stored + chains)["audited"]["conversations"] == 3
+
+
+def test_keep_is_tried_in_a_models_entry_too(tmp_path):
+    (tmp_path / "b.toml").write_text('[deployments.default]\nmodels."gpt-5".keep = 1')
+    assert audit(tmp_path, [answered()], "--config", tmp_path / "b.toml", "--keep", 0.8)["budgets"][0]["kept"] == 0.5
+
+
 def test_only_a_fair_sample_of_a_live_deployment_is_audited(server, tmp_path):
     server.reply = lambda *_: (200, completion({"content": ANSWER}))
     create = recorder(server, path := tmp_path / "calls.jsonl", uncut_share=0.3).chat.completions.create
@@ -151,7 +211,7 @@ def test_the_sample_gives_a_budget_to_paste(tmp_path):
 def test_it_never_certifies_on_too_little(tmp_path):
     rows = [answered(f"{i}. {QUESTION}", EVIDENCE) for i in range(5)]
     (chosen,) = audit(tmp_path, rows, "--target", 0.95)["advice"]
-    assert chosen["toml"] is None and 70 <= chosen["conversations_needed"] <= 75 and "there are 5" in chosen["message"]
+    assert chosen["toml"] is None and chosen["conversations_needed"] == 72 and "there are 5" in chosen["message"]
     with pytest.raises(ctxbudget.BudgetError, match=r"such as 0\.95"):
         audit(tmp_path, rows, "--target", 95)
 

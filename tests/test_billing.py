@@ -4,12 +4,14 @@ import base64
 import json
 import threading
 import zlib
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import anthropic
 import openai
 import pytest
 from builders import chat, user
 from loopback import chunks, completion, default_reply, message, message_events, response
+from test_spend import spent
 
 import ctxbudget
 from ctxbudget.counting.prices import Tariff, Usage
@@ -133,3 +135,30 @@ def test_a_bedrock_stream_is_relayed_as_it_arrives_and_metered(server):
         if event.type == "content_block_delta":
             has_text.set()
     assert was_waited_for == [True] and reports[0].billed.tokens == 12 and reports[0].billed_usd > 0
+
+
+def test_audio_is_settled_at_its_own_price(server):
+    reports, usage = [], {"prompt_tokens": 1000, "completion_tokens": 1000}
+    for audio in (0, 1000):
+        details = {f"{side}_tokens_details": {"audio_tokens": audio} for side in ("prompt", "completion")}
+        server.reply = lambda *_, details=details: (200, completion(usage=usage | details))
+        gpt(server, reports).chat.completions.create(model="gpt-audio", messages=HI)
+    assert [report.billed_usd for report in reports] == pytest.approx([0.0125, 0.096])
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_charged"), [(b"", False), (b"HTTP/1.1 200 OK\r\ncontent-length: 500\r\n\r\n{", True)]
+)
+def test_a_reply_that_breaks_off_is_charged_and_a_silent_hang_up_is_not(answer, is_charged):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.wfile.write(answer)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as broken:
+        threading.Thread(target=broken.handle_request, daemon=True).start()
+        budget = ctxbudget.Budget(tokens_per_day=100_000)
+        plain = openai.OpenAI(base_url=f"http://127.0.0.1:{broken.server_port}", api_key="k", max_retries=0)
+        with pytest.raises(openai.APIConnectionError):
+            ctxbudget.wrap(plain, budget).chat.completions.create(model="gpt-4o", messages=HI)
+    assert bool(spent()) == is_charged

@@ -140,3 +140,21 @@ def test_one_call_can_be_left_alone_and_other_routes_pass(server):
     models.generate_content(**SEARCH, config={"http_options": {"extra_body": {"ctxbudget": False}}})
     models.count_tokens(**SEARCH)
     assert all(b"Dredging" in raw and b"ctxbudget" not in raw for raw in server.raw)
+
+
+def test_a_generated_image_is_settled_at_its_own_price(server):
+    reports, details = [], [{"modality": "IMAGE", "tokenCount": 1290}]
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 1290, "candidatesTokensDetails": details}
+    server.reply = lambda *_: (200, generated({"text": ""}) | {"usageMetadata": usage})
+    wrapped(server, on_report=reports.append).models.generate_content(model=f"{MODEL}-image", contents="A puffin")
+    assert reports[0].billed_usd == pytest.approx(0.0387, abs=1e-4)
+
+
+def test_a_control_in_the_clients_own_options_is_obeyed_and_not_sent(server):
+    plain = genai.Client(api_key="k", http_options={"base_url": server.root, "extra_body": {"ctxbudget": False}})
+    ctxbudget.wrap(plain).models.generate_content(**SEARCH)
+    assert b"ctxbudget" not in server.raw[0] and b"42,000 tonnes" in server.raw[0]
+
+
+def test_expand_takes_a_list_of_contents():
+    assert EVIDENCE in ctxbudget.expand(SEARCH["contents"], {"url": PAGES[2]["url"]})

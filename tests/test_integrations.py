@@ -4,6 +4,7 @@ import asyncio
 import copy
 import importlib
 import json
+import pickle
 import sys
 
 import pytest
@@ -74,6 +75,15 @@ def test_litellm_fits_streams_routers_and_the_other_formats(litellm, server):
     assert len(server.bodies) == 4
     for body in server.bodies:
         assert_shrunk(body)
+
+
+def test_litellm_fits_messages_given_by_position_and_obeys_the_control(litellm, server):
+    reports, options = with_callback(litellm), {"api_base": server.url, "api_key": "k"}
+    asyncio.run(litellm.acompletion("gpt-4o", search()["messages"], **options))
+    assert_shrunk(server.bodies[0])
+    litellm.completion(**search(), **options, extra_body={"ctxbudget": False})
+    asyncio.run(litellm.acompletion(**search(), **options, extra_body={"ctxbudget": False}))
+    assert all(b"42,000 tonnes" in raw and b"ctxbudget" not in raw for raw in server.raw[1:]) and len(reports) == 3
 
 
 def test_litellm_counts_tools_and_falls_back_on_what_cannot_fit(litellm, server):
@@ -148,6 +158,44 @@ def test_langchains_middleware_holds_limits_and_records(server, tmp_path):
     assert len(server.bodies) == 1 and first["reply"]["calls"][0]["name"] == "web_search"
 
 
+def test_langchains_middleware_sees_through_wrapped_models_and_bills_a_reply_that_does_not_parse(server):
+    from langchain.agents import create_agent
+    from langchain.agents.structured_output import ProviderStrategy, StructuredOutputValidationError
+    from langchain.chat_models import init_chat_model
+    from pydantic import BaseModel
+
+    from ctxbudget.integrations.langchain import BudgetMiddleware
+
+    class Fare(BaseModel):
+        pounds: int
+
+    reports, options = [], {"base_url": server.url, "api_key": "k"}
+    model, middleware = init_chat_model("openai:gpt-4o", **options), [BudgetMiddleware(on_report=reports.append)]
+    chosen_later = init_chat_model("openai:gpt-4o", configurable_fields=["temperature"], **options)
+    for own in (model.bind(temperature=0), model.with_fallbacks([model]), chosen_later):
+        create_agent(own, middleware=middleware).invoke({"messages": [QUESTION]})
+    with pytest.raises(StructuredOutputValidationError):
+        agent = create_agent(model, response_format=ProviderStrategy(Fare), middleware=middleware)
+        agent.invoke({"messages": [QUESTION]})
+    assert [(report.model, report.billed.tokens) for report in reports] == [("gpt-4o", 12)] * 4
+    assert reports[-1].tokens_before > reports[0].tokens_before + 10
+
+
+def test_langchains_middleware_passes_a_providers_own_tool():
+    from langchain.agents import create_agent
+    from langchain_core.language_models import FakeListChatModel
+
+    from ctxbudget.integrations.langchain import BudgetMiddleware
+
+    class Model(FakeListChatModel):
+        def bind_tools(self, tools, **_):
+            assert tools == [{"google_search": {}}]
+            return self
+
+    agent = create_agent(Model(responses=["18:45"]), [{"google_search": {}}], middleware=[BudgetMiddleware()])
+    assert agent.invoke({"messages": [QUESTION]})["messages"][-1].text == "18:45"
+
+
 def test_langchains_compressor_keeps_metadata():
     from langchain_core.documents import Document
 
@@ -161,6 +209,7 @@ def test_langchains_compressor_keeps_metadata():
     assert (ferry.id, ferry.metadata) == (given[3].id, given[3].metadata) and documents == given
     assert_shrunk([document.page_content for document in kept])
     assert asyncio.run(compressor.acompress_documents(documents, QUESTION)) == kept
+    assert compressor.compress_documents([Document("<html><body><script>go()</script></body></html>")], QUESTION) == []
 
 
 def test_llama_indexs_postprocessor_shrinks_what_a_query_engine_sends():
@@ -185,6 +234,8 @@ def test_llama_indexs_postprocessor_shrinks_what_a_query_engine_sends():
         assert (ferry.node_id, ferry.metadata, ferry.score) == (nodes[2].node_id, nodes[2].metadata, 0.5)
     assert [own.text for own in nodes] == [page["content"] for page in PAGES]
     assert postprocessor.postprocess_nodes(nodes) == nodes
+    for copied in (pickle.loads(pickle.dumps(postprocessor)), BudgetPostprocessor.from_dict(postprocessor.to_dict())):
+        assert copied.budget.keep == 0.9
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`ctxbudget mcp` between the official client and real servers."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -11,6 +12,9 @@ from builders import EVIDENCE, LONG_PAGE, PAGES, QUESTION
 from mcp import Client, StdioServerParameters
 from processes import free_port, program, running
 from test_cli import run
+
+import ctxbudget
+from ctxbudget.integrations.mcp_tools import Tools
 
 SEARCH = [sys.executable, str(Path(__file__).with_name("mcp_search.py"))]
 
@@ -71,6 +75,23 @@ def test_the_reference_fetch_server_gains_a_question(server):
         assert EVIDENCE in short and "start_index of 4500" in short
 
     through_gateway([program("mcp-server-fetch"), "--allow-private-ips", "--ignore-robots-txt"], fetches)
+
+
+def test_only_a_query_is_ranked_against_and_values_and_captions_stay():
+    tools, url = Tools(ctxbudget.Budget(keep=0.9)), "https://ferries.example"
+    offered = tools.offer(
+        {"name": "scrape", "inputSchema": {"properties": {"url": {}, "text_only": {}, "context": {}}}}
+    )
+    assert "question" in offered["inputSchema"]["properties"]
+    assert tools.split({"name": "browser_type", "arguments": {"url": url, "text": "hunter2"}})[1] == ""
+    call, question = tools.split({"name": "web_search", "arguments": {"query": QUESTION, "topic": "general"}})
+    texts = [{"type": "text", "text": json.dumps(page), "_meta": {"n": 1}} for page in PAGES]
+    data = {"results": PAGES, "sql": "SELECT a, b FROM t WHERE " * 20}
+    short = tools.shorten(call, question, {"content": texts, "structuredContent": data})
+    assert question == QUESTION and short["structuredContent"]["sql"] == data["sql"]
+    assert short["content"][0]["_meta"] == {"n": 1} and "42,000 tonnes" not in str(short)
+    captioned = {"content": [block for text in texts for block in (text, {"type": "image", "data": "AAAA"})]}
+    assert tools.shorten(call, question, captioned) == captioned
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from ctxbudget.compressors.cache import Lock
 from ..errors import BudgetError
 from ..fitting import Job
 from ..wire import Json
+from ..wire.fields import at
 
 log = logging.getLogger("ctxbudget")
 
@@ -21,16 +22,30 @@ VERSION = 2  # version 1 has no "reply", "uncut" or "shadow"
 
 # Headers are never seen here, but a body can carry keys too: for a gateway, or for a remote MCP server.
 _SECRET = re.compile(
-    r"(?:extra_)?headers|authorization(?:_token)?|.*(?:api[_-]?keys?|secret|password|(?:access|auth|session)_token)",
+    r".*(?:headers|authorization|authentication|token|api[_-]?keys?|access[_-]?key\w*|secret\w*|password|credentials?)",
     re.I,
 )
-_CONTENT = ("messages", "input", "contents", "parameters", "input_schema", "schema")
+_CONVERSATION = ("messages", "input", "contents")
+
+
+def _request_without_secrets(request: Json) -> Json:
+    """The conversation is kept as it is, apart from the definitions of tools that an item may hold."""
+
+    def item(own: Any) -> Any:
+        return own | {"tools": _without_secrets(own["tools"])} if isinstance(own, dict) and "tools" in own else own
+
+    said = {key: request[key] for key in _CONVERSATION if key in request}
+    rest = _without_secrets({key: None if key in said else value for key, value in request.items()})
+    return {**rest, **{key: [*map(item, own)] if isinstance(own, list) else own for key, own in said.items()}}
 
 
 def _without_secrets(value: Any) -> Any:
     if isinstance(value, dict):
+        # The "properties" of a schema only name a tool's arguments, and one of them may well be "password".
         return {
-            k: v if k in _CONTENT else _without_secrets(v) for k, v in value.items() if not _SECRET.fullmatch(str(k))
+            k: v if k == "properties" else _without_secrets(v)
+            for k, v in value.items()
+            if not _SECRET.fullmatch(str(k))
         }
     if isinstance(value, str) and re.fullmatch(r"\w+://\S+", value):
         return re.sub(r"(?<=://)[^/]*@|\?.*", "", value)
@@ -52,7 +67,7 @@ class Recorder:
 
         `uncut` says that the model saw `request` as it is, and `shadow` that it would have done so at any size.
         """
-        line = {"version": VERSION, "time": round(began, 3), "api": api, "request": _without_secrets(request)}
+        line = {"version": VERSION, "time": round(began, 3), "api": api, "request": _request_without_secrets(request)}
         line |= {"reply": reply, "uncut": uncut, "shadow": shadow}
         try:
             self._append(json.dumps(line, ensure_ascii=False, default=str).encode(errors="backslashreplace") + b"\n")
@@ -74,9 +89,13 @@ def recorder_at(path: str | None) -> Recorder | None:
 
 
 def conversation_of(job: Job, user: str | None) -> str:
-    """The same for every call of a conversation, in any process: a digest of its user and its first question."""
+    """The same for every call of a conversation, in any process: a digest of its user and its first question.
+
+    Where the server holds the history, the request has no first question, and the id of that history stands in for it.
+    """
     first = next((message for message in job.conversation.messages if message.role == "user"), None)
-    opening = [user, [text.text for text in first.texts] if first else []]
+    held = job.request.get("conversation") or job.request.get("previous_response_id")
+    opening = [user, at(held, "id") or held or ([text.text for text in first.texts] if first else [])]
     return hashlib.sha256(json.dumps(opening).encode()).hexdigest()[:16]
 
 

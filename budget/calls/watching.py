@@ -100,6 +100,7 @@ class Watcher:
             if not (payload := b"\n".join(value for name, _, value in fields if name in (b"data", b"error"))):
                 return None, "ping"
             data = _parsed(payload)
+            self.is_whole |= payload.strip() == b"[DONE]"  # an SDK closes the stream here, before its last byte
             if event.startswith(b"error:"):
                 return data or payload, "error"
         return data, self._wire.hear(self.reply, data) if isinstance(data, dict) else "output"

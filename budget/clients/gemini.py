@@ -77,10 +77,11 @@ class _Api:
         if (route := route_of(http_method, path)) is None or route.wire.name != "gemini":
             return (yield partial(send, http_method, path, request_dict, http_options))
         body = {key: value for key, value in request_dict.items() if not key.startswith("_")}
-        if CONTROL_KEY in (extra := getattr(http_options, "extra_body", None) or {}):
+        options = http_options if getattr(http_options, "extra_body", None) else self._api._http_options
+        if CONTROL_KEY in (extra := options.extra_body or {}):
             body[CONTROL_KEY] = extra[CONTROL_KEY]
             rest = {key: value for key, value in extra.items() if key != CONTROL_KEY}
-            http_options = http_options.model_copy(update={"extra_body": rest})
+            http_options = (http_options or type(options)()).model_copy(update={"extra_body": rest})
         call = self._wrapper.call(route.with_model(body), route, str(self._api._http_options.base_url))
 
         def send_fitted() -> Any:

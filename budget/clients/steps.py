@@ -1,5 +1,6 @@
 """A wrapped call, written once as steps. A sync client and an async client each carry them out in their own way."""
 
+import re
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,7 @@ from ..threads import off_loop, start
 from ..wire import Json, Route
 
 _PATIENCE_S = 2.0
+_UNSENT = re.compile(r"Connect(?:Error|Timeout|or)|ConnectionTimeout|Pool|Write|ProxyError|UnsupportedProtocol")
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,14 @@ def _refusal(error: Any) -> tuple[int, object] | None:
 
 
 def _was_never_sent(error: BaseException) -> bool:
-    """After a timeout or a broken reply, the provider has worked, and bills."""
-    kinds = " ".join(kind.__name__ for own in (error, error.__cause__) for kind in type(own).__mro__)
-    is_transport = hasattr(error, "request") or "Connect" in kinds
-    return isinstance(error, BudgetError) or (is_transport and "ReadTimeout" not in kinds and "Validation" not in kinds)
+    """After a timeout or a broken reply, the provider has worked, and bills.
+
+    A server that hangs up without a word has most often closed an idle connection, so that counts as never sent.
+    """
+    is_sdks = type(error).__name__.startswith("API")  # such an error stands for any failure of the transport
+    cause = error.__cause__ if is_sdks and error.__cause__ else error
+    kinds = " ".join(kind.__name__ for kind in type(cause).__mro__)
+    return isinstance(error, BudgetError) or bool(_UNSENT.search(kinds)) or "server disconnected" in str(cause).lower()
 
 
 def carry_out(steps: Steps) -> Any:

@@ -17,6 +17,12 @@ _MIN_PREFIXES = (
     (r"deepseek", 64),
     (r"", 1024),
 )
+_MEDIA = {
+    "audio_input_tokens": "input_audio_mtok",
+    "audio_output_tokens": "output_audio_mtok",
+    "image_output_tokens": "output_image_mtok",
+    "video_output_tokens": "output_video_mtok",
+}
 _UNPRICED_READ = 0.25
 _ANY_DAY = datetime(2100, 1, 1, 12, tzinfo=UTC)  # what is sent must not depend on the clock
 
@@ -30,6 +36,11 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     long_cache_write_tokens: int = 0  # of those written, the ones that are kept for an hour or more
+    # Of the input and the output, the media that have prices of their own.
+    audio_input_tokens: int = 0
+    audio_output_tokens: int = 0
+    image_output_tokens: int = 0
+    video_output_tokens: int = 0
 
     @property
     def tokens(self) -> int:
@@ -48,6 +59,7 @@ class Rates:
     cache_read: float
     cache_write: float
     long_cache_write: float
+    media: dict[str, float]  # by the field of `Usage`, for those that are listed
 
 
 @dataclass(frozen=True)
@@ -79,12 +91,20 @@ class Tariff:
         if price is None or (usage.output_tokens and price.output is None):
             return None
         written = max(usage.cache_write_tokens, usage.long_cache_write_tokens)
+        fresh = max(0, usage.input_tokens - usage.cache_read_tokens - written)
+        surcharge = sum(
+            min(getattr(usage, name), fresh) * (rate - price.input)
+            if "input" in name
+            else min(getattr(usage, name), usage.output_tokens) * (rate - (price.output or 0))
+            for name, rate in price.media.items()
+        )
         return (
-            max(0, usage.input_tokens - usage.cache_read_tokens - written) * price.input
+            fresh * price.input
             + usage.cache_read_tokens * price.cache_read
             + (written - usage.long_cache_write_tokens) * price.cache_write
             + usage.long_cache_write_tokens * price.long_cache_write
             + usage.output_tokens * (price.output or 0)
+            + surcharge
         ) / 1e6
 
     def usd_of_other(self, model: str, server: str, usage: Usage) -> float:
@@ -128,4 +148,5 @@ class Tariff:
         # Claude's hour costs twice the input, and OpenAI's twelve hours twice the short write.
         long = max(write, 2 * fresh) if "claude" in self.model.lower() else 2 * write
         output = rate(own.output_usd_per_million_tokens, "output_mtok")
-        return Rates(fresh, output, read, write, cache_rate(None, "cache_write_1h_mtok", long))
+        media = {name: price for name, key in _MEDIA.items() if (price := listed(key)) is not None}
+        return Rates(fresh, output, read, write, cache_rate(None, "cache_write_1h_mtok", long), media)

@@ -1,7 +1,8 @@
 """An agent middleware and a document compressor for LangChain."""
 
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ with extra("langchain"):
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
+_OF_CLAUDE = re.compile(r"(?:redacted_)?thinking|\w*tool_use|\w+_tool_result")
 _PLACE = "place"  # of a message among LangChain's; a key that we do not know stays with its message
 
 
@@ -66,7 +68,7 @@ class BudgetMiddleware(AgentMiddleware):
     def _steps(self, request: Any, handler: Callable[[Any], Any]) -> Steps:
         messages = [*filter(None, [request.system_message]), *request.messages]
         # Claude's blocks have rules of their own, which its format knows.
-        is_claude = any(b.get("type") in ("thinking", "tool_use") for m in messages for b in dicts(m.content))
+        is_claude = any(_OF_CLAUDE.fullmatch(str(b.get("type"))) for m in messages for b in dicts(m.content))
         body = _body(request, messages, is_claude)
         server = _setting(request, "openai_api_base", "anthropic_api_url", "base_url")
         call = self._wrapper.call(body, Route(wire_named("anthropic" if is_claude else "chat")), str(server or ""))
@@ -80,7 +82,12 @@ def _attempt(call: Call, request: Any, handler: Callable[[Any], Any], messages: 
     fitted = [messages[i] if new == given[i] else _with_content(messages[i], new) for i, new in sent.items()]
     system = fitted.pop(0) if request.system_message else None
     watcher = call.watch()
-    response = yield partial(handler, request.override(messages=fitted, system_message=system))
+    try:
+        response = yield partial(handler, request.override(messages=fitted, system_message=system))
+    except Exception as error:
+        if reply := getattr(error, "ai_message", None):  # it was billed, though it is not in the format asked for
+            watcher.hear(_as_reply(reply))
+        raise
     for reply in response.result[:1]:
         watcher.hear(_as_reply(reply))
     yield Blocking(call.end)
@@ -93,14 +100,39 @@ def _contents(body: Json) -> dict[int, Any]:
 
 
 def _setting(request: Any, *names: str) -> Any:
-    holders = (request.model_settings, getattr(request.model, "model_kwargs", None) or {}, vars(request.model))
+    holders = (request.model_settings, *_settings_of(request.model))
     return next((holder[name] for holder in holders for name in names if holder.get(name)), None)
+
+
+def _settings_of(model: Any) -> Iterator[Json]:
+    """From the outside in, through `bind`, `with_fallbacks` and a configurable model."""
+    own = vars(model)
+    if (named := own.get("_default_config")) and "model_provider" not in named:  # as in "openai:gpt-4o"
+        yield {"model": str(named.get("model") or "").split(":", 1)[-1]}
+    yield from (own[key] for key in ("kwargs", "_default_config", "model_kwargs") if isinstance(own.get(key), dict))
+    inner = own.get("bound") or own.get("runnable") or own.get("default")
+    yield from _settings_of(inner) if inner else [own]
+
+
+def _tools(request: Any) -> Iterator[Json]:
+    """The schema of a structured reply is counted as a tool, which it becomes for many providers."""
+    strategy = request.response_format
+    specs = getattr(strategy, "schema_specs", None) or filter(None, [getattr(strategy, "schema_spec", None)])
+    schemas = [spec.json_schema for spec in specs] or [*filter(None, [getattr(strategy, "schema", None)])]
+    for tool in [*request.tools, *schemas]:
+        try:
+            yield convert_to_openai_tool(tool)
+        except ValueError:  # a provider's own tool, or a schema with no name
+            yield {
+                "type": "function",
+                "function": {"name": "tool", "parameters": tool if isinstance(tool, dict) else {}},
+            }
 
 
 def _body(request: Any, messages: list[Any], is_claude: bool) -> Json:
     items = [{**_item(message, is_claude), _PLACE: place} for place, message in enumerate(messages)]
     system = {"system": items.pop(0)["content"]} if is_claude and request.system_message else {}
-    tools = [convert_to_openai_tool(tool) for tool in request.tools]
+    tools = list(_tools(request))
     return system | {
         "model": str(_setting(request, "model_name", "model", "model_id") or ""),
         "messages": items,

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cache, partial, wraps
 from typing import Any
+from weakref import WeakSet
 
 from ..counting.limits import Learned
 from ..errors import BudgetError, CannotFit
@@ -15,7 +16,7 @@ from ..kit import scorer_for
 from ..report import Report
 from ..settings import Budget
 from ..threads import off_loop
-from ..wire import Json
+from ..wire import CONTROL_KEY, Json
 from .common import extra, unmetered
 
 with extra("litellm"):
@@ -31,6 +32,8 @@ _OTHER_KEYS = (
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "previous_response_id", "conversation"),
 )
 _FIRST_STEP = "validate_and_fix_openai_messages"
+
+_fitted_calls: WeakSet[object] = WeakSet()  # LiteLLM's logging object stands for its call
 
 
 class BudgetCallback(CustomLogger):
@@ -48,12 +51,17 @@ class BudgetCallback(CustomLogger):
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> Json | None:
         name = str(getattr(call_type, "value", call_type))
         api = _APIS.get(name) or _APIS.get(name.removeprefix("a"))
-        return await off_loop(partial(self.fitted, kwargs, api)) if api else None
+        if not api or not kwargs.keys() & {"messages", "input"}:
+            return None
+        if logging_object := kwargs.get("litellm_logging_obj"):
+            _fitted_calls.add(logging_object)
+        return await off_loop(partial(self.fitted, kwargs, api))
 
     def fitted(self, kwargs: Mapping[str, Any], api: str) -> Json:
         request = {key: kwargs[key] for key in (*_TEXT_KEYS, *_OTHER_KEYS) if kwargs.get(key) is not None}
-        if not request.keys() & {"messages", "input"}:
-            return dict(kwargs)
+        if CONTROL_KEY in (extra_body := kwargs.get("extra_body") or {}):
+            request[CONTROL_KEY] = extra_body[CONTROL_KEY]
+            kwargs = {**kwargs, "extra_body": {key: own for key, own in extra_body.items() if key != CONTROL_KEY}}
         try:
             fitted = Job(request, self._budget, api, lambda _: Learned(str(kwargs.get("api_base") or ""))).run()
         except CannotFit as error:  # LiteLLM's fallbacks act on this kind
@@ -77,11 +85,15 @@ def _hook_sync_calls() -> None:
     @wraps(step)
     def fit_first(messages: Any, **others: Any) -> Any:
         caller = sys._getframe(1)  # the step itself is given neither the tools nor the output limit
-        arguments = {**caller.f_locals, "messages": messages} if caller.f_code is completion else {}
-        if arguments and not arguments["kwargs"].get("acompletion"):
-            for own in litellm.callbacks:
+        if caller.f_code is completion:
+            given = caller.f_locals["kwargs"]
+            arguments = {**caller.f_locals, "messages": messages, "extra_body": given.get("extra_body")}
+            # An async call comes by here too. Its hook has not seen messages that were given by position.
+            for own in litellm.callbacks if given.get("litellm_logging_obj") not in _fitted_calls else ():
                 arguments = own.fitted(arguments, "chat") if isinstance(own, BudgetCallback) else arguments
-        return step(messages=arguments.get("messages", messages), **others)
+            messages = arguments["messages"]
+            given.update({"extra_body": arguments["extra_body"]} if given.get("extra_body") else {})
+        return step(messages=messages, **others)
 
     setattr(litellm.main, _FIRST_STEP, fit_first)
 

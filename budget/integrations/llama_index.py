@@ -13,11 +13,11 @@ with extra("llama-index"):
 class BudgetPostprocessor(BaseNodePostprocessor):
     """Gives copies of the nodes that the query needs, cut to what it needs. Nodes without text pass unchanged."""
 
-    _budget: Budget
+    budget: Budget
 
-    def __init__(self, budget: Budget | None = None, **fields: Any) -> None:
-        super().__init__(**fields)
-        self._budget = unmetered(budget, "a node postprocessor")
+    def __init__(self, budget: Budget | dict[str, Any] | None = None, **fields: Any) -> None:
+        own = Budget(**budget) if isinstance(budget, dict) else budget  # as `from_dict` gives it
+        super().__init__(**fields | {"budget": unmetered(own, "a node postprocessor")})
 
     @classmethod
     def class_name(cls) -> str:
@@ -26,10 +26,10 @@ class BudgetPostprocessor(BaseNodePostprocessor):
     def _postprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        if self._budget.shadow or query_bundle is None or not query_bundle.query_str.strip():
+        if self.budget.shadow or query_bundle is None or not query_bundle.query_str.strip():
             return nodes
         texts = [(scored.node.get_content(), scored.node.metadata) for scored in nodes]
-        kept = excerpts(query_bundle.query_str, texts, self._budget)
+        kept = excerpts(query_bundle.query_str, texts, self.budget)
         return [
             _with_text(scored, kept[place].text) if place in kept else scored
             for place, scored in enumerate(nodes)

@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
-from ctxbudget.compressors.reading.calls import Call, origin_of, queries_of
+from ctxbudget.compressors.reading.calls import Call, origin_of
 from ctxbudget.compressors.sentences import GAP
 
 from ..counting.limits import NO_CEILING, Learned
@@ -18,8 +19,15 @@ from .common import excerpts
 
 _QUESTION = "question"
 _ABOUT = "Optional: what you want to find out. Only the parts that bear on it are returned. Leave it out to get all."
+# Stricter than for a wrapped agent, where the user's question is known too: here a wrong query would be the only one.
+_QUERY_KEY = re.compile(
+    r"q|\w*(?:quer(?:y|ies)|questions?|keywords?)|search(?:_?(?:terms?|text|string|phrase))?|goal|objective|prompt",
+    re.I,
+)
 _ADDRESS = re.compile(r"url|uri|link", re.I)
-_PROSE_CHARS = 300  # a shorter string in structured content is a value, and stays
+# In structured content, a string that is short or holds no sentence is a value, such as a cursor or a query, and stays.
+_PROSE_CHARS = 300
+_SENTENCE_END = re.compile(r"\w[.!?](?:\s|$|\\n|\")|[。！？]")
 
 
 class Tools:
@@ -32,7 +40,7 @@ class Tools:
         properties, mode = at(schema, "properties") or {}, self._budget.for_tool(name).compress
         origin = origin_of(Call("", name, "{}"), mode == "always")
         fetches = origin is not None and (origin.kind == "search" or any(map(_ADDRESS.search, properties)))
-        has_query = _QUESTION in properties or queries_of(Call("", name, json.dumps(dict.fromkeys(properties, "a"))))
+        has_query = any(map(_QUERY_KEY.fullmatch, properties))
         self._extended.discard(name)
         if mode == "never" or has_query or not fetches or not isinstance(schema, dict):
             return tool
@@ -46,7 +54,9 @@ class Tools:
         if not isinstance(arguments, dict):
             return params, ""
         if name not in self._extended:
-            return params, " ".join(queries_of(Call("", name, json.dumps(arguments))))
+            given = [own for key, own in arguments.items() if _QUERY_KEY.fullmatch(key)]
+            queries = [query for own in given for query in (own if isinstance(own, list) else [own])]
+            return params, " ".join(query for query in queries if isinstance(query, str))
         own = {key: value for key, value in arguments.items() if key != _QUESTION}
         return {**params, "arguments": own}, str(arguments.get(_QUESTION) or "")
 
@@ -68,7 +78,10 @@ class Tools:
             return result
         if (kept := fitted.request["messages"][-1]["content"]) == texts:
             return result
-        shorter = {"content": kept + [block for block in content if block.get("type") != "text"]}
+        runs_of_text = sum(is_text for is_text, _ in groupby(block.get("type") == "text" for block in content))
+        if runs_of_text > 1 and len(kept) < len(texts):  # merging them would part each image from its caption
+            return result
+        shorter: Json = {"content": _in_place_of_texts(content, kept)}
         if data := result.get("structuredContent"):
             shorter["structuredContent"] = self._structured(question, checked_copy({"": data}), texts, kept)[""]
         return result | shorter
@@ -86,9 +99,20 @@ class Tools:
         return data
 
 
+def _in_place_of_texts(content: list[Json], kept: list[Json]) -> list[Json]:
+    """Each text block keeps its place and its other fields. Where texts were merged, the later blocks go."""
+    rest, blocks = iter(kept), []
+    for block in content:
+        if block.get("type") != "text":
+            blocks.append(block)
+        elif own := next(rest, None):
+            blocks.append(block | own)
+    return blocks
+
+
 def _prose(holder: Any) -> Iterator[tuple[Any, Any]]:
     for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
         if isinstance(value, dict | list):
             yield from _prose(value)
-        elif isinstance(value, str) and len(value) > _PROSE_CHARS and re.search(r"\s|[^\x00-\x7f]", value):
+        elif isinstance(value, str) and len(value) > _PROSE_CHARS and _SENTENCE_END.search(value):
             yield holder, key

@@ -122,6 +122,8 @@ class Chat(Wire):
             amount(details, "cache_write_tokens") or amount(reported, "cache_creation_input_tokens"),
             amount(at(details, "cache_write_tokens_details"), "ttl_12h_tokens")
             or amount(reported.get("cache_creation"), "ephemeral_1h_input_tokens"),
+            audio_input_tokens=amount(details, "audio_tokens"),
+            audio_output_tokens=amount(reported.get("completion_tokens_details"), "audio_tokens"),
         )
 
 

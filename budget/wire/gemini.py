@@ -134,10 +134,17 @@ class Gemini(Wire):
         return "output"
 
     def usage(self, reported: Json) -> Usage:
+        def of(key: str, modality: str) -> int:
+            return sum(amount(own, "tokenCount") for own in dicts(reported.get(key)) if own.get("modality") == modality)
+
         return Usage(
             amount(reported, "promptTokenCount") + amount(reported, "toolUsePromptTokenCount"),
             amount(reported, "candidatesTokenCount") + amount(reported, "thoughtsTokenCount"),
             amount(reported, "cachedContentTokenCount"),
+            audio_input_tokens=of("promptTokensDetails", "AUDIO"),
+            audio_output_tokens=of("candidatesTokensDetails", "AUDIO"),
+            image_output_tokens=of("candidatesTokensDetails", "IMAGE"),
+            video_output_tokens=of("candidatesTokensDetails", "VIDEO"),
         )
 
     def error(self, status: int, code: str, message: str) -> Json:

@@ -23,6 +23,7 @@ def tier_of(holder: Json) -> dict[str, str]:
 class Reply:
     usage: Json = field(default_factory=dict)  # in the provider's own fields
     is_final: bool = False  # whether that is the last word, and not the figure of a stream so far
+    id: str = ""
     model: str = ""
     tier: dict[str, str] = field(default_factory=dict)
     output_estimate: int = 0  # tokens
@@ -30,9 +31,10 @@ class Reply:
     _calls: dict[str, list[str]] = field(default_factory=dict)  # the name of each, then the pieces of its arguments
 
     def note(self, holder: object, usage_key: str = "usage", model_key: str = "model") -> None:
-        """The model, tier and usage, if `holder` has them. A stream's figures are cumulative."""
+        """The id, model, tier and usage, if `holder` has them. A stream's figures are cumulative."""
         if isinstance(holder, dict):
             self.model = holder[model_key] if isinstance(holder.get(model_key), str) else self.model
+            self.id = holder["id"] if isinstance(holder.get("id"), str) else self.id
             self.tier |= tier_of(holder)
             if isinstance(usage := holder.get(usage_key), dict):
                 self.usage |= {key: value for key, value in usage.items() if value}
@@ -56,4 +58,4 @@ class Reply:
 
     def said(self) -> Json:
         calls = [{"name": name, "arguments": "".join(pieces)} for name, *pieces in self._calls.values()]
-        return {"text": "".join(self._text), "calls": calls}
+        return {"id": self.id, "text": "".join(self._text), "calls": calls}

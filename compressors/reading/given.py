@@ -27,6 +27,8 @@ def read_given(given: object) -> Material:
         # Engines answer a batch of queries with a list of replies.
         if len(documents) == len(items) and any(document.text for document in documents):
             return Material(0, 0, tuple(numbered(documents)), len(documents))
+        if len(documents) == len(items) and all(isinstance(own, Mapping) and "text" in own for own in given):
+            return Material(0, 0, (), 0)  # they have the right form, but are blank, as a page of scripts is
     text = as_text(given)
     found = read_reply(text)
     if found is None and not _NO_RESULTS.search(text):
