@@ -36,16 +36,19 @@ def correction(weights: Mapping[str, Array], blocks: Array, case: Array, links: 
     return (own + heard.clip(0, None)) @ weights["out"] + (blocks @ weights["direct"] * case).sum(1)
 
 
-def second_opinion(weights: Mapping[str, Array], opinion: Array) -> Array:
-    """The correction for a transformer's opinion, which `transformers.consult` gives."""
-    return (opinion @ weights["in"] + weights["bias"]).clip(0, None) @ weights["out"]
-
-
 def judge(inputs: Inputs) -> Judgement:
     weights = fitted("fast" if inputs.has_vectors else "lexical")
     view = seen(inputs, weights["guess"])
     shares = view.guess + correction(weights, view.blocks - weights["centre"], view.case[None], view.links)
     return Judgement(log_shares(shares), round(float(np.exp(view.case @ weights["facts"])), 2), view)
+
+
+def in_order_of(scores: Array, logs: Floats) -> Floats:
+    """The same log shares, dealt out again: the block with the best score gets the best, and ties get their least.
+
+    Another model's scores thus decide what goes first, while the network's calibration still decides how much goes.
+    """
+    return np.sort(logs)[np.searchsorted(np.sort(scores), scores)]
 
 
 def needed_once(shares: Floats, view: Seen, has_parts: float) -> Floats:

@@ -160,9 +160,9 @@ class Scorer:
         logs = judged.shares
         try:
             if not isinstance(self.ranker, str):
-                return _in_own_order(self.ranker, question, inputs.corpus, logs), judged.facts
+                return network.in_order_of(_own_scores(self.ranker, question, inputs.corpus), logs), judged.facts
             if reranker and (opinion := self._consult(reranker, question, inputs, logs)).any():
-                logs = logs + network.second_opinion(fitted(self.ranker), opinion)
+                logs = network.in_order_of(logs + opinion @ fitted(self.ranker)["opinion"], logs)
         except Exception as error:
             self._step_down(simpler, error)
         return network.needed_once(logs, judged.seen, question.kinds["several facts"]), judged.facts
@@ -182,10 +182,9 @@ class Scorer:
         self.ranker = ranker
 
 
-def _in_own_order(ranker: Ranker, question: Question, corpus: Corpus, logs: Floats) -> Floats:
-    """Only the order of its scores counts, so its best block gets our best share, and so on. Ties get the least."""
+def _own_scores(ranker: Ranker, question: Question, corpus: Corpus) -> NDArray[np.float64]:
     passages = [corpus.text(row) for row in corpus.sentence_rows]
     scores = np.array(ranker.score(question.text, passages), np.float64)
     if scores.shape != (len(passages),) or not np.isfinite(scores).all():
         raise ValueError(f"it must return {len(passages)} finite numbers, one for each passage")
-    return np.sort(logs)[np.searchsorted(np.sort(scores), scores)]
+    return scores

@@ -141,9 +141,10 @@ def _text(corpus: Corpus, layout: Layout, run: range) -> str:
 
 
 def consult(model: Reranker, question: Question, inputs: Inputs, logs: Floats, deadline: float) -> tuple[Floats, bool]:
-    """A table of what the model made of each block's passage, and whether there was time for all that it was to see.
+    """A table of what the model made of the blocks, and whether there was time for all that it was to see.
 
-    The best passages go first, so any number is of use. Scores are standardised, as each model has its own scale.
+    A block's row says whether its passage was scored, and how. Scores are standardised, as each model has its own
+    scale. The best passages go first, so the table is of use even when time runs out.
     """
     corpus, layout = inputs.corpus, inputs.layout
     passages = _passages(corpus, layout, logs, model.depth)
@@ -152,13 +153,8 @@ def consult(model: Reranker, question: Question, inputs: Inputs, logs: Floats, d
     opinions: list[float] = []
     while len(opinions) < len(passages) and time.monotonic() < deadline:
         opinions += model.score(asked, [_text(corpus, layout, run) for run in passages[len(opinions) :][: model.step]])
-    table = np.zeros((len(logs), 8), np.float32)
+    table = np.zeros((len(logs), 2), np.float32)
     if len(opinions) >= min(_LEAST_SCORED, len(passages)) and np.ptp(opinions) > 0:
-        standard = (np.array(opinions) - np.mean(opinions)) / np.std(opinions)
-        pages = np.zeros(len(layout.title_rows))
-        np.maximum.at(pages, layout.document[[run.start for run in passages[: len(opinions)]]], standard + 2)
-        table[:, 0], table[:, 7] = pages[layout.document] / 2, logs.clip(-15) / 4 + 1.5
-        for run, score in zip(passages, standard, strict=False):
-            table[run, 1:6] = 1, score, score - standard.max(), np.log1p((standard > score).sum()), np.log(len(run))
-            table[run, 6] = (logs[run] - np.logaddexp.reduce(logs[run])).clip(-8) / 2
+        for run, score in zip(passages, (np.array(opinions) - np.mean(opinions)) / np.std(opinions), strict=False):
+            table[run] = 1, score
     return table, len(opinions) == len(passages)

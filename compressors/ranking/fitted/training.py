@@ -66,10 +66,10 @@ def _random(*shape: int) -> torch.Tensor:
     return torch.randn(shape) * 0.5 / shape[-2 if len(shape) > 1 else 0] ** 0.5
 
 
-def _descended(weights: Tensors, loss_of: Callable[[int], torch.Tensor], steps: int, decay: float) -> None:
+def _descended(weights: Tensors, loss_of: Callable[[int], torch.Tensor], steps: int) -> None:
     """The weights end as their mean over the last steps."""
     own = [weight.requires_grad_() for weight in weights.values()]
-    optimiser, mean = torch.optim.AdamW(own, _RATE, weight_decay=decay), parameters_to_vector(own).detach().clone()
+    optimiser, mean = torch.optim.AdamW(own, _RATE, weight_decay=_DECAY), parameters_to_vector(own).detach().clone()
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, steps + 1, pct_start=0.1, final_div_factor=2)
     for step in range(steps):
         optimiser.zero_grad()
@@ -108,21 +108,13 @@ def fit_network(samples: Sequence[Sample], weight_of: Callable[[str], float], dr
         correction = network.correction(weights, blocks, case, torch.from_numpy(links))
         return _loss(_joined([view.guess for view in views]) + correction, [sample.facts for sample in batch])
 
-    _descended(weights, loss_of, draws // _BATCH, _DECAY)
+    _descended(weights, loss_of, draws // _BATCH)
     trusted = {name: own.detach() * (_TRUST if name in ("out", "direct") else 1) for name, own in weights.items()}
     return {name: own.numpy() for name, own in (trusted | {"centre": centre}).items()} | {"facts": _fit_facts(drawn)}
 
 
 def fit_opinion(shares: Sequence[Floats], opinions: Sequence[Floats], facts: Sequence[np.ndarray]) -> Weights:
-    """What a transformer's opinion of the best passages adds to the network's shares."""
-    torch.manual_seed(0)
-    weights = {"in": _random(opinions[0].shape[1], 12), "bias": torch.zeros(12), "out": _random(12) / 10}
-    chance = random.Random(0)
-
-    def loss_of(_: int) -> torch.Tensor:
-        batch = chance.sample(range(len(facts)), _BATCH)
-        more = network.second_opinion(weights, _joined([opinions[i] for i in batch]))
-        return _loss(_joined([shares[i] for i in batch]) + more, [facts[i] for i in batch])
-
-    _descended(weights, loss_of, 1500, 0.05)
-    return {name: own.detach().numpy() for name, own in weights.items()}
+    """What a transformer's opinion of the best passages adds to the network's log shares."""
+    table = _joined([np.column_stack(own) for own in zip(shares, opinions, strict=True)])
+    weights = _linear(table, lambda scores: _loss(scores, facts))
+    return {"opinion": weights[1:] / weights[0]}  # only the order is served, so the shares' own weight can be 1
