@@ -1,6 +1,7 @@
 """How many tokens a question gets: a block goes if its probability per token beats the price that `keep` sets."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
@@ -13,7 +14,8 @@ SMALL = 250  # tokens; compressing a clean reply of this size would save next to
 # The price at which each share of the facts was kept. `ctxbudget-bench window` measures it.
 _PRICES = {0.0: 0.1, 0.5: 3e-3, 0.8: 6.5e-4, 0.9: 3e-4, 0.95: 1.75e-4, 0.99: 3.5e-5, 0.9999: 1e-8}
 _MOST, _MOST_FOR_A_REPORT = 5000, 14_000  # tokens of one search at the default `keep`, however unsure the ranker is
-_FOR_AN_EXPLANATION = 0.4  # of the price; a real one draws on more sentences than the training sets mark
+# Multiples of the price. One fact is seldom missed, and a real explanation draws on more than the training sets mark.
+_BY_KIND = {"fact": 1.15, "explanation": 0.4}
 _LEAST_PART = 0.22  # of its window, for a late search
 _LEVELS = {"fact": "simple", "explanation": "moderate", "whole text": "whole text"}
 
@@ -35,7 +37,7 @@ def size(question: Question, ceiling: int, budget: Budget, nth: int = 1) -> Wind
     # Between the measured points, the log of the price follows the log of the share that is lost.
     lost, prices = -np.log1p(-np.array([*_PRICES])), np.log([*_PRICES.values()])
     price = float(np.exp(np.interp(-np.log1p(-budget.keep), lost, prices)))
-    price *= _FOR_AN_EXPLANATION ** question.kinds["explanation"]
+    price *= prod(factor ** question.kinds[kind] for kind, factor in _BY_KIND.items())
     most = (_MOST_FOR_A_REPORT if question.kind == "report" and nth == 1 else _MOST) * max(
         1, 0.05 / (1 - budget.keep)
     ) ** 0.7
