@@ -55,6 +55,7 @@ TEXTS: dict[str, Callable[[int], str]] = {
     "labels": lambda n: _numbered("Title: Boat #\nURL: https://a.example/#\nContent: The boat left.\n", n),
     "labels that never repeat": lambda n: _numbered("#x Source#: a\n", n).translate(_DIGITS_AS_LETTERS),
     "numbered sources": lambda n: _numbered("[Source #]\nThe boat left.\n", n),
+    "many groups": lambda n: _numbered("Query #: boats\n[1] The boat # left.\n[2] It sank.\n", n),
     "one number": lambda n: "[1] The boat left.\n" * (n // 19),
     "tagged records": lambda n: _numbered('<source id="#">The boat # left.</source>\n', n),
     "tags that never repeat": lambda n: _numbered("<doc#>The boat left.</doc#>", n),

@@ -148,6 +148,25 @@ def generated(seed):
     return Frame(head + fields + body + foot, mark, pick(["\n", "\n\n", "\n\n\n", "\n\n*****\n\n"]))
 
 
+# Headers for an app that ran several queries, and lists the results of each in turn.
+GROUPS = [
+    "A search for 'boats {n}' found some results:\n\n## Web Results\n",
+    "### Query {n}: island boats\n\n",
+    "Search results for: island boats\n",
+    "=== Search {n} ===\n",
+    "【第{n}次搜索结果】\n",
+]
+
+
+def grouped(frame, header, pages, size=4):
+    """The numbers start again in each group if links tell the records apart, and otherwise count on."""
+    write, period = frame.record if callable(frame.record) else frame.record.format, len(pages)
+    period = size if frame.mark == "{url}" else period
+    records = [write(**frame.fields(place % period + 1, page)) for place, page in enumerate(pages)]
+    groups = [frame.between.join(records[start : start + size]) for start in range(0, len(records), size)]
+    return "\n\n".join(header.format(n=n) + frame.around.replace("{}", group) for n, group in enumerate(groups, 1))
+
+
 def system(text):
     return {"role": "system", "content": text}
 

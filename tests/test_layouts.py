@@ -10,7 +10,7 @@ import pytest
 from builders import EVIDENCE, PAGES, PAGES_ZH, QUESTION, assert_only_cut, assert_paired, fit, text_of, user
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layouts import AFTER, BEFORE, FRAMES, SETTINGS, generated, request
+from layouts import AFTER, BEFORE, FRAMES, GROUPS, SETTINGS, Frame, generated, grouped, request
 
 import ctxbudget
 from ctxbudget.compressors.marks import RESULTS, read_entries
@@ -89,6 +89,52 @@ def test_the_promises_hold_in_generated_layouts(frame, setting, asked, budget):
         assert_only_cut(text, text_in(original))
     assert ctxbudget.fit(original, budget).request == fitted.request
     assert ctxbudget.fit(fitted.request, budget).request == fitted.request
+
+
+@settings(max_examples=400)
+@given(frames, st.sampled_from(GROUPS), st.sampled_from(list(SETTINGS)), st.integers(2, 7))
+def test_results_that_are_grouped_by_query_keep_their_own_marks(frame, header, setting, size):
+    original = {"model": "gpt-4o", "messages": SETTINGS[setting](QUESTION, grouped(frame, header, PAGES, size))}
+    fitted = fit(original, window={"tokens": 500})
+    text = text_in(fitted.request)
+    assert all(words in text for words in (EVIDENCE, QUESTION, BEFORE, AFTER))
+    assert_cited_rightly(text, frame, PAGES)
+
+
+@pytest.mark.parametrize("setting", ["tool", "system, in tags", "observation"])
+def test_the_header_of_each_group_stays_even_if_its_query_found_nothing(setting):
+    body = grouped(FRAMES["dated links"], GROUPS[0], PAGES)
+    body = body.replace("A search for 'boats 2'", GROUPS[0].format(n=9) + "None.\n\nA search for 'boats 2'")
+    fitted = fit({"model": "gpt-4o", "messages": SETTINGS[setting](QUESTION, body)}, window={"tokens": 300})
+    text = text_in(fitted.request)
+    assert all(GROUPS[0].format(n=n) in text for n in (1, 2, 3, 9)) and len(text) < len(body) / 2
+    assert fit(fitted.request, window={"tokens": 300}).request == fitted.request
+
+
+def test_a_line_of_introduction_does_not_make_the_marks_close_their_records():
+    frame = Frame("Document [{n}] {title}\n\n{text}", "Document [{n}]", "\n", "Ten pages matched.\n{}")
+    text = text_in(fit(request(frame, "system, in tags", QUESTION, PAGES), max_input_tokens=400).request)
+    assert EVIDENCE in text
+    assert_cited_rightly(text, frame, PAGES)
+
+
+@pytest.mark.parametrize("start", ["Skerrow: ", "Skerrow (island) ", "Route 66 ", "[PDF] "])
+@pytest.mark.parametrize("name", [name for name, frame in FRAMES.items() if "{title}" in str(frame.record)])
+def test_titles_that_begin_alike_are_not_taken_for_the_frame(name, start):
+    pages = [page | {"title": start * (place in (0, 3, 8)) + page["title"]} for place, page in enumerate(PAGES)]
+    fitted = fit(request(FRAMES[name], "system, in tags", QUESTION, pages), max_input_tokens=500)
+    text = text_in(fitted.request)
+    assert EVIDENCE in text and pages[2]["title"] in text and len(fitted.report.sources) == len(PAGES)
+    assert_cited_rightly(text, FRAMES[name], pages)
+
+
+def test_pages_that_open_with_links_are_not_taken_for_groups():
+    menu = "- [Home](https://site.example/)\n- [News](https://site.example/news)\n- [Help](https://site.example/help)\n"
+    pages = [page | {"content": menu + page["content"]} for page in PAGES]
+    for name in ("unknown label", "numbered context", "headings with links"):
+        fitted = fit(request(FRAMES[name], "system, in tags", QUESTION, pages), max_input_tokens=500)
+        assert EVIDENCE in text_in(fitted.request) and len(fitted.report.sources) == len(PAGES)
+        assert_cited_rightly(text_in(fitted.request), FRAMES[name], pages)
 
 
 @pytest.mark.parametrize("name", ["json list", "json id last", "json by key"])

@@ -61,6 +61,12 @@ class Run:
     named: bool  # its frame calls the records sources, documents or the like, or numbers them as citations are
     has_ids: bool = False
     doubt: int = 0  # how many characters after the last record could be either its text or the app's
+    breaks: tuple[int, ...] = ()  # the places in `records` at which the header of a later group stands
+
+    def by_group(self) -> list["Run"]:
+        edges = sorted({0, *self.breaks, len(self.records)})
+        runs = [Run(self.records[start:end], self.named) for start, end in pairwise(edges)]
+        return [*runs[:-1], replace(runs[-1], doubt=self.doubt)]
 
     @property
     def start(self) -> int:

@@ -144,7 +144,7 @@ def _in_prompt(text: str, origin: Origin) -> list[Material]:
     runs = [run for run in runs if _is_presented(text, [run], run.linked or run.named, origin)]
     runs = list(dropwhile(lambda run: _is_list_in_a_text(text, run), runs))
     if runs and not (origin.declared and _outside(text, runs) > _MAX_TOOL_WORDS):
-        return [_in_place(text, run) for run in runs]
+        return _each_in_place(text, runs)
     if origin.declared:
         return [bare.bare_material(text, 0, len(text))]
     span = bare.announced(text, only_searches=True, asks=origin.asks) if origin.kind != "assistant" else None
@@ -181,6 +181,11 @@ def _is_presented(text: str, found: Sequence[Run | Data], speaks_for_itself: boo
     return is_tagged or prompts.presents(f"{before} {after}")
 
 
+def _each_in_place(text: str, runs: Sequence[Run]) -> list[Material]:
+    """Each group is a material of its own, so that the headers between them stay."""
+    return [_in_place(text, group) for run in runs for group in run.by_group()]
+
+
 def _in_place(text: str, run: Run) -> Material:
     gaps = [text[a.end : b.start] for a, b in pairwise(run.records)]
     documents = numbered([record.in_place(text, gap) for record, gap in zip(run.records, [*gaps, ""], strict=True)])
@@ -208,10 +213,9 @@ def _in_reply(text: str, origin: Origin, depth: int = 0) -> list[Material]:
         page, remarks = read_snapshot(text, origin.url)
         return [_rewritten(0, len(text), [page], remarks, "page")]
     if not is_data and (runs := _listed(text, origin)):
-        if not all(run.linked and all(record.is_plain for record in run.records) for run in runs) and not (
-            depth or origin.rewrite
-        ):
-            return [_in_place(text, run) for run in runs]
+        is_plain = all(run.linked and not run.breaks and all(own.is_plain for own in run.records) for run in runs)
+        if not (is_plain or depth or origin.rewrite):
+            return _each_in_place(text, runs)
         # A last line that looks like the tool's may be the page's, so it stays inside our block, where it is escaped.
         start, end = runs[0].start, len(text.rstrip())
         remarks = "\n".join(text[a:b] for a, b in prompts.lines_of(text, runs[-1].end, end))

@@ -9,12 +9,14 @@ from statistics import median
 
 from . import prompts
 from .fields import Record, Run, line_records
-from .lines import LABEL, LEAD, LINK, TRAILING, Line, read_lines, without_opener
+from .groups import with_headers, without_header
+from .lines import LABEL, LEAD, LINK, TRAILING, Line, places_of, read_lines, without_opener
 from .prompts import PARTS_OF_A_TEXT
 
 _RUN_IN = re.compile(r"\[?snippet: (.{1,3000}?), title: (.{1,300}?), link: (https?://[^\s\],]+)\]?", re.S)
 _MAX_ATTEMPTS = 12  # the most keys that are tried as the mark of a record
 _MAX_DOUBT_CHARS = 600
+_NUMBERED = ("#.", "#、", "#)", "#:", "[#]")  # how the key of a numbered line ends
 
 
 def lined_runs(text: str, is_prompt: bool, asks: bool) -> list[Run]:
@@ -23,7 +25,11 @@ def lined_runs(text: str, is_prompt: bool, asks: bool) -> list[Run]:
     With `is_prompt`, the writer's own words may follow the last record with nothing to mark where they begin. `asks`
     says that the text holds the user's question.
     """
-    return _run_in(text) or list(_runs(text, is_prompt, asks))
+    if runs := _run_in(text):
+        return runs
+    lines = without_opener(text, read_lines(text, 0, len(text)))
+    grouped = with_headers(lines)
+    return list(_runs(text, grouped, is_prompt, asks) if grouped else ()) or list(_runs(text, lines, is_prompt, asks))
 
 
 def _run_in(text: str) -> list[Run]:
@@ -33,13 +39,9 @@ def _run_in(text: str) -> list[Run]:
     return [Run(records, True)] if records else []
 
 
-def _runs(text: str, is_prompt: bool, asks: bool) -> Iterator[Run]:
-    lines = without_opener(text, read_lines(text, 0, len(text)))
-    places: dict[str, list[int]] = {}
-    for place, line in enumerate(lines):
-        for key in line.keys:
-            places.setdefault(key, []).append(place)
-    found = {key: anchors for key, own in places.items() if (anchors := _anchors(text, lines, key, own))}
+def _runs(text: str, lines: list[Line], is_prompt: bool, asks: bool) -> Iterator[Run]:
+    found = {key: anchors for key, own in places_of(lines).items() if (anchors := _anchors(text, lines, key, own))}
+    found = {key: own for key, own in found.items() if not _opens_titles(lines, key, found)}
     position = 0
     for _ in range(_MAX_ATTEMPTS):
         if not (found := {key: own for key, own in found.items() if lines[own[0]].start >= position}):
@@ -49,6 +51,20 @@ def _runs(text: str, is_prompt: bool, asks: bool) -> Iterator[Run]:
         if run := _run_from(text, lines, key, anchors, position, is_prompt, asks):
             yield run
             position = run.end
+
+
+def _opens_titles(lines: list[Line], key: str, found: dict[str, list[int]]) -> bool:
+    """Whether a label is only the words with which some titles begin, while all have a number, a bullet or a link."""
+    own = found[key]
+    first, below = lines[own[0]], lines[min(own[0] + 1, len(lines) - 1)]
+    if not key.startswith(LABEL) or first.names_material:
+        return False
+    beside = [k for k in first.keys if k.startswith((LINK, LEAD)) and k != LINK and set(own) < set(found.get(k, ()))]
+    if any(other.endswith(_NUMBERED) for other in beside):
+        return True
+    under = [k for k in below.keys if k.startswith(LINK) and {place + 1 for place in own} < set(found.get(k, ()))]
+    has_own_ids = _counted(lines, own) == own or len(first.id) > 4
+    return bool(beside or under) and not has_own_ids
 
 
 def _outermost(lines: list[Line], found: dict[str, list[int]]) -> str:
@@ -64,7 +80,7 @@ def _outermost(lines: list[Line], found: dict[str, list[int]]) -> str:
     def order(key: str) -> tuple[int, bool, int]:
         return found[key][0], not key.startswith(LABEL), -len(found[key])
 
-    strong = [key for key, own in found.items() if _is_strong(lines, key, own[0])] or list(found)
+    strong = [key for key, own in found.items() if lines[own[0]].is_strong(key)] or list(found)
     least = max(map(reach, strong)) / 2
     best = min((key for key in strong if reach(key) >= least), key=order)
     # A bullet or a plain label opens the records if it stands just above their links and labels.
@@ -76,13 +92,6 @@ def _outermost(lines: list[Line], found: dict[str, list[int]]) -> str:
         and sum(not below.isdisjoint(range(place + 1, place + 4)) for place in own) >= 0.8 * max(len(own), len(below))
     ]
     return min([best, *openers], key=order)
-
-
-def _is_strong(lines: list[Line], key: str, place: int) -> bool:
-    """Whether the key would hardly repeat by chance."""
-    if key.startswith(LABEL):
-        return lines[place].names_material or bool(lines[place].id)
-    return key.startswith((LINK, TRAILING)) or key.endswith("[#]")
 
 
 def _signs(lines: list[Line], key: str, place: int) -> set[str]:
@@ -107,7 +116,7 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
         return []
     ids = {lines[place].id for place in places}
     is_opaque = len(ids) == len(places) > 2 and all(len(own) == len(first.id) > 4 for own in ids)
-    is_named = _is_strong(lines, key, places[0]) if not is_label else first.names_material or is_opaque
+    is_named = first.is_strong(key) if not is_label else first.names_material or is_opaque
     signs = [_signs(lines, key, place) for place in places]
     counts = Counter(sign for own in signs for sign in own)
     least = max(2, 0.6 * len(places) if is_named else max(counts.values(), default=0))
@@ -180,7 +189,8 @@ def _run_from(
     said = text[position : lines[anchors[0] - titled].start][-3000:] if asks and stop == len(text) else None
     words = prompts.words_after(text, last.start, stop, said)
     begin = prompts.words_before(text, position, first.start, asks)
-    if _closes_records(lines, key, anchors, len(text[begin : first.start].strip()), words - last.end):
+    marks_follow = _closes_records(lines, key, anchors, len(text[begin : first.start].strip()), words - last.end)
+    if marks_follow:
         bounds = [next(i for i, line in enumerate(lines) if line.start >= begin), *(place + 1 for place in anchors)]
         groups = [list(dropwhile(lambda line: line.rule, lines[a:b])) for a, b in pairwise(bounds)]
         is_closed = True
@@ -190,7 +200,9 @@ def _run_from(
             text, groups, [li for li in lines[anchors[-1] - titled :] if li.start < stop], words
         )
         groups.append(own)
-    records = line_records(text, groups, key)
+    parts = [without_header(text, own, groups[0][0], marks_follow) for own in groups]
+    breaks = [i + (not marks_follow) for i, own in enumerate(parts) if len(own) < len(groups[i])]
+    records = line_records(text, parts, key)
     sizes = [sum(b - a for a, b in record.prose) for record in records]
     # A few short lines before a long text are a page's table of contents.
     if sum(map(bool, sizes)) < 0.6 * len(sizes) or (len(sizes) > 1 and sizes[-1] > 3000 + 30 * max(sizes[:-1])):
@@ -201,7 +213,8 @@ def _run_from(
     # A page's footnotes are in brackets too, but they seldom begin its lines in their order.
     cites = key.endswith("[#]") and (not first.id.isdecimal() or len(_counted(lines, anchors)) > len(anchors) / 2)
     named = cites or any(line.names_material for line in lines[anchors[0] : anchors[0] + 3])
-    run = Run(records, named, cites or (key.startswith(LABEL) and bool(first.id)), end - records[-1].end)
+    has_ids = cites or (key.startswith(LABEL) and bool(first.id))
+    run = Run(records, named, has_ids, end - records[-1].end, tuple(filter(None, breaks)))
     return run if run.named or run.linked or median(sizes) >= 100 else None
 
 
@@ -231,7 +244,10 @@ def _closes_records(lines: list[Line], key: str, anchors: list[int], before: int
     opens = sum(lines[place].apart for place in anchors[1:])
     closes = sum(lines[place + 1].apart or bool(lines[place + 1].rule) for place in anchors[:-1])
     is_set_apart = closes > opens and closes >= 0.8 * (len(anchors) - 1)
-    return before > 0 and (
+    # A line of introduction above the first mark is no record.
+    usual = median(lines[b].start - lines[a].end for a, b in pairwise(anchors))
+    is_record_before = before > max(0, after) or (before > usual / 3 and not lines[anchors[0]].id)
+    return is_record_before and (
         (is_set_apart and after < 1000) or (opens <= closes and before > max(40, 2 * after) and after < 300)
     )
 

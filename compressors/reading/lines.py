@@ -5,9 +5,10 @@ Each becomes a key, without the parts that vary between records. So "Source 1:" 
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from .prompts import NAMES_MATERIAL, lines_of
+from .prompts import NAMES_A_SEARCH, NAMES_MATERIAL, lines_of
 from .roles import role_of
 
 ADDRESS = re.compile(r"https?://(?:[^\s()<>\[\]\"'|\u3000-\u303f\uff00-\uffef]|'\w|\([^\s()]{0,200}\))++")
@@ -23,7 +24,8 @@ _START = re.compile(
     (?:</?(?:br|hr|b|strong|p|li|h\d)\ ?/?>){0,4}+
     (?P<bullet>(?:[^\w\s\[(【<{"'“‘《「]{1,20}+[ \t]{0,3}+){0,3}+)
     (?: (?: (?P<count>\d{1,4})(?P<stop>[.、):])(?!\d)
-          | [\[(【]{1,2}\^?(?P<id>\d{1,9}|(?<!\()[A-Za-z\d_.:†-]{1,40})\^?[\])】]{1,2}(?!\()[.:：]? )
+          | [\[(【]{1,2}\^?(?P<id>\d{1,9}|(?<!\()(?![A-Z]{3,9}[\]】])[A-Za-z\d_.:†-]{1,40})  # "[PDF]" is no id
+            \^?[\])】]{1,2}(?!\()[.:：]? )
         [ \t]{0,3}+\**+ )?
     (?P<open>[\[(【<{]{0,3}+)
     (?: (?P<name>/?[^\W\d_]{1,20}+(?:[ _-][^\W\d_]{1,20}+(?![\dA-Za-z]|://)){0,4}+)
@@ -66,6 +68,12 @@ class Line(NamedTuple):
             "text",
         )
 
+    def is_strong(self, key: str) -> bool:
+        """Whether this key of the line would hardly repeat by chance."""
+        if key.startswith(LABEL):
+            return self.names_material or bool(self.id)
+        return key.startswith((LINK, TRAILING)) or key.endswith("[#]")
+
 
 def read_lines(text: str, start: int, end: int) -> list[Line]:
     lines: list[Line] = []
@@ -75,16 +83,34 @@ def read_lines(text: str, start: int, end: int) -> list[Line]:
     return lines
 
 
+def places_of(lines: Sequence[Line]) -> dict[str, list[int]]:
+    """For each key, the lines that have it."""
+    places: dict[str, list[int]] = {}
+    for place, line in enumerate(lines):
+        for key in line.keys:
+            places.setdefault(key, []).append(place)
+    return places
+
+
 def without_opener(text: str, lines: list[Line]) -> list[Line]:
-    """A template may put the first record on the line of its own tag or label, as in `Context: Source 1`."""
+    """A template may put the first record of a list on the line of its own tag or label, as in `Context: Source 1`."""
+
+    def after(opener: str, line: Line) -> Line:
+        """The rest of the line if it looks like a record's first, and otherwise the line."""
+        if line.role or line.start + len(opener) >= line.end or not text.startswith(opener, line.start):
+            return line
+        rest = _read(text, line.start + len(opener), line.end, True)
+        return rest if any(uses[key] for key in rest.keys) else line
+
     uses = Counter(key for line in lines for key in line.keys if key.startswith((LABEL, LINK)) or key.endswith("[#]"))
-    for place, line in enumerate(lines[:200]):
-        if any(uses[key] > 1 for key in line.keys) and (line.url or line.names_material):
+    for line in lines[:200]:
+        opener = _OPENER.match(text, line.start, line.end)
+        is_tag = bool(opener and opener[0].startswith("<"))
+        is_record = line.url or (line.names_material and not NAMES_A_SEARCH.search(line.name))
+        if is_record and not is_tag and any(uses[key] > 1 for key in line.keys):
             break
-        if (opener := _OPENER.match(text, line.start, line.end)) and opener.end() < line.end:
-            rest = _read(text, opener.end(), line.end, True)
-            if any(uses[key] for key in rest.keys) and not line.role:
-                return [*lines[:place], rest, *lines[place + 1 :]]
+        if opener and after(opener[0], line) is not line:
+            return [after(opener[0], own) if own is line or is_tag else own for own in lines]
     return lines
 
 
@@ -115,6 +141,8 @@ def _read(text: str, start: int, end: int, apart: bool) -> Line:
     if lead:
         keys[f"{LEAD}{lead}"] = value
     last = _TRAILING.search(text, max(start + 1, end - 340), end) if text[end - 1] in ")]）】." else None
+    if last and opening == "[" and text.find("]", start, end) == last.start() - 1:
+        last = None  # the whole line is one link
     if last and ("://" in last[0] or (NAMES_MATERIAL.search(last["name"] or "") and re.search(r"\d", last["id"]))):
         keys[TRAILING] = last.start()
     own_id = parts["id"] or parts["count"] or parts["own_id"] or ""

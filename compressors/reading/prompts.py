@@ -13,6 +13,7 @@ NAMES_MATERIAL = re.compile(
     r"(?![a-z])|来源|资料|文档|网页|搜索|检索|知识|参考|引用|片段|材料|上下文|已知信息|文献|结果",
     re.I,
 )
+NAMES_A_SEARCH = re.compile(r"search|quer|results|sources|搜索|检索|查询", re.I)
 # Numbered like records, but parts of one text or of the app's instructions.
 PARTS_OF_A_TEXT = re.compile(
     r"step|rule|example|section|chapter|clause|part|task|question|answer|day|turn|tool|skill|步骤|规则|示例|例|第|问题",

@@ -32,8 +32,10 @@ def tagged_runs(text: str) -> Iterator[Run]:
         if any(len(inner) > 2 * len(found) and _holds(found, inner) for inner in elements.values()):
             continue
         cuts = [i for i, (a, b) in enumerate(pairwise(found), 1) if not _BETWEEN_TAGS.fullmatch(text, a[3], b[0])]
+        together = tagged_records(text, found) if cuts else []  # a record alone does not show which lines are its frame
         for first, last in pairwise([0, *cuts, len(found)]):
-            if (records := tagged_records(text, found[first:last])) and (len(records) > 1 or named):
+            records = together[first:last] if cuts and last - first == 1 else tagged_records(text, found[first:last])
+            if records and (len(records) > 1 or named):
                 yield Run(records, named, "=" in text[found[0][0] : found[0][1]])
                 position = records[-1].end
 

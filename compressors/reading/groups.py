@@ -1,0 +1,81 @@
+"""Results that come in groups, as when a tool runs several queries and lists the results of each under a header.
+
+Such a header repeats as a record's mark does. Taken for one, it would put a whole group under its first result's link.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from .lines import LABEL, Line, places_of
+from .prompts import NAMES_A_SEARCH
+
+_MAX_HEADER_CHARS = 500  # with the lines between it and its group
+_MAX_MARKS = 12  # the most frequent keys that are tried as the mark of a record
+_NEAR_LINES = 4
+_HEADER = "header"  # the `rule` of such a line
+
+
+def with_headers(lines: Sequence[Line]) -> list[Line] | None:
+    """The lines, with each group's header turned into a rule that marks no record. None if there are no groups."""
+    places = places_of(lines)
+    marks = sorted((own for key, own in places.items() if lines[own[0]].is_strong(key)), key=len)[-_MAX_MARKS:]
+    headers = {
+        place
+        for key, own in places.items()
+        if len(own) > 1
+        and key.startswith(LABEL)
+        and _may_be_headers([lines[place] for place in own])
+        and any(_heads(own, inner, len(lines)) for inner in marks)
+        for place in own
+    }
+    if not headers:
+        return None
+    return [
+        Line(*line[:3], {}, rule=_HEADER) if i in headers else line._replace(apart=line.apart or i - 1 in headers)
+        for i, line in enumerate(lines)
+    ]
+
+
+def _may_be_headers(lines: list[Line]) -> bool:
+    """They speak of a search or count up, as "Topic 2" does, and do not name one source, as "Document 2" does."""
+    first = lines[0]
+    if any(line.url for line in lines):
+        return False
+    counts_up = [line.id for line in lines] == [str(number + 1) for number in range(len(lines))]
+    names_one = first.role not in ("", "noise") or first.names_material
+    return bool(NAMES_A_SEARCH.search(first.name)) or (counts_up and not names_one)
+
+
+def _heads(headers: list[int], marks: list[int], end: int) -> bool:
+    """Whether headers often have several marks under them, and the groups all open with one or all close with one."""
+    if marks[0] <= headers[0] or len(marks) < 2:
+        return False
+    opens = closes = several = groups = 0
+    for start, stop in zip(headers, [*headers[1:], end], strict=True):
+        first, after = bisect_left(marks, start), bisect_left(marks, stop)
+        groups += after > first or stop - start > _NEAR_LINES  # a query that found nothing says nothing either way
+        several += after - first > 1
+        opens += after > first and marks[first] - start <= _NEAR_LINES
+        closes += after > first and (stop == end or stop - marks[after - 1] <= _NEAR_LINES)
+    return several >= groups / 3 and max(opens, closes) >= 0.8 * groups
+
+
+def without_header(text: str, record: list[Line], first: Line, marks_follow: bool) -> list[Line]:
+    """The lines of a record, without a header that was read into it. `first` is the first line of the first record."""
+    headers = [place for place, line in enumerate(record) if line.rule == _HEADER]
+    if not headers:
+        return record
+    if marks_follow:
+        near = [place for place in headers if record[place].end - record[0].start <= _MAX_HEADER_CHARS]
+        return record[near[-1] + 1 :] or record if near else record
+    near = [place for place in headers if place and record[-1].end - record[place].start <= _MAX_HEADER_CHARS]
+    if not near:
+        return record
+    # Lines above the header belong to it if they begin as a line above the first group does.
+    openings = {line[:8] for line in text[max(0, first.start - _MAX_HEADER_CHARS) : first.start].splitlines()}
+    end = near[0]
+    while end > 2 and record[-1].end - (above := record[end - 1]).start <= _MAX_HEADER_CHARS:
+        if text[above.start : above.end][:8] not in openings:
+            break
+        end -= 1
+    return record[:end]
