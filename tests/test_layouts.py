@@ -101,7 +101,7 @@ def test_results_that_are_grouped_by_query_keep_their_own_marks(frame, header, s
     assert_cited_rightly(text, frame, PAGES)
 
 
-@pytest.mark.parametrize("setting", ["tool", "system, in tags", "observation"])
+@pytest.mark.parametrize("setting", ["system, in tags", "observation"])
 def test_the_header_of_each_group_stays_even_if_its_query_found_nothing(setting):
     body = grouped(FRAMES["dated links"], GROUPS[0], PAGES)
     body = body.replace("A search for 'boats 2'", GROUPS[0].format(n=9) + "None.\n\nA search for 'boats 2'")

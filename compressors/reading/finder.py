@@ -213,7 +213,7 @@ def _in_reply(text: str, origin: Origin, depth: int = 0) -> list[Material]:
         page, remarks = read_snapshot(text, origin.url)
         return [_rewritten(0, len(text), [page], remarks, "page")]
     if not is_data and (runs := _listed(text, origin)):
-        is_plain = all(run.linked and not run.breaks and all(own.is_plain for own in run.records) for run in runs)
+        is_plain = all(run.linked and all(record.is_plain for record in run.records) for run in runs)
         if not (is_plain or depth or origin.rewrite):
             return _each_in_place(text, runs)
         # A last line that looks like the tool's may be the page's, so it stays inside our block, where it is escaped.
