@@ -48,7 +48,8 @@ def in_order_of(scores: Array, logs: Floats) -> Floats:
 
     Another model's scores thus decide what goes first, while the network's calibration still decides how much goes.
     """
-    return np.take(np.sort(logs), np.searchsorted(np.sort(scores), scores))
+    dealt: Floats = np.sort(logs)[np.searchsorted(np.sort(scores), scores)]
+    return dealt
 
 
 def needed_once(shares: Floats, view: Seen, has_parts: float) -> Floats:
