@@ -101,9 +101,9 @@ def test_results_that_are_grouped_by_query_keep_their_own_marks(frame, header, s
     assert_cited_rightly(text, frame, PAGES)
 
 
-@pytest.mark.parametrize("setting", ["system, in tags", "observation"])
-def test_the_header_of_each_group_stays_even_if_its_query_found_nothing(setting):
-    body = grouped(FRAMES["dated links"], GROUPS[0], PAGES)
+@pytest.mark.parametrize("name", ["dated links", "source below"])
+def test_the_header_of_each_group_stays_even_if_its_query_found_nothing(name):
+    setting, body = "system, in tags", grouped(FRAMES[name], GROUPS[0], PAGES)
     body = body.replace("A search for 'boats 2'", GROUPS[0].format(n=9) + "None.\n\nA search for 'boats 2'")
     fitted = fit({"model": "gpt-4o", "messages": SETTINGS[setting](QUESTION, body)}, window={"tokens": 300})
     text = text_in(fitted.request)
@@ -126,6 +126,22 @@ def test_titles_that_begin_alike_are_not_taken_for_the_frame(name, start):
     text = text_in(fitted.request)
     assert EVIDENCE in text and pages[2]["title"] in text and len(fitted.report.sources) == len(PAGES)
     assert_cited_rightly(text, FRAMES[name], pages)
+
+
+@pytest.mark.parametrize("name", ["bracketed numbers", "opaque brackets", "chinese ordinals", "unknown label"])
+def test_the_parts_of_a_page_are_not_taken_for_records(name):
+    def in_parts(text):
+        return "## Answer 1\n" + text.replace(". ", ".\n[code]\n", 2).replace(". ", ".\n## Answer 2\n", 1)
+
+    pages = [page | {"title": "Island Forum", "content": in_parts(page["content"])} for page in PAGES]
+    fitted = fit(request(FRAMES[name], "system, in tags", QUESTION, pages), max_input_tokens=500)
+    assert EVIDENCE in text_in(fitted.request) and len(fitted.report.sources) == len(PAGES)
+
+
+def test_a_linked_title_keeps_its_own_brackets():
+    pages = [page | {"title": "[PDF] " * (place == 2) + page["title"]} for place, page in enumerate(PAGES)]
+    fitted = fit(request(FRAMES["dated links"], "tool", QUESTION, pages))
+    assert [source.title for source in fitted.report.sources] == [page["title"] for page in pages]
 
 
 def test_pages_that_open_with_links_are_not_taken_for_groups():

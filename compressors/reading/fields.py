@@ -243,7 +243,7 @@ class _Template:
         head = text[start : rest - len(line.url) if rest > start else start if key in self._with_prose else line.end]
         if link := _LINK_TITLE.search(head):
             head = "" if role_of(link[1])[0] == "url" else link[1]
-        if head := clean(head).strip(" *-–—:：|(（<#=\"'[]"):
+        if head := clean(head).strip(" *" if link else " *-–—:：|(（<#=\"'[]"):
             fields.append((name if role and role != "url" else "heading", head))
         opening = (
             _OPENS_PROSE.match(text, rest, line.end) if rest > start or text[rest : line.end].strip() in "|>-" else None

@@ -6,8 +6,9 @@ Such a header repeats as a record's mark does. Taken for one, it would put a who
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from .lines import LABEL, Line, places_of
-from .prompts import NAMES_A_SEARCH
+from .fields import Record, Run
+from .lines import LABEL, NUMBERED, Line, places_of
+from .prompts import NAMES_A_SEARCH, PARTS_OF_A_TEXT
 
 _MAX_HEADER_CHARS = 500  # with the lines between it and its group
 _MAX_MARKS = 12  # the most frequent keys that are tried as the mark of a record
@@ -18,7 +19,7 @@ _HEADER = "header"  # the `rule` of such a line
 def with_headers(lines: Sequence[Line]) -> list[Line] | None:
     """The lines, with each group's header turned into a rule that marks no record. None if there are no groups."""
     places = places_of(lines)
-    marks = sorted((own for key, own in places.items() if lines[own[0]].is_strong(key)), key=len)[-_MAX_MARKS:]
+    marks = sorted((own for key, own in places.items() if _may_be_mark(lines[own[0]], key)), key=len)[-_MAX_MARKS:]
     headers = {
         place
         for key, own in places.items()
@@ -36,13 +37,19 @@ def with_headers(lines: Sequence[Line]) -> list[Line] | None:
     ]
 
 
+def _may_be_mark(line: Line, key: str) -> bool:
+    """A page's own "Answer 2" or "[code]" is none."""
+    return line.is_strong(key) and not (line.id.isalpha() or PARTS_OF_A_TEXT.fullmatch(line.name))
+
+
 def _may_be_headers(lines: list[Line]) -> bool:
     """They speak of a search or count up, as "Topic 2" does, and do not name one source, as "Document 2" does."""
     first = lines[0]
     if any(line.url for line in lines):
         return False
     counts_up = [line.id for line in lines] == [str(number + 1) for number in range(len(lines))]
-    names_one = first.role not in ("", "noise") or first.names_material
+    is_numbered = any(key.endswith(NUMBERED) for key in first.keys)
+    names_one = first.role not in ("", "noise") or first.names_material or is_numbered
     return bool(NAMES_A_SEARCH.search(first.name)) or (counts_up and not names_one)
 
 
@@ -58,6 +65,21 @@ def _heads(headers: list[int], marks: list[int], end: int) -> bool:
         opens += after > first and marks[first] - start <= _NEAR_LINES
         closes += after > first and (stop == end or stop - marks[after - 1] <= _NEAR_LINES)
     return several >= groups / 3 and max(opens, closes) >= 0.8 * groups
+
+
+def breaks_in(records: Sequence[Record], lines: Sequence[Line]) -> tuple[int, ...]:
+    """For each header after a record, the number of records before it."""
+    starts, headers = [record.start for record in records], (line.start for line in lines if line.rule == _HEADER)
+    return tuple(
+        before for start in headers if (before := bisect_left(starts, start)) and records[before - 1].end <= start
+    )
+
+
+def fills_groups(runs: Sequence[Run], lines: Sequence[Line]) -> bool:
+    """Whether the runs begin at the first header and hold several records a group. If not, the headers were marks."""
+    first = next(line for line in lines if line.rule == _HEADER)
+    has_several = any(len(group.records) > 1 for run in runs for group in run.by_group())
+    return has_several and runs[0].start - first.start <= _MAX_HEADER_CHARS and any(run.breaks for run in runs)
 
 
 def without_header(text: str, record: list[Line], first: Line, marks_follow: bool) -> list[Line]:

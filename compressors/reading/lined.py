@@ -9,14 +9,13 @@ from statistics import median
 
 from . import prompts
 from .fields import Record, Run, line_records
-from .groups import with_headers, without_header
-from .lines import LABEL, LEAD, LINK, TRAILING, Line, places_of, read_lines, without_opener
+from .groups import breaks_in, fills_groups, with_headers, without_header
+from .lines import LABEL, LEAD, LINK, NUMBERED, TRAILING, Line, places_of, read_lines, without_opener
 from .prompts import PARTS_OF_A_TEXT
 
 _RUN_IN = re.compile(r"\[?snippet: (.{1,3000}?), title: (.{1,300}?), link: (https?://[^\s\],]+)\]?", re.S)
 _MAX_ATTEMPTS = 12  # the most keys that are tried as the mark of a record
 _MAX_DOUBT_CHARS = 600
-_NUMBERED = ("#.", "#、", "#)", "#:", "[#]")  # how the key of a numbered line ends
 
 
 def lined_runs(text: str, is_prompt: bool, asks: bool) -> list[Run]:
@@ -28,8 +27,9 @@ def lined_runs(text: str, is_prompt: bool, asks: bool) -> list[Run]:
     if runs := _run_in(text):
         return runs
     lines = without_opener(text, read_lines(text, 0, len(text)))
-    grouped = with_headers(lines)
-    return list(_runs(text, grouped, is_prompt, asks) if grouped else ()) or list(_runs(text, lines, is_prompt, asks))
+    if (grouped := with_headers(lines)) and fills_groups(runs := list(_runs(text, grouped, is_prompt, asks)), grouped):
+        return runs
+    return list(_runs(text, lines, is_prompt, asks))
 
 
 def _run_in(text: str) -> list[Run]:
@@ -60,7 +60,7 @@ def _opens_titles(lines: list[Line], key: str, found: dict[str, list[int]]) -> b
     if not key.startswith(LABEL) or first.names_material:
         return False
     beside = [k for k in first.keys if k.startswith((LINK, LEAD)) and k != LINK and set(own) < set(found.get(k, ()))]
-    if any(other.endswith(_NUMBERED) for other in beside):
+    if any(other.endswith(NUMBERED) for other in beside):
         return True
     under = [k for k in below.keys if k.startswith(LINK) and {place + 1 for place in own} < set(found.get(k, ()))]
     has_own_ids = _counted(lines, own) == own or len(first.id) > 4
@@ -89,7 +89,8 @@ def _outermost(lines: list[Line], found: dict[str, list[int]]) -> str:
         key
         for key, own in found.items()
         if 0 < found[best][0] - own[0] <= 3
-        and sum(not below.isdisjoint(range(place + 1, place + 4)) for place in own) >= 0.8 * max(len(own), len(below))
+        and sum(not below.isdisjoint(range(place + 1, place + 4)) for place in own)
+        >= 0.8 * max(len(own), len(below) / (2 if key.endswith(NUMBERED) else 1))
     ]
     return min([best, *openers], key=order)
 
@@ -114,6 +115,9 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
         return places
     if is_label and PARTS_OF_A_TEXT.fullmatch(first.name):
         return []
+    if key.endswith("[#]") and sum(not lines[place].id.isalpha() for place in places) > 1:
+        places = [place for place in places if not lines[place].id.isalpha()]  # a page's own "[code]" or "[edit]"
+        first = lines[places[0]]
     ids = {lines[place].id for place in places}
     is_opaque = len(ids) == len(places) > 2 and all(len(own) == len(first.id) > 4 for own in ids)
     is_named = first.is_strong(key) if not is_label else first.names_material or is_opaque
@@ -200,9 +204,7 @@ def _run_from(
             text, groups, [li for li in lines[anchors[-1] - titled :] if li.start < stop], words
         )
         groups.append(own)
-    parts = [without_header(text, own, groups[0][0], marks_follow) for own in groups]
-    breaks = [i + (not marks_follow) for i, own in enumerate(parts) if len(own) < len(groups[i])]
-    records = line_records(text, parts, key)
+    records = line_records(text, [without_header(text, own, groups[0][0], marks_follow) for own in groups], key)
     sizes = [sum(b - a for a, b in record.prose) for record in records]
     # A few short lines before a long text are a page's table of contents.
     if sum(map(bool, sizes)) < 0.6 * len(sizes) or (len(sizes) > 1 and sizes[-1] > 3000 + 30 * max(sizes[:-1])):
@@ -214,7 +216,7 @@ def _run_from(
     cites = key.endswith("[#]") and (not first.id.isdecimal() or len(_counted(lines, anchors)) > len(anchors) / 2)
     named = cites or any(line.names_material for line in lines[anchors[0] : anchors[0] + 3])
     has_ids = cites or (key.startswith(LABEL) and bool(first.id))
-    run = Run(records, named, has_ids, end - records[-1].end, tuple(filter(None, breaks)))
+    run = Run(records, named, has_ids, end - records[-1].end, breaks_in(records, lines))
     return run if run.named or run.linked or median(sizes) >= 100 else None
 
 

@@ -15,6 +15,7 @@ ADDRESS = re.compile(r"https?://(?:[^\s()<>\[\]\"'|\u3000-\u303f\uff00-\uffef]|'
 
 # The kinds of key: a label, a bullet or number with a link, one without, and a source in brackets at the line's end.
 LABEL, LINK, LEAD, TRAILING = "label ", "link ", "lead ", "trailing"
+NUMBERED = ("#.", "#、", "#)", "#:", "[#]")  # how the key of a numbered line ends
 
 _HEAD_CHARS = 500
 _NAMES_TEXT = re.compile(r"\b(?:contents?|file)\b|文件|内容", re.I)
