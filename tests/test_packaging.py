@@ -55,6 +55,7 @@ def test_a_missing_extra_names_its_command(monkeypatch):
     for name in ("sentence_transformers", "redis", "uvicorn"):
         monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.delitem(sys.modules, "ctxbudget.proxy.server", raising=False)  # another test may have imported it
+    monkeypatch.delattr("ctxbudget.proxy.server", raising=False)
     assert (
         "pip install 'ctxbudget[accurate]'"
         in fit(search(), ranker="accurate", ranking={"model": "not/loaded"}).report.warnings[0]

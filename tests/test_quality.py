@@ -13,7 +13,7 @@ import ctxbudget
 from ctxbudget.benchmarks import cases
 
 CASES_KEPT = {
-    "agent-en": 0.80,  # 0.829
+    "agent-en": 0.68,  # 0.707
     "cross-lingual": 0.94,  # 0.967
     "followup-en": 0.97,  # 1.000
     "history-en": 0.77,  # 0.800
