@@ -24,6 +24,7 @@ _LINE = re.compile(r"\S[^\n]*")
 _FENCE = re.compile(r"^[ \t>]{0,12}(`{3,}|~{3,})([^`\n]{0,60})$", re.M)
 _PROSE_FENCES = ("", "text", "txt", "plaintext", "markdown", "md")
 _FULL_STOP = re.compile(rf"[a-z)\"”][.!?](?:\s|$)|[{CJK}”）][。！？]")
+_SPEAKER = re.compile(r"\w[\w .]{0,24}: |\w{1,6}：")
 _TABLE_RULE = re.compile(r"\|? ?:?-+[-:| ]*\|[-:| ]*$")
 _HEADING = re.compile(r"(#{1,6})\s+\S|\*\*[^*]{1,80}\*\*$|[一二三四五六七八九十]{1,3}、[^。！？；，]{1,40}$")
 _LINK = re.compile(r"\[(?:[^\[\]\n]|\[[^\[\]\n]{0,100}\]){0,200}+\]\([^()\s]{1,2000}+(?: \"[^\"\n]{0,200}\")?\)")
@@ -220,7 +221,9 @@ class _Splitter:
             self._items.pop()
         first = len(self._blocks)
         needs = (self._items[-1][1],) if self._items else self._list_needs
-        for piece in [(start, end)] if end - start <= MAX_CHARS else sentences(self._text, start, end):
+        # Bytes, since a Chinese character says about three times as much as a letter.
+        is_short = len(self._text[start:end].encode(errors="ignore")) <= MAX_CHARS
+        for piece in [(start, end)] if is_short else sentences(self._text, start, end):
             self._add(*piece, Kind.ITEM, needs if len(self._blocks) == first else (first,))
         self._items.append((indent, first))
         for lead_in in self._list_needs:
@@ -286,6 +289,8 @@ def _was_wrapped(text: str, lines: list[tuple[int, int]], place: int) -> bool:
         return False
     if following.islower() or text[end - 1] in ",，、":
         return True
+    if _SPEAKER.match(text, lines[place][0]):  # people often end a message without a full stop
+        return False
     # Otherwise it was wrapped only if the next word would not have fitted on it, and the text near it is prose.
     nearby = lines[max(0, place - 3) : place + 3]
     width, (least, most) = max(b - a for a, b in nearby), (50, 130) if text[end - 1].isascii() else (18, 65)
