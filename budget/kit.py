@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.compressing import Compressor
@@ -10,9 +11,10 @@ from ctxbudget.compressors.reading import Screen
 from ctxbudget.compressors.selection import Count
 
 from .counting.prices import Tariff
-from .helper import Helper
-from .helper.asking import Asker
 from .settings import Budget
+
+if TYPE_CHECKING:
+    from .helper import Helper
 
 EXPAND = "expand"  # the name of the tool that gets text back
 
@@ -22,13 +24,18 @@ class Kit:
     budget: Budget
     scorer: Scorer
     count: Count
-    helper: Helper | None = None
+    helper: "Helper | None" = None
     expandable: bool = False  # whether the request offers that tool
     counting: Hashable = None  # what `count` depends on
 
     @staticmethod
     def of(budget: Budget, count: Count, download: bool, expandable: bool = False, counting: Hashable = None) -> "Kit":
-        helper = Helper(Asker(budget.helper), count) if budget.helper else None
+        helper = None
+        if budget.helper:
+            from .helper import Helper
+            from .helper.asking import Asker
+
+            helper = Helper(Asker(budget.helper), count)
         return Kit(budget, scorer_for(budget, download), count, helper, expandable, counting)
 
     def helper_spend(self, main: Tariff) -> tuple[int, float]:

@@ -1,4 +1,4 @@
-"""Start-up without a hub, and with the oldest SDKs that we claim."""
+"""What an import loads, and start-up without a hub and with the oldest SDKs that we claim."""
 
 import os
 import socket
@@ -18,6 +18,18 @@ models.patience_s = 1.5
 ctxbudget.wrap(openai.OpenAI(api_key="k"))
 print(ctxbudget.fit(search()).report.ranker)
 """
+
+
+def test_the_import_leaves_the_wrappers_until_they_are_used():
+    program = """
+import sys, ctxbudget
+late = ["ctxbudget.clients", "ctxbudget.helper", "ctxbudget.search", "ctxbudget.spend", "openai", "torch"]
+assert not set(late) & set(sys.modules), set(late) & set(sys.modules)
+assert set(ctxbudget.__all__) <= set(dir(ctxbudget)) and not hasattr(ctxbudget, "wrapp")
+from ctxbudget import *
+assert wrap is ctxbudget.clients.wrap and Alert is ctxbudget.spend.Alert and search.Searcher
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT / "tests", check=True)
 
 
 def test_a_hub_that_never_answers_leaves_the_lexical_ranker(tmp_path):
