@@ -6,6 +6,7 @@ import pytest
 from builders import EVIDENCE, LONG_PAGE, PAGES, QUESTION, fit, search, sent
 
 from ctxbudget import Budget, compress
+from ctxbudget.compressors.blocks import split
 
 FILLER = "\n\n".join(page["content"] for page in PAGES[3:])
 ROWS = "\n".join(f"| Model {chr(65 + i)} | {i + 3} kg | {200 + i} W |" for i in range(25))
@@ -146,3 +147,19 @@ def test_a_browser_snapshot_is_a_page_whose_controls_keep_their_references(snaps
     text = fitted.request["messages"][-1]["content"]
     assert all(part in text for part in [EVIDENCE, "# Timetable\n", *parts]) and "<cut" not in text
     assert fit(fitted.request, max_input_tokens=300).request == fitted.request
+
+
+def test_a_long_chinese_list_item_is_cut_between_its_sentences():
+    item = "".join(f"第{i}号码头在夏天每天早上都有一班开往北岛的渡船。" for i in range(12))
+    out = kept(f"- {item}退票要在开船前两小时办理。", "退票")
+    assert "退票要在开船前两小时办理。" in out and "第5号码头" not in out
+
+
+def test_speakers_lines_stay_apart_without_full_stops():
+    lines = [
+        "Ana: we went up to the old lighthouse on Sunday. It took us ages",
+        "Joel: I hear that the path is closed until the spring. Is it still",
+        "Ana: no they opened it again last week. The ticket was nine pounds",
+    ]
+    text = "\n".join(lines)
+    assert not any("\n" in text[block.start : block.end] for block in split(text))

@@ -82,6 +82,19 @@ def test_each_part_of_a_question_is_covered():
     assert EVIDENCE in text and "42,000 tonnes" in text
 
 
+def test_the_second_hop_is_found_by_the_name_that_the_first_gives():
+    people = ["Ada Quill", "Ben Roper", "Cora Venn", "Dov Marsh", "Edda Lorne", "Finn Tarrow", "Greta Holm"]
+    towns = ["Aldwick", "Brinsea", "Corvale", "Dunmere", "Elsworth", "Farrowby", "Glenside"]
+    pages = [
+        {"title": name, "url": f"https://p{i}.example/", "content": f"{name} is an engineer who was born in {town}."}
+        for i, (name, town) in enumerate(zip(people, towns, strict=True))
+    ]
+    light = "The Skerrow lighthouse was designed by Finn Tarrow in 1871."
+    pages.append({"title": "Skerrow lighthouse", "url": "https://light.example/", "content": light})
+    text = sent(search(pages, "Where was the designer of the Skerrow lighthouse born?"), max_results=2)
+    assert light in text and "Farrowby" in text
+
+
 def test_a_list_of_ten_gets_ten():
     assert 'shown="10 of 10"' in sent(search(PAGES[:10], "What are today's top 10 stories?"))
 
@@ -107,7 +120,7 @@ def test_a_limit_is_worth_more_than_a_ninth_page_that_agrees():
 
 
 @pytest.mark.parametrize(
-    ("ranker", "expected"), [("fast", [0.414, 0.114, 0.067, 1.095]), ("lexical", [0.48, 0.073, 0.059, 1.136])]
+    ("ranker", "expected"), [("fast", [0.444, 0.093, 0.064, 1.144]), ("lexical", [0.56, 0.073, 0.064, 1.14])]
 )
 def test_the_weights_and_the_features_belong_together(ranker, expected):
     """After a change to the features, refit the weights, and then put the new figures here."""
@@ -142,6 +155,13 @@ refit.DRAWS = 800
 other = sample_of(Example("", Question("Is it blue?"), documents, [["Puffins eat eels."]]), None, guess)
 own, seen = refit.fitted(guess, [sample, other]), sample.seen
 assert network.correction(own, seen.blocks - own["centre"], seen.case[None], seen.links).argmax() == 3
+
+# Four blocks, of which the first is needed. Only the second column tells them apart.
+shares, facts = [np.log([0.25, 0.25, 0.25, 0.25]), np.log([0.7, 0.1, 0.1, 0.1])], [np.eye(4, dtype=bool)[:1]] * 2
+tables = [np.array([[1, 3], [1, -1], [-1, -1], [-1, -1]], np.float32)] * 2
+opinion = refit.training.fit_opinion(shares, tables, facts)
+assert (tables[0] @ opinion["states"]).argmax() == 0 and opinion["score"][0] > 0
+assert (tables[0] @ refit.training.fit_repeats(shares, tables, facts)["weights"]).argmax() == 0
 """
     folder = Path(__file__).parents[1] / "compressors" / "ranking" / "fitted"
     subprocess.run([sys.executable, "-c", program], cwd=folder, check=True)

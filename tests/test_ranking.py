@@ -7,7 +7,7 @@ from builders import EVIDENCE, PAGES, QUESTION, fit, search, sent
 
 from ctxbudget.benchmarks import cases, evidence, methods
 from ctxbudget.compressors import cache
-from ctxbudget.compressors.ranking import models, transformers, vectors
+from ctxbudget.compressors.ranking import models, transformers, vectors, weights
 
 
 def page(url, text, **fields):
@@ -37,6 +37,31 @@ def test_a_transformer_ranks_and_its_work_is_cached(ranker, monkeypatch):
     assert again.request == first.request and again.report.warnings == first.report.warnings
     cache.forget()
     assert fit(request, ranker=ranker, max_input_tokens=250).request == first.request
+
+
+def test_the_cross_encoder_tells_a_passages_blocks_apart():
+    answer, aside = "The boat leaves at six.", "Puffins eat sand eels."
+    passage = transformers.Passage(f"{aside} {answer}", ((0, len(aside)), (len(aside) + 1, len(aside + answer) + 1)))
+    (table,) = transformers.load("accurate", None, True).read("When does the boat leave?", [passage])
+    of_aside, of_answer = table @ weights.fitted("accurate")["states"]
+    assert table[0, 0] == table[1, 0] and of_answer > of_aside + 0.5
+
+
+def test_another_cross_encoder_gives_its_score_alone(tmp_path):
+    import torch
+    from sentence_transformers import CrossEncoder
+
+    other = models.pretrained(CrossEncoder, models.CROSS_ENCODER, True)
+    with torch.no_grad():
+        other.model.classifier.out_proj.bias += 1
+    other.save(str(tmp_path))
+    (table,) = transformers.load("accurate", str(tmp_path), False).read(
+        "When?", [transformers.Passage("Six.", ((0, 4),))]
+    )
+    assert table.shape == (1, 1)
+    request = search(question="Can I withdraw banknotes anywhere there?")
+    fitted = fit(request, ranker="accurate", max_input_tokens=250, ranking={"model": str(tmp_path)})
+    assert fitted.report.ranker == "accurate" and "no cash machine" in fitted.request["messages"][-1]["content"]
 
 
 def test_past_its_time_limit_the_accurate_ranker_uses_what_it_has():

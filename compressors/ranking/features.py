@@ -36,6 +36,7 @@ class Inputs:
     has_vectors: bool
     is_asked: np.ndarray  # of each term
     parts: list[Floats]  # [block, part]: how much it covers of each query, and of each part of the question
+    held: Match  # by block, with its title and its neighbours, and for the question alone
     match: Floats  # how much of the question each document speaks to, from 0 to 1, whatever the others do
 
     @property
@@ -64,14 +65,21 @@ def inputs_of(question: Question, corpus: Corpus, dialogue: bool, vectors: WordV
         columns |= {
             "mean cosine": 5 * meaning.mean[layout.rows],
             "kin": 2 * meaning.kin[layout.rows],
+            "closest related word": meaning.closest_related[layout.rows],
+            "related words": (related := relative(meaning.related[layout.rows])),
+            "related words nearby": relative(layout.mean_around(related, 4)),
             "foreign": foreign[layout.rows],
             "close": close[layout.rows] @ meaning.plain_weights[:, ASKED],
         }
     covers = np.zeros((len(layout.rows), len(asked.rows)), np.float32)
+    held: list[Match] = []
     for name, own in matches.items():
-        more, of_rows = _covers(own, layout, asked.first_part, columns["follows a question"])
+        more, of_rows, with_surroundings = _covers(own, layout, asked.first_part, columns["follows a question"])
         columns |= {f"{name}: {context}": cover for context, cover in more.items()}
         covers += of_rows / len(matches)
+        held += [Match(with_surroundings, own.weights[:, ASKED])] * (name != "extras")
+    weights = np.hstack([own.weights / np.float32(len(held)) for own in held])
+    joined = Match(np.hstack([own.strength for own in held]), weights)
     columns["page's match"] = match[layout.document]
     of_question = {
         "one": 1.0,
@@ -81,13 +89,14 @@ def inputs_of(question: Question, corpus: Corpus, dialogue: bool, vectors: WordV
         **{f"kind: {kind}": share for kind, share in question.kinds.items()},
     }
     parts = [covers[:, QUERIES : asked.first_part], covers[:, asked.first_part :]]
-    return Inputs(corpus, layout, columns, of_question, bool(meaning), is_asked, parts, match)
+    return Inputs(corpus, layout, columns, of_question, bool(meaning), is_asked, parts, joined, match)
 
 
-def _covers(match: Match, layout: Layout, first_part: int, answers: np.ndarray) -> tuple[Columns, Floats]:
+def _covers(match: Match, layout: Layout, first_part: int, answers: np.ndarray) -> tuple[Columns, Floats, Floats]:
     """How much of the question each block covers, alone and with what stands around it, beside the best block.
 
-    Also what it covers of each row of the question. `answers` marks the paragraphs that follow a question.
+    Also what it covers of each row of the question, and how far it, its title or its neighbours hold each term.
+    `answers` marks the paragraphs that follow a question.
     """
     strength, asked = match.strength, match.weights[:, ASKED]
     own, page = strength[layout.rows], np.maximum.reduceat(strength, layout.title_rows)[layout.document]
@@ -106,7 +115,9 @@ def _covers(match: Match, layout: Layout, first_part: int, answers: np.ndarray) 
     of_rows = relative(absolute + 0.3 * near @ match.weights)
     # Each term shares one vote among the blocks that match it best.
     votes = np.square(own * own * columns["own"][:, None])
-    return columns | {
+    wide = layout.mean_around(own, 12)
+    columns |= {
+        "wide": relative(np.tanh(8 * wide) @ asked),
         "absolute": absolute[:, ASKED],
         "absolute, in context": in_context @ asked,
         "own, by a query": relative(absolute[:, QUERIES:first_part]).max(axis=1),
@@ -114,7 +125,8 @@ def _covers(match: Match, layout: Layout, first_part: int, answers: np.ndarray) 
         "the focus": of_rows[:, FOCUS],
         "the question before": of_rows[:, CONTEXT],
         "votes": np.sqrt(relative(votes @ (asked / (votes.sum(axis=0) + 0.3)))),
-    }, of_rows
+    }
+    return columns, of_rows, np.maximum(np.maximum(own, title), 0.6 * near)
 
 
 def _closeness(asked: Asked, corpus: Corpus, meaning: Meaning) -> tuple[Floats, np.ndarray]:

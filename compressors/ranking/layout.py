@@ -35,3 +35,12 @@ class Layout:
             np.maximum(values[by:], before[:-by] * near, out=values[by:])
             np.maximum(values[:-by], before[by:] * near, out=values[:-by])
         return values
+
+    def mean_around(self, values: Floats, reach: int) -> Floats:
+        """For each block, the mean of those within `reach` places. Places beyond its document count as 0."""
+        places, sums = np.arange(len(values)), np.insert(values.cumsum(axis=0), 0, 0, axis=0)
+        group = np.zeros_like(places) if self.dialogue else self.document
+        start = np.maximum(places - reach, group.searchsorted(group))
+        end = np.minimum(places + reach + 1, group.searchsorted(group, "right"))
+        means: Floats = (sums[end] - sums[start]) / np.float32(2 * reach + 1)
+        return means

@@ -99,6 +99,13 @@ def information(ids: Ints) -> Floats:
     return scaled
 
 
+def _related(cosines: Floats, weights: Floats) -> Floats:
+    """For each piece, how far it stands out as a neighbour of the question's pieces, as "tent" does of "camping"."""
+    standing = (cosines - cosines.mean(axis=1, keepdims=True)) / (cosines.std(axis=1, keepdims=True) + 1e-3)
+    related: Floats = weights / (weights.max() + 1e-9) @ (standing - 2).clip(0, 4) * (cosines.max(axis=0) < 0.99)
+    return related
+
+
 class Meaning:
     """For each row and each piece of the question, the cosine of the closest piece in the row."""
 
@@ -127,4 +134,8 @@ class Meaning:
         said = information(distinct)
         closeness = (self.plain_weights[:, ASKED] @ cosines * said).take(slots)
         self.mean = np.add.reduceat(closeness, starts) / np.add.reduceat(said.take(slots), starts)
+        uses, sizes = np.bincount(slots).astype(np.float32), np.diff(starts, append=len(slots)).astype(np.float32)
+        related = _related(cosines, self.plain_weights[:, ASKED]) * said / np.log(2 + uses)
+        self.closest_related: Floats = np.sqrt(best(related))
+        self.related = np.asarray(np.add.reduceat(related.take(slots), starts) / np.sqrt(sizes), np.float32)
         self.match = _match(np.clip((self.cosine - 0.15) / 0.55, 0, 1), weights)

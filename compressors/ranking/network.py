@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from .echoes import LIKELY_SENT
 from .features import Inputs
-from .shortlist import LIKELY_SENT, Seen, log_shares, seen
+from .shortlist import Seen, log_shares, seen
 from .vectors import Floats
 from .weights import fitted
 
 Array = Any  # numpy's in serving and torch's in training, so that both run the same lines
 
-_REPEAT = 1.5  # what a block loses of its log share if it says nothing but what a better one says
-_PART = 0.4  # of an asked word's log weight, for each better block that has it
+_PART = 0.4  # what an asked word loses of its log weight for each better block that has it
 
 
 @dataclass(frozen=True)
@@ -52,20 +52,25 @@ def in_order_of(scores: Array, logs: Floats) -> Floats:
     return dealt
 
 
-def needed_once(shares: Floats, view: Seen, has_parts: float) -> Floats:
-    """The log shares, given that each thing needs to be said only once.
+def repetition(shares: Floats, view: Seen, has_parts: float) -> Floats:
+    """[block, 2]: how far it repeats a better block, and how far better ones have spoken of its part of the question.
 
-    `has_parts` is the probability that the question asks several things. A block then counts for less once better ones
-    have spoken of the same part.
+    `has_parts` is the probability that the question asks several things.
     """
     own = log_shares(shares)[view.best]
     is_better = (own[:, None] < own) | ((own[:, None] == own) & np.tri(len(own), k=-1, dtype=bool))
     spoken_of = is_better * np.minimum(1, np.exp(own) / LIKELY_SENT) @ (view.asked > 0).astype(np.float32)
     news = ((view.asked * np.exp(-_PART * spoken_of)).sum(axis=1) + 0.3) / (view.asked.sum(axis=1) + 0.3)
-    loss = _REPEAT * np.square(view.overlap * is_better).max(axis=1) - has_parts * np.log(news)
-    shares = shares - np.median(loss)  # those outside the shortlist are taken to lose as much as most in it
-    shares[view.best] += np.median(loss) - loss
-    return log_shares(shares)
+    of_best = np.column_stack((np.square(view.overlap * is_better).max(axis=1), -has_parts * np.log(news)))
+    table = np.empty((len(shares), 2), np.float32)
+    table[:] = np.median(of_best, axis=0)  # those outside the shortlist are taken to repeat as much as most in it
+    table[view.best] = of_best
+    return table
+
+
+def needed_once(shares: Floats, view: Seen, has_parts: float) -> Floats:
+    """The log shares, given that each thing needs to be said only once."""
+    return log_shares(shares + repetition(shares, view, has_parts) @ fitted("repeats")["weights"])
 
 
 def shares_of(logs: Floats) -> Floats:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..blocks import Block
 from ..documents import Document
 from ..question import Question
-from . import coarse, models, network, signals, transformers, vectors
+from . import coarse, models, network, opinions, signals, transformers, vectors
 from .corpus import Corpus, analyse
 from .features import Inputs, inputs_of
 from .terms import Ints
@@ -161,19 +161,21 @@ class Scorer:
         try:
             if not isinstance(self.ranker, str):
                 return network.in_order_of(_own_scores(self.ranker, question, inputs.corpus), logs), judged.facts
-            if reranker and (opinion := self._consult(reranker, question, inputs, logs)).any():
-                logs = network.in_order_of(logs + opinion @ fitted(self.ranker)["opinion"], logs)
+            if reranker and len((opinion := self._consult(reranker, question, inputs, logs)).blocks):
+                logs = network.in_order_of(opinion.added_to(logs, fitted(self.ranker)), logs)
         except Exception as error:
             self._step_down(simpler, error)
         return network.needed_once(logs, judged.seen, question.kinds["several facts"]), judged.facts
 
-    def _consult(self, reranker: transformers.Reranker, question: Question, inputs: Inputs, logs: Floats) -> Floats:
+    def _consult(
+        self, reranker: transformers.Reranker, question: Question, inputs: Inputs, logs: Floats
+    ) -> opinions.Opinion:
         start = time.monotonic()
         deadline = start + self.time_limit_s - self._model_seconds
-        opinion, complete = transformers.consult(reranker, question, inputs, logs, deadline)
+        opinion = opinions.consult(reranker, question, inputs, logs, deadline)
         self._model_seconds += time.monotonic() - start
         warning = f"the {self.name} ranker reached its time limit; the fast ranker's order stands for the rest"
-        if not complete and warning not in self.warnings:
+        if not opinion.is_complete and warning not in self.warnings:
             self.warnings.append(warning)
         return opinion
 

@@ -1,60 +1,103 @@
-"""Second opinions on the best passages, from sentence-transformers models. Both cache their work by content."""
+"""The sentence-transformers models that give a second opinion on passages. Both cache their work by content."""
 
-import time
 import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+from zlib import crc32
 
 import numpy as np
 
 from ..cache import Cache, Lock, fingerprint
-from ..question import Question
 from . import models, vectors
-from .corpus import Corpus
-from .features import Inputs
-from .layout import Layout
 from .vectors import Floats
 
 _MAX_TOKENS = 256
-_PASSAGE_BYTES, _TITLE_BYTES = 480, 80  # about 130 tokens together, in either language
-_LEAST_SCORED = 4
+_DEFAULT_BIASES = 240_288_402_643  # their checksum in the default cross-encoder, by which a copy of it is known too
+
+
+class Passage(NamedTuple):
+    text: str
+    spans: tuple[tuple[int, int], ...]  # the offsets of its blocks
 
 
 class Reranker(Protocol):
     depth: int  # passages
     step: int  # passages between two looks at the clock
 
-    def score(self, question: str, passages: Sequence[str]) -> Sequence[float]: ...
+    def read(self, question: str, passages: Sequence[Passage]) -> Sequence[Floats]:
+        """For each passage, a table with a row for each block. The first column is the whole passage's score."""
+
+
+def _tables(passages: Sequence[Passage], scores: Sequence[float]) -> list[Floats]:
+    return [np.full((len(own.spans), 1), score, np.float32) for own, score in zip(passages, scores, strict=True)]
 
 
 class CrossEncoder:
+    """The default model also gives its last layer's state over each block, which tells the answer from its neighbours.
+
+    Our weights can read the states of that model alone.
+    """
+
     depth = 36
 
     def __init__(self, name: str, download: bool) -> None:
         self._model = models.pretrained(partial(_library().CrossEncoder, max_length=_MAX_TOKENS), name, download)
-        self._scores: Cache[float] = Cache(megabytes=16)
+        self._known: Cache[Floats] = Cache(megabytes=48)
         self._lock = Lock()
+        biases = (own.detach().float().cpu().numpy() for own in self._model.parameters() if own.ndim == 1)
+        self._is_default = sum(crc32(own.tobytes()) for own in biases) == _DEFAULT_BIASES
         on_cpu = self._model.device.type == "cpu"
         # In int8 a score depends on the rest of its batch, and a cached score must not.
         self.step, self._batch = (8, 1) if on_cpu else (self.depth, self.depth)
+        self._model.eval()
         if on_cpu:
             _quantise(self._model)
 
-    def score(self, question: str, passages: Sequence[str]) -> Sequence[float]:
+    def read(self, question: str, passages: Sequence[Passage]) -> Sequence[Floats]:
+        keys = {own: (fingerprint(question), fingerprint(own.text), own.spans) for own in passages}
+        known = {own: table for own, key in keys.items() if (table := self._known.find(key)) is not None}
+        missing = [own for own in keys if own not in known]
+        for start in range(0, len(missing), self._batch):
+            batch = missing[start : start + self._batch]
+            with self._lock:
+                tables = self._with_states(question, batch) if self._is_default else self._scores(question, batch)
+            for own, table in zip(batch, tables, strict=True):
+                known[own] = self._known.put(keys[own], table, table.nbytes)
+        return [known[own] for own in passages]
+
+    def _scores(self, question: str, batch: Sequence[Passage]) -> list[Floats]:
         import torch
 
-        keys = {passage: (fingerprint(question), fingerprint(passage)) for passage in passages}
-        known = {passage: score for passage, key in keys.items() if (score := self._scores.find(key)) is not None}
-        if missing := [passage for passage in keys if passage not in known]:
-            pairs = [(question, passage) for passage in missing]
-            with self._lock:
-                scores = self._model.predict(
-                    pairs, batch_size=self._batch, activation_fn=torch.nn.Identity(), show_progress_bar=False
-                )
-            known |= {p: self._scores.put(keys[p], float(score)) for p, score in zip(missing, scores, strict=True)}
-        return [known[passage] for passage in passages]
+        pairs = [(question, own.text) for own in batch]
+        scores = self._model.predict(
+            pairs, batch_size=len(batch), activation_fn=torch.nn.Identity(), show_progress_bar=False
+        )
+        return _tables(batch, scores)
+
+    def _with_states(self, question: str, batch: Sequence[Passage]) -> list[Floats]:
+        import torch
+
+        encoded = self._model.tokenizer(
+            [question] * len(batch),
+            [own.text for own in batch],
+            max_length=_MAX_TOKENS,
+            truncation=True,
+            padding=True,
+            return_offsets_mapping=True,
+            return_tensors="pt",
+        )
+        token_ends = encoded.pop("offset_mapping")[:, :, 1].numpy()
+        with torch.inference_mode():
+            output = self._model.model(**encoded.to(self._model.device), output_hidden_states=True)
+        states, tables = output.hidden_states[-1].float().cpu().numpy(), _tables(batch, output.logits[:, 0].tolist())
+        for place, (passage, ends) in enumerate(zip(batch, token_ends, strict=True)):
+            is_passage = np.array(encoded.sequence_ids(place)) == 1
+            within = np.array([is_passage & (start < ends) & (ends <= end) for start, end in passage.spans], np.float32)
+            means = within @ states[place] / np.maximum(1, within.sum(axis=1, keepdims=True))
+            tables[place] = np.hstack((tables[place], means))
+        return tables
 
 
 class BiEncoder:
@@ -67,6 +110,9 @@ class BiEncoder:
 
     def score(self, question: str, passages: Sequence[str]) -> Sequence[float]:
         return list(self._embed("encode_document", passages) @ self._embed("encode_query", [question])[0])
+
+    def read(self, question: str, passages: Sequence[Passage]) -> Sequence[Floats]:
+        return _tables(passages, self.score(question, [own.text for own in passages]))
 
     def _embed(self, method: str, texts: Sequence[str]) -> Floats:
         keys = {text: (method, fingerprint(text)) for text in texts}
@@ -109,52 +155,3 @@ def _quantise(model: Any) -> None:
             quantize_dynamic(model, {torch.nn.Linear: per_channel_dynamic_qconfig}, inplace=True)
         except (ImportError, RuntimeError):
             models.log.warning("this torch has no int8 kernels; the cross-encoder runs in float32")
-
-
-def _passages(corpus: Corpus, layout: Layout, logs: Floats, most: int) -> list[range]:
-    """Runs of blocks around the best ones, the best first."""
-    taken, passages = np.zeros(len(logs), bool), list[range]()
-    for best in np.argsort(-logs, kind="stable").tolist():
-        if len(passages) == most:
-            break
-        if taken[best]:
-            continue
-        run, size = range(best, best + 1), len(corpus.text(layout.rows[best]).encode(errors="ignore"))
-        for near in (best + step for reach in range(1, 6) for step in (-reach, reach)):
-            is_beside = near in (run.start - 1, run.stop) and 0 <= near < len(logs) and not taken[near]
-            if is_beside and (layout.dialogue or layout.document[near] == layout.document[best]):
-                more = len(corpus.text(layout.rows[near]).encode(errors="ignore"))
-                if size + more <= _PASSAGE_BYTES:
-                    run, size = range(min(near, run.start), max(near + 1, run.stop)), size + more
-        taken[run] = True
-        passages.append(run)
-    return passages
-
-
-def _text(corpus: Corpus, layout: Layout, run: range) -> str:
-    rows = (layout.titles[run.start], layout.leans[run.start])
-    above = [
-        corpus.text(row).encode(errors="ignore")[:_TITLE_BYTES].decode(errors="ignore") for row in dict.fromkeys(rows)
-    ]
-    text = " ".join(corpus.text(row) for row in layout.rows[run]).encode(errors="ignore").decode()
-    return ": ".join([*(own for own in above if own not in text), text])
-
-
-def consult(model: Reranker, question: Question, inputs: Inputs, logs: Floats, deadline: float) -> tuple[Floats, bool]:
-    """A table of what the model made of the blocks, and whether there was time for all that it was to see.
-
-    A block's row says whether its passage was scored, and how. Scores are standardised, as each model has its own
-    scale. The best passages go first, so the table is of use even when time runs out.
-    """
-    corpus, layout = inputs.corpus, inputs.layout
-    passages = _passages(corpus, layout, logs, model.depth)
-    queries = [query for query in question.queries[-1:] if len(question.gist) < len(query) or question.context]
-    asked = [question.gist, *queries][-1][-400:].encode(errors="ignore").decode()
-    opinions: list[float] = []
-    while len(opinions) < len(passages) and time.monotonic() < deadline:
-        opinions += model.score(asked, [_text(corpus, layout, run) for run in passages[len(opinions) :][: model.step]])
-    table = np.zeros((len(logs), 2), np.float32)
-    if len(opinions) >= min(_LEAST_SCORED, len(passages)) and np.ptp(opinions) > 0:
-        for run, score in zip(passages, (np.array(opinions) - np.mean(opinions)) / np.std(opinions), strict=False):
-            table[run] = 1, score
-    return table, len(opinions) == len(passages)

@@ -29,14 +29,16 @@ from sources import Example
 from synonyms import Synonyms
 from synthesis import Synthesis, is_typical, weight_of
 
-from ctxbudget.compressors.ranking import models, network, transformers, vectors, weights
+from ctxbudget.compressors.ranking import models, network, opinions, transformers, vectors, weights
 from ctxbudget.compressors.wording import kinds
 
-STAGES = ("terms", "kinds", "fast", "lexical", "accurate", "embedding")
+STAGES = ("terms", "kinds", "fast", "lexical", "repeats", "accurate", "embedding")
 SCALES = {"fast": 1.0, "lexical": 0.4}  # of the numbers of examples in synthesis.py
-DRAWS = 32_000
+DRAWS = 80_000
 FOR_THE_GUESS = 50  # examples from each source, so that none of them leads
-OPINIONS = {"accurate": 240, "embedding": 40}  # examples
+FOR_THE_REPEATS = 0.1  # a scale
+OPINIONS = {"accurate": 1500, "embedding": 200}  # examples
+DEPTH = 9  # passages that a transformer reads of each. Few facts are found further down
 
 _work: list[Callable[[int], Any]] = []
 
@@ -95,18 +97,30 @@ class Refit:
 
         return guess, in_two_workers(work)
 
-    def opinion(self, ranker: str) -> weights.Weights:
+    def repeats(self) -> list[tuple[np.ndarray, ...]]:
+        def work(worker: int) -> list[tuple[np.ndarray, ...]]:
+            rows = []
+            for example in self.synthesis(5 + worker).examples(FOR_THE_REPEATS / 2):
+                if own := labelled(example, self.words):
+                    judged, has_parts = network.judge(own[0]), example.question.kinds["several facts"]
+                    rows.append((judged.shares, network.repetition(judged.shares, judged.seen, has_parts), own[1]))
+            return rows
+
+        return in_two_workers(work)
+
+    def opinions(self, ranker: str) -> list[tuple[np.ndarray, ...]]:
         def work(worker: int) -> list[tuple[np.ndarray, ...]]:
             model, rows = transformers.load(ranker, None, download=True), []
+            model.depth = DEPTH
             for example in self.synthesis(3 + worker).natural(OPINIONS[ranker] // 2):
                 if own := labelled(example, self.words):
                     shares = network.judge(own[0]).shares
-                    rows.append(
-                        (shares, transformers.consult(model, example.question, own[0], shares, math.inf)[0], own[1])
-                    )
+                    opinion = opinions.consult(model, example.question, own[0], shares, math.inf)
+                    if (facts := own[1][:, opinion.blocks]).any():
+                        rows.append((shares[opinion.blocks], opinion.table, facts[facts.any(axis=1)]))
             return rows
 
-        return training.fit_opinion(*zip(*in_two_workers(work), strict=True))
+        return in_two_workers(work)
 
 
 def fitted(guess: vectors.Floats, samples: Sequence[Sample]) -> weights.Weights:
@@ -122,22 +136,26 @@ def main() -> None:
     torch.set_num_threads(1)
     words = models.word_vectors(vectors.MODEL, download=True)
     refit = Refit(sources.training_sets(arguments.data), sources.fitted_suites(arguments.data), words)
+    halves, folds = sources.halves(refit.suites), list[weights.Weights]()
     for stage in (stage for stage in STAGES if stage in arguments.only):
         if stage == "terms":
             save(stage, lexicon.count(refit.sets, words))
         elif stage == "kinds":
             save(stage, refit.kinds())
         elif stage in OPINIONS:
-            save(stage, refit.opinion(stage))
+            save(stage, training.fit_opinion(*zip(*refit.opinions(stage), strict=True)))
+        elif stage == "repeats":
+            save(stage, training.fit_repeats(*zip(*refit.repeats(), strict=True)))
         else:
             guess, samples = refit.samples(stage)
             save(stage, fitted(guess, samples))
-            if stage == "fast" and (folder := arguments.folds):
-                folder.mkdir(parents=True, exist_ok=True)
-                halves = sources.halves(refit.suites)
-                (folder / "folds.json").write_text(json.dumps(halves))
-                for half in (0, 1):
-                    save(stage, fitted(guess, [s for s in samples if halves.get(s.id) != half]), folder / f"{half}.npz")
+            if stage == "fast" and arguments.folds:
+                folds = [fitted(guess, [own for own in samples if halves.get(own.id) != half]) for half in (0, 1)]
+    # Last, so that these files take their other parts from the later stages.
+    for half, fold in enumerate(folds):
+        arguments.folds.mkdir(parents=True, exist_ok=True)
+        (arguments.folds / "folds.json").write_text(json.dumps(halves))
+        save("fast", fold, arguments.folds / f"{half}.npz")
 
 
 if __name__ == "__main__":

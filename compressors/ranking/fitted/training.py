@@ -13,10 +13,13 @@ from ctxbudget.compressors.ranking.vectors import Floats
 from ctxbudget.compressors.ranking.weights import Weights
 
 Tensors = dict[str, torch.Tensor]
+Cost = float | torch.Tensor
 
-_WIDTH, _BATCH, _RATE, _DECAY, _DROPOUT = 32, 16, 3e-3, 2.0, 0.1
+_WIDTH, _BATCH, _RATE, _DECAY, _DROPOUT = 32, 16, 3e-3, 1.0, 0.1
 _EACH = 0.3  # the weight in the loss of every block of a fact, beside that of any one of them
 _TRUST = 0.7  # on unseen kinds of text, this much of the network's correction does better than all of it
+_STATE_COST = 0.2
+_GAIN = 1.5  # the network has seen the examples, so its shares look better beside the transformer's than they are
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> torch.Tensor:
@@ -33,13 +36,14 @@ def _loss(scores: torch.Tensor, facts: Sequence[np.ndarray]) -> torch.Tensor:
     return loss / len(facts)
 
 
-def _linear(table: torch.Tensor, loss_of: Callable[[torch.Tensor], torch.Tensor]) -> Floats:
+def _linear(table: torch.Tensor, loss_of: Callable[[torch.Tensor], torch.Tensor], cost: Cost = 0.003) -> Floats:
+    """`cost` is that of a weight's square."""
     weights = torch.zeros(table.shape[1], requires_grad=True)
     optimiser = torch.optim.LBFGS([weights], max_iter=40, line_search_fn="strong_wolfe")
 
     def loss() -> torch.Tensor:
         optimiser.zero_grad()
-        (own := loss_of(table @ weights) + 0.003 * weights.square().sum()).backward()
+        (own := loss_of(table @ weights) + (cost * weights.square()).sum()).backward()
         return own
 
     optimiser.step(loss)
@@ -113,8 +117,27 @@ def fit_network(samples: Sequence[Sample], weight_of: Callable[[str], float], dr
     return {name: own.numpy() for name, own in (trusted | {"centre": centre}).items()} | {"facts": _fit_facts(drawn)}
 
 
-def fit_opinion(shares: Sequence[Floats], opinions: Sequence[Floats], facts: Sequence[np.ndarray]) -> Weights:
-    """What a transformer's opinion of the best passages adds to the network's log shares."""
-    table = _joined([np.column_stack(own) for own in zip(shares, opinions, strict=True)])
-    weights = _linear(table, lambda scores: _loss(scores, facts))
-    return {"opinion": weights[1:] / weights[0]}  # only the order is served, so the shares' own weight can be 1
+def _addition(shares: Sequence[Floats], tables: Sequence[Floats], facts: Sequence[np.ndarray], cost: Cost) -> Floats:
+    """What each column adds to the log shares, whose own weight is 1."""
+    columns = _joined(tables)
+    spread = columns.std(0) + 1e-6
+    costs = torch.cat((torch.zeros(1), cost * torch.ones(len(spread))))
+    weights = _linear(torch.column_stack((_joined(shares), columns / spread)), lambda own: _loss(own, facts), costs)
+    return weights[1:] / weights[0] / spread.numpy()
+
+
+def fit_repeats(shares: Sequence[Floats], tables: Sequence[Floats], facts: Sequence[np.ndarray]) -> Weights:
+    """Only the best block that holds a fact counts as needed, since the others add nothing once it is sent."""
+    firsts = [
+        np.eye(len(own), dtype=bool)[np.where(held, own, -np.inf).argmax(1)]
+        for own, held in zip(shares, facts, strict=True)
+    ]
+    return {"weights": _addition(shares, tables, firsts, 0.003)}
+
+
+def fit_opinion(shares: Sequence[Floats], tables: Sequence[Floats], facts: Sequence[np.ndarray]) -> Weights:
+    """The arguments are of the blocks that the transformer has read. A user's own model gives the score alone."""
+    weights = {"score": _addition(shares, [table[:, :1] for table in tables], facts, 0.003)}
+    if width := tables[0].shape[1] - 1:
+        weights["states"] = _GAIN * _addition(shares, tables, facts, torch.tensor([0.003, *[_STATE_COST] * width]))
+    return weights
