@@ -12,6 +12,7 @@ import gc
 import json
 import math
 import multiprocessing
+import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ STAGES = ("terms", "kinds", "fast", "lexical", "repeats", "accurate", "embedding
 SCALES = {"fast": 1.0, "lexical": 0.4}  # of the numbers of examples in synthesis.py
 DRAWS = 80_000
 FOR_THE_GUESS = 50  # examples from each source, so that none of them leads
-FOR_THE_REPEATS = 0.1  # a scale
+FOR_THE_REPEATS = 0.2  # a scale
 OPINIONS = {"accurate": 1500, "embedding": 200}  # examples
 DEPTH = 9  # passages that a transformer reads of each. Few facts are found further down
 
@@ -99,8 +100,8 @@ class Refit:
 
     def repeats(self) -> list[tuple[np.ndarray, ...]]:
         def work(worker: int) -> list[tuple[np.ndarray, ...]]:
-            rows = []
-            for example in self.synthesis(5 + worker).examples(FOR_THE_REPEATS / 2):
+            rows, examples = [], list(self.synthesis(5 + worker).examples(FOR_THE_REPEATS / 2))
+            for example in random.Random(0).choices(examples, [weight_of(e.source) for e in examples], k=len(examples)):
                 if own := labelled(example, self.words):
                     judged, has_parts = network.judge(own[0]), example.question.kinds["several facts"]
                     rows.append((judged.shares, network.repetition(judged.shares, judged.seen, has_parts), own[1]))
