@@ -3,7 +3,7 @@
     python compressors/ranking/fitted/refit.py DATA [--only STAGE ...] [--folds DIR]
 
 DATA holds the folders train, suites and long, as docs/ranking.md describes. Each stage reads what the last one wrote.
-With --folds, the fitted suites are split in two by source, and the fast ranker is fitted once without each half. Those
+With --folds, the fitted suites are split in two by source, and each network is fitted once without each half. Those
 weights go to DIR, for `ctxbudget-bench --folds`.
 """
 
@@ -56,14 +56,15 @@ def in_two_workers(work: Callable[[int], list[Any]]) -> list[Any]:
         return [result for own in pool.map(_run, (0, 1)) for result in own]
 
 
-def save(part: str, own: weights.Weights, path: Path = weights.PATH) -> None:
+def save(parts: dict[str, weights.Weights], path: Path = weights.PATH) -> None:
     """The other parts of the shipped file are kept."""
     with np.load(weights.PATH) as file:
-        arrays = {name: file[name] for name in file.files if not name.startswith(f"{part}/")}
-    arrays |= {f"{part}/{name}": a.astype(np.float16) if a.dtype.kind == "f" else a for name, a in own.items()}
+        arrays = {name: file[name] for name in file.files if name.partition("/")[0] not in parts}
+    for part, own in parts.items():
+        arrays |= {f"{part}/{name}": a.astype(np.float16) if a.dtype.kind == "f" else a for name, a in own.items()}
     np.savez_compressed(path, **arrays | {"version": weights.VERSION})
     weights.read.cache_clear()
-    print(f"wrote {part} to {path}", flush=True)
+    print(f"wrote {' and '.join(parts)} to {path}", flush=True)
 
 
 @dataclass
@@ -137,26 +138,27 @@ def main() -> None:
     torch.set_num_threads(1)
     words = models.word_vectors(vectors.MODEL, download=True)
     refit = Refit(sources.training_sets(arguments.data), sources.fitted_suites(arguments.data), words)
-    halves, folds = sources.halves(refit.suites), list[weights.Weights]()
+    halves, folds = sources.halves(refit.suites), defaultdict[int, dict[str, weights.Weights]](dict)
     for stage in (stage for stage in STAGES if stage in arguments.only):
         if stage == "terms":
-            save(stage, lexicon.count(refit.sets, words))
+            own = lexicon.count(refit.sets, words)
         elif stage == "kinds":
-            save(stage, refit.kinds())
+            own = refit.kinds()
         elif stage in OPINIONS:
-            save(stage, training.fit_opinion(*zip(*refit.opinions(stage), strict=True)))
+            own = training.fit_opinion(*zip(*refit.opinions(stage), strict=True))
         elif stage == "repeats":
-            save(stage, training.fit_repeats(*zip(*refit.repeats(), strict=True)))
+            own = training.fit_repeats(*zip(*refit.repeats(), strict=True))
         else:
             guess, samples = refit.samples(stage)
-            save(stage, fitted(guess, samples))
-            if stage == "fast" and arguments.folds:
-                folds = [fitted(guess, [own for own in samples if halves.get(own.id) != half]) for half in (0, 1)]
+            own = fitted(guess, samples)
+            for half in (0, 1) if arguments.folds else ():
+                folds[half][stage] = fitted(guess, [sample for sample in samples if halves.get(sample.id) != half])
+        save({stage: own})
     # Last, so that these files take their other parts from the later stages.
-    for half, fold in enumerate(folds):
+    for half, parts in folds.items():
         arguments.folds.mkdir(parents=True, exist_ok=True)
         (arguments.folds / "folds.json").write_text(json.dumps(halves))
-        save("fast", fold, arguments.folds / f"{half}.npz")
+        save(parts, arguments.folds / f"{half}.npz")
 
 
 if __name__ == "__main__":
