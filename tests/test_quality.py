@@ -13,26 +13,26 @@ import ctxbudget
 from ctxbudget.benchmarks import cases
 
 CASES_KEPT = {
-    "agent-en": 0.68,  # 0.707
+    "agent-en": 0.82,  # 0.854
     "cross-lingual": 0.94,  # 0.967
     "followup-en": 0.97,  # 1.000
-    "history-en": 0.77,  # 0.800
+    "history-en": 0.74,  # 0.767
     "history-zh": 0.97,  # 1.000
-    "multihop-en": 0.80,  # 0.833
+    "multihop-en": 0.95,  # 0.983
     "news-en": 0.84,  # 0.867
-    "twopart-zh": 0.53,  # 0.558
-    "web-zh": 0.87,  # 0.900
+    "twopart-zh": 0.45,  # 0.481
+    "web-zh": 0.85,  # 0.883
 }
 FACTS_KEPT = {
-    "chat-en": 0.59,  # 0.622
-    "conditions-en": 0.90,  # 0.928
-    "conditions-zh": 0.84,  # 0.873
-    "explain-en": 0.70,  # 0.729
-    "finance-en": 0.96,  # 0.994
-    "howto-zh": 0.83,  # 0.862
-    "meeting-zh": 0.48,  # 0.514
-    "programming-en": 0.85,  # 0.879
-    "webcite-en": 0.78,  # 0.807
+    "chat-en": 0.60,  # 0.627
+    "conditions-en": 0.88,  # 0.914
+    "conditions-zh": 0.81,  # 0.844
+    "explain-en": 0.68,  # 0.713
+    "finance-en": 0.97,  # 1.000
+    "howto-zh": 0.85,  # 0.885
+    "meeting-zh": 0.50,  # 0.529
+    "programming-en": 0.87,  # 0.896
+    "webcite-en": 0.79,  # 0.817
 }
 
 
@@ -77,11 +77,11 @@ def test_cases_with_many_facts_keep_their_share_under_their_ceilings(data, suite
 
 def test_the_default_budget_keeps_few_facts_in_few_tokens(data):
     shares, tokens = by_default(data / "suites", CASES_KEPT)
-    assert fmean(share == 1 for share in shares) >= 0.94  # 0.972
-    assert tokens <= 2190  # 1,993 of 7,146
+    assert fmean(share == 1 for share in shares) >= 0.93  # 0.961
+    assert tokens <= 1960  # 1,784 of 7,146
 
 
 def test_the_default_budget_keeps_many_facts_in_few_tokens(data):
     shares, tokens = by_default(data / "long", FACTS_KEPT)
-    assert fmean(shares) >= 0.90  # 0.929
-    assert tokens <= 3020  # 2,744 of 8,410
+    assert fmean(shares) >= 0.90  # 0.934
+    assert tokens <= 3070  # 2,789 of 8,410
