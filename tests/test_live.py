@@ -43,9 +43,7 @@ def test_as_the_helper_it_is_used_or_refused_with_a_reason(client):
     request = search(LONG_PAGE[1000:3000], name="fetch")
     fitted = fit(request, max_input_tokens=180, helper={"client": client, "model": "smol", "timeout_s": 90})
     assert fitted.report.helper_tokens > 400 and fitted.report.tokens_after <= 180
-    if fitted.report.warnings:
-        assert (
-            "its answer" in fitted.report.warnings[0] and fitted.request == fit(request, max_input_tokens=180).request
-        )
+    if any("its answer" in warning for warning in fitted.report.warnings):
+        assert fitted.request == fit(request, max_input_tokens=180).request
     else:
         assert "(summary)" in fitted.request["messages"][-1]["content"]
