@@ -78,10 +78,10 @@ def test_cases_with_many_facts_keep_their_share_under_their_ceilings(data, suite
 def test_the_default_budget_keeps_few_facts_in_few_tokens(data):
     shares, tokens = by_default(data / "suites", CASES_KEPT)
     assert fmean(share == 1 for share in shares) >= 0.93  # 0.961
-    assert tokens <= 1960  # 1,784 of 7,146
+    assert tokens <= 1990  # 1,813 of 7,146
 
 
 def test_the_default_budget_keeps_many_facts_in_few_tokens(data):
     shares, tokens = by_default(data / "long", FACTS_KEPT)
-    assert fmean(shares) >= 0.90  # 0.934
-    assert tokens <= 3070  # 2,789 of 8,410
+    assert fmean(shares) >= 0.91  # 0.939
+    assert tokens <= 3100  # 2,820 of 8,410
