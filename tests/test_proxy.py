@@ -264,10 +264,15 @@ def test_it_reloads_its_file_passes_on_credentials_and_shuts_down_gracefully(ser
         def ceilings():
             return {post(proxy, HELLO, "/fit?report=1").json()["report"]["ceiling"] for _ in range(6)}
 
+        def logged(words):
+            return (tmp_path / "log").read_text().count(words)
+
+        # Each worker follows the file by itself, and any one of them may get every request.
+        until(lambda: logged("Application startup complete") == 2)
         (tmp_path / "b.toml").write_text("[deployments.default]\nmax_input_tokens = 300")
-        until(lambda: 'outcome="applied"} 2' in httpx2.get(f"{proxy.root}/metrics").text or ceilings() == {300})
+        until(lambda: 'outcome="applied"} 2' in httpx2.get(f"{proxy.root}/metrics").text)
         (tmp_path / "b.toml").write_text("[deployments.default]\nmax_input_token = 100")
-        until(lambda: "did you mean 'max_input_tokens'" in (tmp_path / "log").read_text())
+        until(lambda: logged("did you mean 'max_input_tokens'") == 2)
         assert ceilings() == {300}
         is_stopping = threading.Event()
         server.reply = lambda *call: (is_stopping.wait(30), default_reply(*call))[1]
@@ -275,7 +280,7 @@ def test_it_reloads_its_file_passes_on_credentials_and_shuts_down_gracefully(ser
             last = pool.submit(post, proxy, HELLO, key="my-own")
             until(lambda: server.raw)
             proxy.terminate()
-            until(lambda: "Shutting down" in (tmp_path / "log").read_text())
+            until(lambda: logged("Shutting down"))
             is_stopping.set()
         assert last.result().status_code == 200 and server.headers[0]["authorization"] == "Bearer my-own"
 
