@@ -1,6 +1,7 @@
 """Where the sentences of a paragraph end, in Chinese and English."""
 
 import re
+from collections.abc import Iterator
 
 MAX_CHARS = 500
 GAP = "…"
@@ -21,12 +22,16 @@ _END = re.compile(
     re.X,
 )
 _CLAUSE_ENDS = (("\n", ". ", "? ", "! "), ("；", "; ", "   ", "}, "), ("，", ", ", "、"), (" ", "\t", "\u3000"))
+# Search engines often give a page's lines as one, with spaces between them, and a Chinese line needs no full stop.
+_LOST_BREAK = re.compile(rf"(?<=[^\s,，、:：])\s{{2,}}+(?=\S{{0,12}}[{CJK}])")
+_LEAST_LINE, _LEAST_LINES = 12, 50  # characters
 _WORDS = re.compile(rf"[^\W\d]{{2}}|[{CJK}]")
 
 
 def sentences(text: str, start: int, end: int) -> list[tuple[int, int]]:
     """The offsets of the sentences in `text[start:end]`."""
     found: list[tuple[int, int]] = []
+    whole = start, end
     has_struck_text = text.find("~~", start, end) >= 0
     for stop in _END.finditer(text, start, end):
         cut = stop.end()
@@ -43,7 +48,18 @@ def sentences(text: str, start: int, end: int) -> list[tuple[int, int]]:
         found.append((start + text[start].isspace(), end))
     elif start < end:
         found += pieces(text, start, end, MAX_CHARS)
-    return found
+    if text.isascii() or not _LOST_BREAK.search(text, *whole):
+        return found
+    return [line for sentence in found for line in _lines(text, *sentence)]
+
+
+def _lines(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """A long sentence, broken where its page seems to have had a new line."""
+    for gap in _LOST_BREAK.finditer(text, start, end) if end - start > _LEAST_LINES else ():
+        if gap.start() - start >= _LEAST_LINE and text.count("~~", start, gap.start()) % 2 == 0:
+            yield start, gap.start()
+            start = gap.end()
+    yield start, end
 
 
 def pieces(text: str, start: int, end: int, limit: int) -> list[tuple[int, int]]:
