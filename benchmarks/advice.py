@@ -17,7 +17,7 @@ def certified(shares: Sequence[Sequence[float]], target: float) -> range:
     They are tested from the top down, and the first failure ends it. So trying many adds no chance of a lucky pass.
     """
     place = len(shares)
-    while place and confidence.interval(shares[place - 1])[0] >= target:
+    while place and confidence.vouched(shares[place - 1]) >= target:
         place -= 1
     return range(place, len(shares))
 

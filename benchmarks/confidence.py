@@ -6,6 +6,7 @@ give a narrow interval, as they would with the usual formulas.
 """
 
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,14 +22,26 @@ def interval(shares: Sequence[float]) -> tuple[float, float]:
     return _lower(own, len(own)), 1 - _lower(1 - own, len(own))
 
 
+def vouched(shares: Sequence[float], conversations: int | None = None) -> float:
+    """A share that both all of the traffic and the next batch of as many conversations will reach.
+
+    The next batch is a sample too, so it strays further from this one than the true mean does.
+    """
+    own, conversations = np.asarray(shares, float), conversations or len(shares)
+    if not len(own):
+        return 0.0
+    next_batch = own.mean() - NormalDist().inv_cdf(LEVEL) * own.std() * (2 / conversations) ** 0.5
+    return min(_lower(own, conversations), float(next_batch))
+
+
 def needed(shares: Sequence[float], target: float) -> int | None:
-    """How many conversations like these would lift the lower bound to `target`, if any number would."""
-    own, few, many = np.asarray(shares, float), 0, _MOST_CONVERSATIONS
-    if _lower(own, many) < target:
+    """How many conversations like these would vouch for `target`, if any number would."""
+    few, many = 0, _MOST_CONVERSATIONS
+    if vouched(shares, many) < target:
         return None
     while many - few > 1:
         middle = (few + many) // 2
-        few, many = (few, middle) if _lower(own, middle) >= target else (middle, many)
+        few, many = (few, middle) if vouched(shares, middle) >= target else (middle, many)
     return many
 
 

@@ -8,6 +8,7 @@ import tomllib
 from statistics import fmean
 
 import anthropic
+import numpy as np
 import openai
 import pytest
 from builders import EVIDENCE, PAGES, PAGES_ZH, QUESTION, assistant, chat, search, tool_round, user
@@ -214,6 +215,11 @@ def test_it_never_certifies_on_too_little(tmp_path):
     assert chosen["toml"] is None and chosen["conversations_needed"] == 72 and "there are 5" in chosen["message"]
     with pytest.raises(ctxbudget.BudgetError, match=r"such as 0\.95"):
         audit(tmp_path, rows, "--target", 95)
+
+
+def test_the_next_batch_reaches_the_share_that_was_vouched_for():
+    batches = np.random.default_rng(0).choice([0.5, 1, 1], (600, 2, 2000))
+    assert fmean(after.mean() >= confidence.vouched(before) for before, after in batches) >= 0.94
 
 
 def test_a_budget_that_misses_its_target_is_seldom_certified():

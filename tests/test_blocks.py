@@ -155,6 +155,30 @@ def test_a_long_chinese_list_item_is_cut_between_its_sentences():
     assert "退票要在开船前两小时办理。" in out and "第5号码头" not in out
 
 
+@pytest.mark.parametrize("gap", ["  ", "\u3000\u3000", "   \t", " \u00a0"])
+def test_chinese_lines_that_a_search_engine_ran_together_come_apart(gap):
+    lines = [
+        "灯塔协会公布了今年全部获奖者的名单",
+        "最佳守塔人：北岬灯塔的周海生",
+        f"最佳修复工程由东礁灯塔获得，{gap}历时三年",
+    ]
+    lines.append("2024年的颁奖礼将在港口的旧仓库举行。")
+    text = gap.join(lines)
+    assert [text[block.start : block.end] for block in split(text)] == lines
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The keeper’s log  was found in the tower  after the storm  had passed over the bay.",
+        "灯塔协会今天公布了全部获奖者  名单见下文。",
+        "~~灯塔协会原定在今年春天公布全部获奖者的名单  并且在港口的旧仓库举行颁奖礼和庆祝晚会~~后来改到了秋天再办。",
+    ],
+)
+def test_spare_spaces_do_not_break_an_english_a_short_or_a_struck_out_sentence(text):
+    assert len(split(text)) == 1
+
+
 def test_speakers_lines_stay_apart_without_full_stops():
     lines = [
         "Ana: we went up to the old lighthouse on Sunday. It took us ages",
