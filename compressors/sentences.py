@@ -24,7 +24,8 @@ _END = re.compile(
 _CLAUSE_ENDS = (("\n", ". ", "? ", "! "), ("；", "; ", "   ", "}, "), ("，", ", ", "、"), (" ", "\t", "\u3000"))
 # Search engines often give a page's lines as one, with spaces between them, and a Chinese line needs no full stop.
 _LOST_BREAK = re.compile(rf"(?<=[^\s,，、:：])\s{{2,}}+(?=\S{{0,12}}[{CJK}])")
-_LEAST_LINE, _LEAST_LINES = 12, 50  # characters
+_LEAST_LINE, _SHORT_SENTENCE = 12, 50  # characters
+_CHINESE = re.compile(f"[{CJK}]")
 _WORDS = re.compile(rf"[^\W\d]{{2}}|[{CJK}]")
 
 
@@ -48,14 +49,14 @@ def sentences(text: str, start: int, end: int) -> list[tuple[int, int]]:
         found.append((start + text[start].isspace(), end))
     elif start < end:
         found += pieces(text, start, end, MAX_CHARS)
-    if text.isascii() or not _LOST_BREAK.search(text, *whole):
+    if text.isascii() or not _CHINESE.search(text, *whole):
         return found
     return [line for sentence in found for line in _lines(text, *sentence)]
 
 
 def _lines(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
     """A long sentence, broken where its page seems to have had a new line."""
-    for gap in _LOST_BREAK.finditer(text, start, end) if end - start > _LEAST_LINES else ():
+    for gap in _LOST_BREAK.finditer(text, start, end) if end - start > _SHORT_SENTENCE else ():
         if gap.start() - start >= _LEAST_LINE and text.count("~~", start, gap.start()) % 2 == 0:
             yield start, gap.start()
             start = gap.end()
