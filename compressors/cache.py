@@ -3,12 +3,13 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
 from cachetools import LRUCache
 
 T = TypeVar("T")
+K = TypeVar("K")
 
 
 class Lock:
@@ -72,6 +73,16 @@ class Cache(Generic[T]):
     def get(self, key: Hashable, compute: Callable[[], T], size: int = 0) -> T:
         value = self.find(key)
         return self.put(key, compute(), size) if value is None else value
+
+    def get_many(
+        self, keys: Mapping[K, Hashable], compute: Callable[[list[K]], Iterable[T]], size: Callable[[T], int]
+    ) -> dict[K, T]:
+        """`keys` has the key of each item. The items that are missing are computed in one call."""
+        known = {item: value for item, key in keys.items() if (value := self.find(key)) is not None}
+        if missing := [item for item in keys if item not in known]:
+            for item, value in zip(missing, compute(missing), strict=True):
+                known[item] = self.put(keys[item], value, size(value))
+        return known
 
 
 _caches: list[Cache[Any]] = []

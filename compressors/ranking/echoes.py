@@ -45,7 +45,8 @@ class Echoes:
         self.weighted = self.said * (self.rare * self.unasked)
         everything = self.weighted.sum(axis=1) + self.unique * np.float32(np.log(size / 2 + 1)) + 1
         self.overlap: Floats = self.weighted @ self.said.T / everything[:, None]
-        self.asked: Floats = (np.maximum(self.said, self.titled[self.page_of]) * self.rare)[:, self.unasked == 0]
+        self.with_title = np.maximum(self.said, self.titled[self.page_of])
+        self.asked: Floats = (self.with_title * self.rare)[:, self.unasked == 0]
 
     def of_words(self, shares: Floats, page_share: Floats) -> Columns:
         """The weight that the other blocks put on each one's words."""
@@ -100,7 +101,7 @@ class Echoes:
         same_page = self.page_of[:, None] == their_pages
         pages = (self.on_page @ self.said + self.titled > 0).sum(axis=0, dtype=np.float32)
         bridge = self.rarity**2 * (0.3 + 0.7 * self.name) * self.unasked / np.sqrt((pages - 1).clip(1))
-        shared = np.maximum(self.said, self.titled[self.page_of]) @ (leaders * bridge).T
+        shared = self.with_title @ (leaders * bridge).T
         return {
             "a name": np.tanh(shared) * ~same_page,
             "its title": self.named[:_LEADERS].T[self.page_of],

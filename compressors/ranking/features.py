@@ -72,14 +72,16 @@ def inputs_of(question: Question, corpus: Corpus, dialogue: bool, vectors: WordV
             "close": close[layout.rows] @ meaning.plain_weights[:, ASKED],
         }
     covers = np.zeros((len(layout.rows), len(asked.rows)), np.float32)
-    held: list[Match] = []
+    surrounded = {}
     for name, own in matches.items():
-        more, of_rows, with_surroundings = _covers(own, layout, asked.first_part, columns["follows a question"])
+        more, of_rows, surrounded[name] = _covers(own, layout, asked.first_part, columns["follows a question"])
         columns |= {f"{name}: {context}": cover for context, cover in more.items()}
         covers += of_rows / len(matches)
-        held += [Match(with_surroundings, own.weights[:, ASKED])] * (name != "extras")
-    weights = np.hstack([own.weights / np.float32(len(held)) for own in held])
-    joined = Match(np.hstack([own.strength for own in held]), weights)
+    single = [name for name in matches if name != "extras"]
+    held = Match(
+        np.hstack([surrounded[name] for name in single]),
+        np.hstack([matches[name].weights[:, ASKED] / np.float32(len(single)) for name in single]),
+    )
     columns["page's match"] = match[layout.document]
     of_question = {
         "one": 1.0,
@@ -89,7 +91,7 @@ def inputs_of(question: Question, corpus: Corpus, dialogue: bool, vectors: WordV
         **{f"kind: {kind}": share for kind, share in question.kinds.items()},
     }
     parts = [covers[:, QUERIES : asked.first_part], covers[:, asked.first_part :]]
-    return Inputs(corpus, layout, columns, of_question, bool(meaning), is_asked, parts, joined, match)
+    return Inputs(corpus, layout, columns, of_question, bool(meaning), is_asked, parts, held, match)
 
 
 def _covers(match: Match, layout: Layout, first_part: int, answers: np.ndarray) -> tuple[Columns, Floats, Floats]:

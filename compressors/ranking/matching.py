@@ -102,7 +102,7 @@ def information(ids: Ints) -> Floats:
 def _related(cosines: Floats, weights: Floats) -> Floats:
     """For each piece, how far it stands out as a neighbour of the question's pieces, as "tent" does of "camping"."""
     standing = (cosines - cosines.mean(axis=1, keepdims=True)) / (cosines.std(axis=1, keepdims=True) + 1e-3)
-    related: Floats = weights / (weights.max() + 1e-9) @ (standing - 2).clip(0, 4) * (cosines.max(axis=0) < 0.99)
+    related: Floats = weights / (weights.max() + 1e-9) @ (standing - 2).clip(0, 4)
     return related
 
 
@@ -129,13 +129,14 @@ class Meaning:
             return np.maximum.reduceat(row.view(np.int32).take(slots, mode="wrap"), starts).view(np.float32)
 
         self.cosine = np.stack([best(row) for row in cosines], axis=1)
+        is_unasked = cosines.max(axis=0) < 0.99
         # A row's closest word to the focus that is not the focus itself, as "Peru" is to "country".
-        self.kin = best(self.plain_weights[:, FOCUS] @ cosines * (cosines.max(axis=0) < 0.99))
+        self.kin = best(self.plain_weights[:, FOCUS] @ cosines * is_unasked)
         said = information(distinct)
         closeness = (self.plain_weights[:, ASKED] @ cosines * said).take(slots)
         self.mean = np.add.reduceat(closeness, starts) / np.add.reduceat(said.take(slots), starts)
         uses, sizes = np.bincount(slots).astype(np.float32), np.diff(starts, append=len(slots)).astype(np.float32)
-        related = _related(cosines, self.plain_weights[:, ASKED]) * said / np.log(2 + uses)
+        related = _related(cosines, self.plain_weights[:, ASKED]) * is_unasked * said / np.log(2 + uses)
         self.closest_related: Floats = np.sqrt(best(related))
         self.related = np.asarray(np.add.reduceat(related.take(slots), starts) / np.sqrt(sizes), np.float32)
         self.match = _match(np.clip((self.cosine - 0.15) / 0.55, 0, 1), weights)
