@@ -131,6 +131,11 @@ class Question:
         return max(self.kinds, key=lambda kind: self.kinds[kind] * (kind != "whole text" or self.kinds[kind] > 0.5))
 
     @property
+    def needs_many(self) -> float:
+        """The probability that it takes more to answer than a few facts."""
+        return 1 - self.kinds["fact"] - self.kinds["several facts"]
+
+    @property
     def whole_text(self) -> bool:
         # A text that is just the agent's search query never asks for the whole text.
         return self.kind == "whole text" and self.text != " ".join(self.queries)

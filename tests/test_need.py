@@ -156,9 +156,9 @@ other = sample_of(Example("", Question("Is it blue?"), documents, [["Puffins eat
 own, seen = refit.fitted(guess, [sample, other]), sample.seen
 assert network.correction(own, seen.blocks - own["centre"], seen.case[None], seen.links).argmax() == 3
 
-# Four blocks, of which the first is needed. Only the second column tells them apart.
+# Four blocks, of which the first is needed. Only the last column tells them apart.
 shares, facts = [np.log([0.25, 0.25, 0.25, 0.25]), np.log([0.7, 0.1, 0.1, 0.1])], [np.eye(4, dtype=bool)[:1]] * 2
-tables = [np.array([[1, 3], [1, -1], [-1, -1], [-1, -1]], np.float32)] * 2
+tables = [np.array([[1, 1, 3], [1, 1, -1], [-1, -1, -1], [-1, -1, -1]], np.float32)] * 2
 opinion = refit.training.fit_opinion(shares, tables, facts)
 assert (tables[0] @ opinion["states"]).argmax() == 0 and opinion["score"][0] > 0
 assert (tables[0] @ refit.training.fit_repeats(shares, tables, facts)["weights"]).argmax() == 0

@@ -1,13 +1,19 @@
 """The rankers, with their real models."""
 
 import json
+import math
 
+import numpy as np
 import pytest
 from builders import EVIDENCE, PAGES, QUESTION, fit, search, sent
 
 from ctxbudget.benchmarks import cases, evidence, methods
 from ctxbudget.compressors import cache
-from ctxbudget.compressors.ranking import models, transformers, vectors, weights
+from ctxbudget.compressors.documents import Document
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.ranking import models, opinions, transformers, vectors, weights
+from ctxbudget.compressors.ranking.corpus import Corpus
+from ctxbudget.compressors.ranking.features import inputs_of
 
 
 def page(url, text, **fields):
@@ -43,7 +49,7 @@ def test_the_cross_encoder_tells_a_passages_blocks_apart():
     answer, aside = "The boat leaves at six.", "Puffins eat sand eels."
     passage = transformers.Passage(f"{aside} {answer}", ((0, len(aside)), (len(aside) + 1, len(aside + answer) + 1)))
     (table,) = transformers.load("accurate", None, True).read("When does the boat leave?", [passage])
-    of_aside, of_answer = table @ weights.fitted("accurate")["states"]
+    of_aside, of_answer = table[:, 1:] @ weights.fitted("accurate")["states"][opinions.SCORES :]
     assert table[0, 0] == table[1, 0] and of_answer > of_aside + 0.5
 
 
@@ -62,6 +68,33 @@ def test_another_cross_encoder_gives_its_score_alone(tmp_path):
     request = search(question="Can I withdraw banknotes anywhere there?")
     fitted = fit(request, ranker="accurate", max_input_tokens=250, ranking={"model": str(tmp_path)})
     assert fitted.report.ranker == "accurate" and "no cash machine" in fitted.request["messages"][-1]["content"]
+
+
+class Counting:
+    """Stands in for a transformer, and scores a passage by how often it names the boat."""
+
+    depth, step = 10, 4
+
+    def read(self, question, passages):
+        return [np.full((len(own.spans), 1), own.text.count("boat"), np.float32) for own in passages]
+
+
+def opinion_of(question, texts):
+    inputs = inputs_of(Question(question), Corpus([Document(text) for text in texts]), False, None)
+    return opinions.consult(Counting(), Question(question), inputs, np.zeros(len(inputs.layout.rows)), math.inf)
+
+
+def test_a_transformer_reads_further_for_a_question_that_needs_many_facts():
+    texts = [f"Page {n} is about {'the boat' if n % 2 else 'eels'}." for n in range(30)]
+    assert len(opinion_of("When does the boat leave?", texts).blocks) in (10, 11)
+    assert len(opinion_of("Write a detailed report on the island's boats", texts).blocks) in (17, 18)
+
+
+def test_a_passage_gains_from_the_best_one_on_its_page():
+    aside = "Puffins eat " + "sand eels and " * 33 + "sprats."
+    opinion = opinion_of("When does the boat leave?", [f"The boat leaves at six. {aside}", aside, aside])
+    _, beside_the_answer, alone, _ = opinion.added_to(np.zeros(4), weights.fitted("embedding"))
+    assert beside_the_answer > alone
 
 
 def test_past_its_time_limit_the_accurate_ranker_uses_what_it_has():

@@ -9,6 +9,8 @@ from ..question import Question
 from .corpus import Corpus
 from .features import Inputs
 from .layout import Layout
+from .network import in_order_of
+from .shortlist import log_shares
 from .terms import Ints
 from .transformers import Passage, Reranker
 from .vectors import Floats
@@ -16,24 +18,27 @@ from .weights import Weights
 
 _PASSAGE_BYTES, _TITLE_BYTES = 480, 80  # about 130 tokens together, in either language
 _LEAST_SCORED = 4
+_DEEPER = 0.8  # this share of passages more is read for a question that needs many facts
+SCORES = 2  # the first columns of a table: the passage's score, and the best score on its page
 
 
 @dataclass(frozen=True)
 class Opinion:
     blocks: Ints  # those that the model has read
-    table: Floats  # [block of those, feature]: the passage's score, then any states. Each column's mean is 0
+    table: Floats  # [block of those, feature]: the scores, then any states. Each column's mean is 0
     is_complete: bool  # whether there was time for all that it was to read
 
     def added_to(self, logs: Floats, weights: Weights) -> Floats:
         blended = logs.copy()
-        blended[self.blocks] += self.table @ weights["states" if self.table.shape[1] > 1 else "score"]
-        return blended
+        blended[self.blocks] += self.table @ weights["states" if self.table.shape[1] > SCORES else "score"]
+        # The network's shares are calibrated, and the blend's tell better blocks further apart. This lies between them.
+        return log_shares((in_order_of(blended, logs) + blended) / 2)
 
 
 def consult(model: Reranker, question: Question, inputs: Inputs, logs: Floats, deadline: float) -> Opinion:
     """The best passages go first, so the opinion is of use even when time runs out."""
     corpus, layout = inputs.corpus, inputs.layout
-    runs = _runs(corpus, layout, logs, model.depth)
+    runs = _runs(corpus, layout, logs, round(model.depth * (1 + _DEEPER * question.needs_many)))
     queries = [query for query in question.queries[-1:] if len(question.gist) < len(query) or question.context]
     asked = _encodable([question.gist, *queries][-1][-400:])
     tables: list[Floats] = []
@@ -41,10 +46,13 @@ def consult(model: Reranker, question: Question, inputs: Inputs, logs: Floats, d
         tables += model.read(asked, [_passage(corpus, layout, run) for run in runs[len(tables) :][: model.step]])
     is_complete, scores = len(tables) == len(runs), [table[0, 0] for table in tables]
     if len(tables) < min(_LEAST_SCORED, len(runs)) or np.ptp(scores) == 0:
-        return Opinion(np.zeros(0, np.int64), np.zeros((0, 1), np.float32), is_complete)
-    table = np.concatenate(tables)
+        return Opinion(np.zeros(0, np.int64), np.zeros((0, SCORES), np.float32), is_complete)
+    table, blocks = np.concatenate(tables), np.concatenate(runs[: len(tables)])
     table[:, 0] /= np.std(scores)  # each model has its own scale
-    return Opinion(np.concatenate(runs[: len(tables)]), table - table.mean(axis=0), is_complete)
+    best_of_page = np.full(len(layout.title_rows), -np.inf, np.float32)
+    np.maximum.at(best_of_page, layout.document[blocks], table[:, 0])
+    table = np.insert(table, 1, best_of_page[layout.document[blocks]], axis=1)
+    return Opinion(blocks, table - table.mean(axis=0), is_complete)
 
 
 def _runs(corpus: Corpus, layout: Layout, logs: Floats, most: int) -> list[range]:

@@ -162,7 +162,7 @@ class Scorer:
             if not isinstance(self.ranker, str):
                 return network.in_order_of(_own_scores(self.ranker, question, inputs.corpus), logs), judged.facts
             if reranker and len((opinion := self._consult(reranker, question, inputs, logs)).blocks):
-                logs = network.in_order_of(opinion.added_to(logs, fitted(self.ranker)), logs)
+                logs = opinion.added_to(logs, fitted(self.ranker))
         except Exception as error:
             self._step_down(simpler, error)
         return network.needed_once(logs, judged.seen, question.kinds["several facts"]), judged.facts

@@ -23,7 +23,7 @@ class Passage(NamedTuple):
 
 
 class Reranker(Protocol):
-    depth: int  # passages
+    depth: int  # passages, for a question that needs few facts
     step: int  # passages between two looks at the clock
 
     def read(self, question: str, passages: Sequence[Passage]) -> Sequence[Floats]:
@@ -34,13 +34,17 @@ def _tables(passages: Sequence[Passage], scores: Sequence[float]) -> list[Floats
     return [np.full((len(own.spans), 1), score, np.float32) for own, score in zip(passages, scores, strict=True)]
 
 
+def _size(table: Floats) -> int:
+    return table.nbytes
+
+
 class CrossEncoder:
     """The default model also gives its last layer's state over each block, which tells the answer from its neighbours.
 
     Our weights can read the states of that model alone.
     """
 
-    depth = 36
+    depth = 44
 
     def __init__(self, name: str, download: bool) -> None:
         self._model = models.pretrained(partial(_library().CrossEncoder, max_length=_MAX_TOKENS), name, download)
@@ -56,15 +60,14 @@ class CrossEncoder:
             _quantise(self._model)
 
     def read(self, question: str, passages: Sequence[Passage]) -> Sequence[Floats]:
-        keys = {own: (fingerprint(question), fingerprint(own.text), own.spans) for own in passages}
-        known = {own: table for own, key in keys.items() if (table := self._known.find(key)) is not None}
-        missing = [own for own in keys if own not in known]
-        for start in range(0, len(missing), self._batch):
-            batch = missing[start : start + self._batch]
+        def compute(missing: list[Passage]) -> list[Floats]:
+            of_batch = self._with_states if self._is_default else self._scores
+            batches = (missing[start : start + self._batch] for start in range(0, len(missing), self._batch))
             with self._lock:
-                tables = self._with_states(question, batch) if self._is_default else self._scores(question, batch)
-            for own, table in zip(batch, tables, strict=True):
-                known[own] = self._known.put(keys[own], table, table.nbytes)
+                return [table for batch in batches for table in of_batch(question, batch)]
+
+        keys = {own: (fingerprint(question), fingerprint(own.text), own.spans) for own in passages}
+        known = self._known.get_many(keys, compute, _size)
         return [known[own] for own in passages]
 
     def _scores(self, question: str, batch: Sequence[Passage]) -> list[Floats]:
@@ -115,15 +118,13 @@ class BiEncoder:
         return _tables(passages, self.score(question, [own.text for own in passages]))
 
     def _embed(self, method: str, texts: Sequence[str]) -> Floats:
-        keys = {text: (method, fingerprint(text)) for text in texts}
-        known = {text: row for text, key in keys.items() if (row := self._embeddings.find(key)) is not None}
-        if missing := [text for text in keys if text not in known]:
+        def compute(missing: list[str]) -> list[Floats]:
+            encode = getattr(self._model, method)
             with self._lock:
-                rows = getattr(self._model, method)(
-                    missing, batch_size=4, normalize_embeddings=True, show_progress_bar=False
-                )
-            for text, row in zip(missing, rows, strict=True):
-                known[text] = self._embeddings.put(keys[text], row.copy(), row.nbytes)
+                rows = encode(missing, batch_size=4, normalize_embeddings=True, show_progress_bar=False)
+            return [row.copy() for row in rows]  # or one row would keep its whole batch in memory
+
+        known = self._embeddings.get_many({text: (method, fingerprint(text)) for text in texts}, compute, _size)
         return np.array([known[text] for text in texts])
 
 

@@ -9,6 +9,7 @@ from samples import Sample
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from ctxbudget.compressors.ranking import network
+from ctxbudget.compressors.ranking.opinions import SCORES
 from ctxbudget.compressors.ranking.vectors import Floats
 from ctxbudget.compressors.ranking.weights import Weights
 
@@ -18,8 +19,9 @@ Cost = float | torch.Tensor
 _WIDTH, _BATCH, _RATE, _DECAY, _DROPOUT = 32, 16, 3e-3, 1.0, 0.1
 _EACH = 0.3  # the weight in the loss of every block of a fact, beside that of any one of them
 _TRUST = 0.7  # on unseen kinds of text, this much of the network's correction does better than all of it
-_STATE_COST = 0.2
+_COST, _STATE_COST = 0.003, 0.2  # of a weight's square
 _GAIN = 1.5  # the network has seen the examples, so its shares look better beside the transformer's than they are
+_SCORE_GAIN = 2  # scores are scaled by their spread, which is wider over all that is read in serving than over a few
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> torch.Tensor:
@@ -36,7 +38,7 @@ def _loss(scores: torch.Tensor, facts: Sequence[np.ndarray]) -> torch.Tensor:
     return loss / len(facts)
 
 
-def _linear(table: torch.Tensor, loss_of: Callable[[torch.Tensor], torch.Tensor], cost: Cost = 0.003) -> Floats:
+def _linear(table: torch.Tensor, loss_of: Callable[[torch.Tensor], torch.Tensor], cost: Cost = _COST) -> Floats:
     """`cost` is that of a weight's square."""
     weights = torch.zeros(table.shape[1], requires_grad=True)
     optimiser = torch.optim.LBFGS([weights], max_iter=40, line_search_fn="strong_wolfe")
@@ -132,12 +134,14 @@ def fit_repeats(shares: Sequence[Floats], tables: Sequence[Floats], facts: Seque
         np.eye(len(own), dtype=bool)[np.where(held, own, -np.inf).argmax(1)]
         for own, held in zip(shares, facts, strict=True)
     ]
-    return {"weights": _addition(shares, tables, firsts, 0.003)}
+    return {"weights": _addition(shares, tables, firsts, _COST)}
 
 
 def fit_opinion(shares: Sequence[Floats], tables: Sequence[Floats], facts: Sequence[np.ndarray]) -> Weights:
     """The arguments are of the blocks that the transformer has read. A user's own model gives the score alone."""
-    weights = {"score": _addition(shares, [table[:, :1] for table in tables], facts, 0.003)}
-    if width := tables[0].shape[1] - 1:
-        weights["states"] = _GAIN * _addition(shares, tables, facts, torch.tensor([0.003, *[_STATE_COST] * width]))
+    weights = {"score": _addition(shares, [table[:, :SCORES] for table in tables], facts, _COST)}
+    if width := tables[0].shape[1] - SCORES:
+        costs = torch.tensor([_COST] * SCORES + [_STATE_COST] * width)
+        weights["states"] = _GAIN * _addition(shares, tables, facts, costs)
+        weights["states"][:SCORES] *= _SCORE_GAIN
     return weights
