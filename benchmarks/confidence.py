@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 LEVEL = 0.95
 
+_TAIL = (1 - LEVEL) / 2  # the chance of falling under a lower bound
 _BINS, _DRAWS = 200, 10_000
 _MOST_CONVERSATIONS = 1_000_000
 
@@ -30,7 +31,7 @@ def vouched(shares: Sequence[float], conversations: int | None = None) -> float:
     own, conversations = np.asarray(shares, float), conversations or len(shares)
     if not len(own):
         return 0.0
-    next_batch = own.mean() - NormalDist().inv_cdf(LEVEL) * own.std() * (2 / conversations) ** 0.5
+    next_batch = own.mean() + NormalDist().inv_cdf(_TAIL) * own.std() * (2 / conversations) ** 0.5
     return min(_lower(own, conversations), float(next_batch))
 
 
@@ -52,6 +53,6 @@ def _lower(shares: NDArray[np.float64], conversations: int) -> float:
     counts = np.bincount(bins)
     means = np.append(np.bincount(bins, shares) / counts, 0)
     if len(counts) == 1:  # the bound is then known exactly
-        return float(means[0] * ((1 - LEVEL) / 2) ** (1 / conversations))
+        return float(means[0] * _TAIL ** (1 / conversations))
     weights = np.random.default_rng(0).dirichlet(np.append(counts * conversations / len(shares), 1), _DRAWS)
-    return float(np.quantile(weights @ means, (1 - LEVEL) / 2))
+    return float(np.quantile(weights @ means, _TAIL))

@@ -219,7 +219,7 @@ def test_it_never_certifies_on_too_little(tmp_path):
 
 def test_the_next_batch_reaches_the_share_that_was_vouched_for():
     batches = np.random.default_rng(0).choice([0.5, 1, 1], (600, 2, 2000))
-    assert fmean(after.mean() >= confidence.vouched(before) for before, after in batches) >= 0.94
+    assert fmean(after.mean() >= confidence.vouched(before) for before, after in batches) >= 0.95
 
 
 def test_a_budget_that_misses_its_target_is_seldom_certified():
