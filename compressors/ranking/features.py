@@ -47,7 +47,8 @@ class Inputs:
 
 
 def relative(values: Floats) -> Floats:
-    scaled: Floats = values / (values.max(axis=0) + 0.02)
+    # numpy finds the largest of a long row much faster than that of a long column.
+    scaled: Floats = values / (np.ascontiguousarray(values.T).max(axis=-1) + 0.02)
     return scaled
 
 

@@ -116,11 +116,11 @@ class Meaning:
         self.plain_weights = weights / (weights.sum(axis=0) + 1e-9)  # whatever the documents hold
         pieces = np.frombuffer(corpus.pieces(vectors), np.uint32).astype(np.intp)
         starts = np.concatenate(([0], np.flatnonzero(pieces == vectors.row_end)[:-1] + 1))
-        slot_of = np.zeros(int(pieces.max()) + 1, np.int32)
-        slot_of[pieces] = 1
-        distinct = np.flatnonzero(slot_of)
+        is_used = np.zeros(int(pieces.max()) + 1, bool)
+        is_used[pieces] = True
+        distinct, slot_of = np.flatnonzero(is_used), np.empty(len(is_used), np.int32)
         slot_of[distinct] = np.arange(len(distinct))
-        slots = slot_of[pieces].astype(np.intp)
+        slots = slot_of.take(pieces).astype(np.intp)
         cosines = vectors.cosines(vectors.lookup(wanted), distinct)
         cosines[:, slot_of[vectors.row_end]] = 0
 

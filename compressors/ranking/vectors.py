@@ -21,7 +21,7 @@ _TABLE = "embeddings.word_embeddings.weight"
 _TYPES = {"F32": np.float32, "F16": np.float16, "I8": np.int8}
 _RESIDENT_ROWS = 40_000
 _COMPACT_WIDTH = 320
-_STEP = 256
+_STEP = 128
 
 
 class WordVectors:
@@ -77,11 +77,12 @@ class WordVectors:
         """[asked vector, distinct id]. A few rows at a time stay in the processor's cache."""
         if len(ids) > _RESIDENT_ROWS:
             return np.hstack([self.cosines(asked, half) for half in np.array_split(ids, 2)])
-        columns = asked.T.copy()
+        columns, cosines = asked.T.copy(), np.empty((len(asked), len(ids)), np.float32)
         with self._lock:
             slots = self._slots_of(ids)
-            steps = [self._resident.take(slots[at : at + _STEP], axis=0) @ columns for at in range(0, len(ids), _STEP)]
-        return np.vstack(steps).T.copy()
+            for step in (slice(at, at + _STEP) for at in range(0, len(ids), _STEP)):
+                cosines[:, step] = (self._resident.take(slots[step], axis=0) @ columns).T
+        return cosines
 
     def _slots_of(self, ids: NDArray[np.integer]) -> NDArray[np.int32]:
         """Their places among the resident rows, which hold until the lock is let go."""
