@@ -44,7 +44,7 @@ class CrossEncoder:
     Our weights can read the states of that model alone.
     """
 
-    depth = 44
+    depth = 36
 
     def __init__(self, name: str, download: bool) -> None:
         self._model = models.pretrained(partial(_library().CrossEncoder, max_length=_MAX_TOKENS), name, download)
