@@ -93,8 +93,18 @@ def test_a_transformer_reads_further_for_a_question_that_needs_many_facts():
 def test_a_passage_gains_from_the_best_one_on_its_page():
     aside = "Puffins eat " + "sand eels and " * 33 + "sprats."
     opinion = opinion_of("When does the boat leave?", [f"The boat leaves at six. {aside}", aside, aside])
-    _, beside_the_answer, alone, _ = opinion.added_to(np.zeros(4), weights.fitted("embedding"))
+    nearly_even = np.log([0.252, 0.248, 0.251, 0.249])
+    _, beside_the_answer, alone, _ = opinion.added_to(nearly_even, weights.fitted("embedding"))
     assert beside_the_answer > alone
+
+
+def test_a_transformer_changes_the_order_of_blocks_and_not_how_sure_we_are():
+    opinion = opinion_of(
+        "When does the boat leave?", ["Puffins eat eels.", "Gulls eat sprats.", "The boat leaves.", "No."]
+    )
+    shares = np.exp(opinion.added_to(np.log([0.27, 0.26, 0.24, 0.23]), weights.fitted("embedding")))
+    assert shares.argmax() == 2
+    assert sorted(shares) == pytest.approx([0.23, 0.24, 0.26, 0.27])
 
 
 def test_past_its_time_limit_the_accurate_ranker_uses_what_it_has():

@@ -10,7 +10,6 @@ from .corpus import Corpus
 from .features import Inputs
 from .layout import Layout
 from .network import in_order_of
-from .shortlist import log_shares
 from .terms import Ints
 from .transformers import Passage, Reranker
 from .vectors import Floats
@@ -31,8 +30,8 @@ class Opinion:
     def added_to(self, logs: Floats, weights: Weights) -> Floats:
         blended = logs.copy()
         blended[self.blocks] += self.table @ weights["states" if self.table.shape[1] > SCORES else "score"]
-        # The network's shares are calibrated, and the blend's tell better blocks further apart. This lies between them.
-        return log_shares((in_order_of(blended, logs) + blended) / 2)
+        # The blend is too sure of its best blocks, so `keep` would stop early on its shares. Only its order is used.
+        return in_order_of(blended, logs)
 
 
 def consult(model: Reranker, question: Question, inputs: Inputs, logs: Floats, deadline: float) -> Opinion:
