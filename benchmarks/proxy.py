@@ -60,7 +60,9 @@ def _body(kind: str) -> bytes:
 
 
 def _command(name: str, upstream: str, port: int, folder: Path) -> list[str] | None:
-    program = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], str(Path(sys.executable).parent)]))
+    # Ours is the one that is running now. A peer may need an environment of its own, which the PATH then names.
+    own, others = str(Path(sys.executable).parent), os.environ["PATH"]
+    program = shutil.which(name, path=os.pathsep.join([own, others] if name == "ctxbudget" else [others, own]))
     model = {
         "model_name": "gpt-4o",
         "litellm_params": {"model": "openai/gpt-4o", "api_base": f"{upstream}/v1", "api_key": _KEY},
