@@ -17,6 +17,7 @@ _END = re.compile(
         (?<!\b(?:Mr|Ms|Dr|St|Jr|Sr|vs|No|Mt|Co|Lt|Ft|Ph)\.)
         (?<!\b(?:Mrs|Inc|Ltd|Gov|Sen|Rep|Gen|Col|Sgt|Rev|Fig|Vol|Jan|Feb|Aug|Sep|Oct|Nov|Dec)\.)
         (?<!\b(?:Prof|Corp|Sept|Capt)\.)
+        (?! (?: (?<=\b[a-z]\.) | (?<=\b(?:ca|pp|no|fl)\.) | (?<=\b(?:vol|est|fig)\.) | (?<=\bapprox\.) ) \s\d )
         \S*
     )""",
     re.X,

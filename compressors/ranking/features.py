@@ -10,6 +10,7 @@ from .corpus import Corpus
 from .layout import Layout
 from .matching import ASKED, CONTEXT, FOCUS, QUERIES, Asked, Match, Meaning, match_terms
 from .terms import HAN
+from .topics import Topics
 from .traits import Columns
 from .vectors import Floats, WordVectors
 
@@ -33,7 +34,7 @@ class Inputs:
     layout: Layout
     columns: Columns  # each has a value for each block
     of_question: dict[str, float]
-    has_vectors: bool
+    topics: Topics | None  # if there are word vectors
     is_asked: np.ndarray  # of each term
     parts: list[Floats]  # [block, part]: how much it covers of each query, and of each part of the question
     held: Match  # by block, with its title and its neighbours, and for the question alone
@@ -92,7 +93,7 @@ def inputs_of(question: Question, corpus: Corpus, dialogue: bool, vectors: WordV
         **{f"kind: {kind}": share for kind, share in question.kinds.items()},
     }
     parts = [covers[:, QUERIES : asked.first_part], covers[:, asked.first_part :]]
-    return Inputs(corpus, layout, columns, of_question, bool(meaning), is_asked, parts, held, match)
+    return Inputs(corpus, layout, columns, of_question, meaning.topics if meaning else None, is_asked, parts, held, match)
 
 
 def _covers(match: Match, layout: Layout, first_part: int, answers: np.ndarray) -> tuple[Columns, Floats, Floats]:

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from ..question import Question
-from . import terms
+from . import terms, topics
 from .corpus import Corpus
 from .terms import Ints, Terms
 from .vectors import Floats, WordVectors
@@ -106,6 +106,29 @@ def _related(cosines: Floats, weights: Floats) -> Floats:
     return related
 
 
+class Pieces:
+    """The word pieces of all rows, laid end to end. A value for each distinct piece gives a value for each row."""
+
+    def __init__(self, corpus: Corpus, vectors: WordVectors) -> None:
+        ids = np.frombuffer(corpus.pieces(vectors), np.uint32).astype(np.intp)
+        self.starts = np.concatenate(([0], np.flatnonzero(ids == vectors.row_end)[:-1] + 1))
+        is_used = np.zeros(int(ids.max()) + 1, bool)
+        is_used[ids] = True
+        self.distinct, slot_of = np.flatnonzero(is_used), np.empty(len(is_used), np.int32)
+        slot_of[self.distinct] = np.arange(len(self.distinct))
+        self._slots = slot_of.take(ids).astype(np.intp)
+        self.row_end = slot_of[vectors.row_end]  # its place among the distinct ones
+        self.uses = np.bincount(self._slots).astype(np.float32)
+        self.sizes = np.diff(self.starts, append=len(ids)).astype(np.float32)
+
+    def best(self, values: Floats) -> Floats:
+        """The value of a row's end must be 0. From 0 up, floats are ordered as their bits, which compare faster."""
+        return np.maximum.reduceat(values.view(np.int32).take(self._slots, mode="wrap"), self.starts).view(np.float32)
+
+    def sums(self, values: Floats) -> Floats:
+        return np.add.reduceat(values.take(self._slots, mode="wrap"), self.starts)
+
+
 class Meaning:
     """For each row and each piece of the question, the cosine of the closest piece in the row."""
 
@@ -114,29 +137,20 @@ class Meaning:
         ends = own == vectors.row_end
         wanted, weights = _columns(own, np.cumsum(ends) - ends, information(own) * ~ends)
         self.plain_weights = weights / (weights.sum(axis=0) + 1e-9)  # whatever the documents hold
-        pieces = np.frombuffer(corpus.pieces(vectors), np.uint32).astype(np.intp)
-        starts = np.concatenate(([0], np.flatnonzero(pieces == vectors.row_end)[:-1] + 1))
-        is_used = np.zeros(int(pieces.max()) + 1, bool)
-        is_used[pieces] = True
-        distinct, slot_of = np.flatnonzero(is_used), np.empty(len(is_used), np.int32)
-        slot_of[distinct] = np.arange(len(distinct))
-        slots = slot_of.take(pieces).astype(np.intp)
-        cosines = vectors.cosines(vectors.lookup(wanted), distinct)
-        cosines[:, slot_of[vectors.row_end]] = 0
-
-        def best(row: Floats) -> Floats:
-            # Each row ends in a 0, and from 0 up floats are ordered as their bits are, which compare twice as fast.
-            return np.maximum.reduceat(row.view(np.int32).take(slots, mode="wrap"), starts).view(np.float32)
-
-        self.cosine = np.stack([best(row) for row in cosines], axis=1)
+        pieces, words, directions = Pieces(corpus, vectors), vectors.lookup(wanted), topics.directions(vectors)
+        table = vectors.cosines(np.vstack((words, directions)), pieces.distinct)
+        table[:, pieces.row_end] = 0
+        cosines, places = table[: len(words)], table[len(words) :]
+        self.cosine = np.stack([pieces.best(row) for row in cosines], axis=1)
         is_unasked = cosines.max(axis=0) < 0.99
         # A row's closest word to the focus that is not the focus itself, as "Peru" is to "country".
-        self.kin = best(self.plain_weights[:, FOCUS] @ cosines * is_unasked)
-        said = information(distinct)
-        closeness = (self.plain_weights[:, ASKED] @ cosines * said).take(slots)
-        self.mean = np.add.reduceat(closeness, starts) / np.add.reduceat(said.take(slots), starts)
-        uses, sizes = np.bincount(slots).astype(np.float32), np.diff(starts, append=len(slots)).astype(np.float32)
-        related = _related(cosines, self.plain_weights[:, ASKED]) * is_unasked * said / np.log(2 + uses)
-        self.closest_related: Floats = np.sqrt(best(related))
-        self.related = np.asarray(np.add.reduceat(related.take(slots), starts) / np.sqrt(sizes), np.float32)
+        self.kin = pieces.best(self.plain_weights[:, FOCUS] @ cosines * is_unasked)
+        said = information(pieces.distinct)
+        self.mean = pieces.sums(self.plain_weights[:, ASKED] @ cosines * said) / pieces.sums(said)
+        related = _related(cosines, self.plain_weights[:, ASKED]) * is_unasked * said / np.log(2 + pieces.uses)
+        self.closest_related: Floats = np.sqrt(pieces.best(related))
+        self.related = np.asarray(pieces.sums(related) / np.sqrt(pieces.sizes), np.float32)
         self.match = _match(np.clip((self.cosine - 0.15) / 0.55, 0, 1), weights)
+        places *= said * np.log1p(len(pieces.starts) / pieces.uses)  # what is rare here tells the rows apart
+        asked_for = self.match.weights[:, [ASKED, QUERIES]].sum(axis=1) @ words @ directions.T
+        self.topics = topics.Topics(np.stack([pieces.sums(row) for row in places], axis=1), asked_for)

@@ -4,11 +4,12 @@ A linear model makes a first guess from a few features, and holds up on any text
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from . import topics
 from .echoes import LIKELY_SENT
 from .features import Inputs
 from .shortlist import Seen, log_shares, seen
@@ -37,7 +38,16 @@ def correction(weights: Mapping[str, Array], blocks: Array, case: Array, links: 
 
 
 def judge(inputs: Inputs) -> Judgement:
-    weights = fitted("fast" if inputs.has_vectors else "lexical")
+    """Topics change only the order. Added to the shares, they would make them too sure, and `keep` would stop early."""
+    judged = by_words(inputs)
+    if not inputs.topics:
+        return judged
+    gain = topics.closeness(inputs.topics, inputs.layout, judged.shares) @ fitted("topics")["weights"]
+    return replace(judged, shares=in_order_of(judged.shares + gain, judged.shares))
+
+
+def by_words(inputs: Inputs) -> Judgement:
+    weights = fitted("fast" if inputs.topics else "lexical")
     view = seen(inputs, weights["guess"])
     shares = view.guess + correction(weights, view.blocks - weights["centre"], view.case[None], view.links)
     return Judgement(log_shares(shares), round(float(np.exp(view.case @ weights["facts"])), 2), view)

@@ -156,7 +156,7 @@ class Scorer:
         self, question: Question, inputs: Inputs, reranker: transformers.Reranker | None
     ) -> tuple[Floats, float]:
         """The log of each block's share of the needed facts, and how many those are."""
-        simpler, judged = "fast" if inputs.has_vectors else "lexical", network.judge(inputs)
+        simpler, judged = "fast" if inputs.topics else "lexical", network.judge(inputs)
         logs = judged.shares
         try:
             if not isinstance(self.ranker, str):

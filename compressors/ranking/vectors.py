@@ -39,17 +39,17 @@ class WordVectors:
         if table is None:
             raise ValueError(f"{self._path} holds no word embeddings")
         self._type = np.dtype(_TYPES[table["dtype"]])
-        self._size, self._width = table["shape"]
+        self.size, self._width = table["shape"]
         self._offset = 8 + size + table["data_offsets"][0]
         if self._path.stat().st_size < 8 + size + table["data_offsets"][1]:
             raise ValueError(f"{self._path} is cut short; delete it and download it again")
         self._tokenizer = splintr.from_json(str(folder / FILES[0]))
         (self.row_end,) = self._tokenizer.encode_raw("</s>")
         # The compact copy is centred already.
-        sample = np.arange(0, self._size, 61)
+        sample = np.arange(0, self.size, 61)
         self._centre = np.zeros(self._width, np.float32) if self._type == np.int8 else self._read(sample).mean(axis=0)
         self._resident = np.empty((_RESIDENT_ROWS, self._width), np.float32)
-        self._slots = np.full(self._size, -1, np.int32)
+        self._slots = np.full(self.size, -1, np.int32)
         self._used = 0
         self._lock = Lock()
         self._lexicon = Lexicon(self._of_word)
@@ -95,14 +95,18 @@ class WordVectors:
             self._slots[missing] = np.arange(start, self._used)
         return self._slots.take(ids)
 
+    def main_directions(self) -> Floats:
+        """[the table's width, direction], the strongest last."""
+        sample = self._unit(np.arange(0, self.size, 7))
+        basis: Floats = np.linalg.eigh(sample.T @ sample)[1][:, -_COMPACT_WIDTH:]
+        return basis
+
     def write_compact(self, folder: Path) -> None:
         """A copy at a fifth of the size: the main directions of the table, as int8."""
         from safetensors.numpy import save_file
 
-        sample = self._unit(np.arange(0, self._size, 7))
-        basis = np.linalg.eigh(sample.T @ sample)[1][:, -_COMPACT_WIDTH:]
-        parts = []
-        for ids in np.array_split(np.arange(self._size), 50):
+        basis, parts = self.main_directions(), []
+        for ids in np.array_split(np.arange(self.size), 50):
             rows = self._unit(ids) @ basis
             parts.append(np.round(127 * rows / (np.abs(rows).max(axis=1, keepdims=True) + 1e-9)).astype(np.int8))
         folder.mkdir(parents=True, exist_ok=True)

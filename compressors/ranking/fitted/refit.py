@@ -23,6 +23,7 @@ import kind_training
 import lexicon
 import numpy as np
 import sources
+import topic_training
 import torch
 import training
 from samples import Sample, labelled, sample_of
@@ -30,13 +31,14 @@ from sources import Example
 from synonyms import Synonyms
 from synthesis import Synthesis, is_typical, weight_of
 
-from ctxbudget.compressors.ranking import models, network, opinions, transformers, vectors, weights
+from ctxbudget.compressors.ranking import models, network, opinions, topics, transformers, vectors, weights
 from ctxbudget.compressors.wording import kinds
 
-STAGES = ("terms", "kinds", "fast", "lexical", "repeats", "accurate", "embedding")
+STAGES = ("terms", "space", "kinds", "fast", "lexical", "topics", "repeats", "accurate", "embedding")
 SCALES = {"fast": 1.0, "lexical": 0.4}  # of the numbers of examples in synthesis.py
 DRAWS = 80_000
 FOR_THE_GUESS = 50  # examples from each source, so that none of them leads
+FOR_THE_TOPICS = 4000  # examples
 FOR_THE_REPEATS = 0.2  # a scale
 OPINIONS = {"accurate": 1500, "embedding": 200}  # examples
 DEPTH = 9  # passages that a transformer reads of each. Few facts are found further down
@@ -99,6 +101,17 @@ class Refit:
 
         return guess, in_two_workers(work)
 
+    def topics(self) -> list[tuple[np.ndarray, ...]]:
+        def work(worker: int) -> list[tuple[np.ndarray, ...]]:
+            rows = []
+            for example in self.synthesis(7 + worker).natural(FOR_THE_TOPICS // 2):
+                if (own := labelled(example, self.words)) and own[0].topics:
+                    shares = network.by_words(own[0]).shares
+                    rows.append((shares, topics.closeness(own[0].topics, own[0].layout, shares), own[1]))
+            return rows
+
+        return in_two_workers(work)
+
     def repeats(self) -> list[tuple[np.ndarray, ...]]:
         def work(worker: int) -> list[tuple[np.ndarray, ...]]:
             rows, examples = [], list(self.synthesis(5 + worker).examples(FOR_THE_REPEATS / 2))
@@ -146,6 +159,10 @@ def main() -> None:
             own = refit.kinds()
         elif stage in OPINIONS:
             own = training.fit_opinion(*zip(*refit.opinions(stage), strict=True))
+        elif stage == "space":
+            own = topic_training.fit(refit.sets, words)
+        elif stage == "topics":
+            own = training.fit_topics(*zip(*refit.topics(), strict=True))
         elif stage == "repeats":
             own = training.fit_repeats(*zip(*refit.repeats(), strict=True))
         else:

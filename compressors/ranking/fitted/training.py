@@ -19,7 +19,7 @@ Cost = float | torch.Tensor
 _WIDTH, _BATCH, _RATE, _DECAY, _DROPOUT = 32, 16, 3e-3, 1.0, 0.1
 _EACH = 0.3  # the weight in the loss of every block of a fact, beside that of any one of them
 _TRUST = 0.7  # on unseen kinds of text, this much of the network's correction does better than all of it
-_COST, _STATE_COST = 0.003, 0.2  # of a weight's square
+_COST, _TOPIC_COST, _STATE_COST = 0.003, 0.1, 0.2  # of a weight's square
 _GAIN = 1.5  # the network has seen the examples, so its shares look better beside the transformer's than they are
 _SCORE_GAIN = 2  # scores are scaled by their spread, which is wider over all that is read in serving than over a few
 
@@ -126,6 +126,10 @@ def _addition(shares: Sequence[Floats], tables: Sequence[Floats], facts: Sequenc
     costs = torch.cat((torch.zeros(1), cost * torch.ones(len(spread))))
     weights = _linear(torch.column_stack((_joined(shares), columns / spread)), lambda own: _loss(own, facts), costs)
     return weights[1:] / weights[0] / spread.numpy()
+
+
+def fit_topics(shares: Sequence[Floats], tables: Sequence[Floats], facts: Sequence[np.ndarray]) -> Weights:
+    return {"weights": _addition(shares, tables, facts, _TOPIC_COST)}
 
 
 def fit_repeats(shares: Sequence[Floats], tables: Sequence[Floats], facts: Sequence[np.ndarray]) -> Weights:

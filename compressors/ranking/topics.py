@@ -1,0 +1,65 @@
+"""What a stretch of text is about, as the sum of its words' vectors in a small space that is fitted for the purpose.
+
+Matching word by word misses a passage that is on the subject in other words, as "karate" is of "which sports".
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from .layout import Layout
+from .vectors import Floats, WordVectors
+from .weights import fitted
+
+_NEARBY, _AROUND = 2, 7  # blocks on either side
+_RIDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Topics:
+    rows: Floats  # [block or title, direction]
+    asked: Floats  # [direction]
+
+
+@cache
+def directions(vectors: WordVectors) -> Floats:
+    """[direction, the table's own width].
+
+    The weights say where some pieces must land, so they fit the compact table too, whose axes are turned.
+    """
+    weights = fitted("space")
+    anchors = vectors.lookup(weights["anchors"]).astype(np.float64)
+    squares = anchors.T @ anchors + _RIDGE * np.eye(anchors.shape[1])
+    return np.linalg.solve(squares, anchors.T @ weights["places"]).T.astype(np.float32)
+
+
+def closeness(topics: Topics, layout: Layout, logs: Floats) -> Floats:
+    """[block, feature]: how close it and its surroundings are to the question, to answers, and to the best blocks."""
+    sums, pages = topics.rows[layout.rows], _unit(np.add.reduceat(topics.rows, layout.title_rows))
+    own, nearby, around = _unit(sums), *(_unit(layout.mean_around(sums, reach)) for reach in (_NEARBY, _AROUND))
+    asked, answers, shares = _unit(topics.asked), _unit(fitted("space")["answers"]), np.exp(logs)
+    columns = [_standing(values) for values in (own @ asked, around @ asked, (pages @ asked)[layout.document])]
+    columns += [own @ answers, nearby @ answers, _standing(own @ own.mean(axis=0))]
+    # The best blocks say in many more words than the question what it is about.
+    on_page = (np.arange(len(pages))[:, None] == layout.document) * shares
+    for vectors in (own, nearby):
+        apart = _unit(vectors - vectors.mean(axis=0))
+        by_page = on_page @ apart
+        best = by_page.sum(axis=0)
+        like_other_pages = np.einsum("ij,ij->i", apart, _unit(best - by_page)[layout.document])
+        columns += [_standing(apart @ best - shares), like_other_pages]
+    columns.append((np.log(layout.mean_around(shares, 1).clip(0) + 1e-5) - logs).clip(-6, 6))
+    return np.array(columns, np.float32).T
+
+
+def _unit(vectors: Floats) -> Floats:
+    unit: Floats = vectors / (np.sqrt(np.einsum("...i,...i", vectors, vectors))[..., None] + 1e-6)
+    return unit
+
+
+def _standing(values: Floats) -> Floats:
+    """How far each stands out among the others."""
+    apart = values - values.mean()
+    standing: Floats = apart / (2 * np.sqrt(apart @ apart / len(apart)) + 0.05)
+    return standing
