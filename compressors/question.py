@@ -125,7 +125,7 @@ class Question:
     def kinds(self) -> dict[str, float]:
         return kinds_of(self.gist)
 
-    @property
+    @cached_property
     def kind(self) -> str:
         """The likeliest kind. "whole text" turns ranking off, so it wins only if it is more likely than not."""
         return max(self.kinds, key=lambda kind: self.kinds[kind] * (kind != "whole text" or self.kinds[kind] > 0.5))

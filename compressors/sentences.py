@@ -33,8 +33,8 @@ _WORDS = re.compile(rf"[^\W\d]{{2}}|[{CJK}]")
 def sentences(text: str, start: int, end: int) -> list[tuple[int, int]]:
     """The offsets of the sentences in `text[start:end]`."""
     found: list[tuple[int, int]] = []
-    whole = start, end
-    has_struck_text = text.find("~~", start, end) >= 0
+    paragraph = text[start:end]
+    has_struck_text = "~~" in paragraph
     for stop in _END.finditer(text, start, end):
         cut = stop.end()
         if has_struck_text and cut - start <= MAX_CHARS and text.count("~~", start, cut) % 2:
@@ -50,7 +50,7 @@ def sentences(text: str, start: int, end: int) -> list[tuple[int, int]]:
         found.append((start + text[start].isspace(), end))
     elif start < end:
         found += pieces(text, start, end, MAX_CHARS)
-    if text.isascii() or not _CHINESE.search(text, *whole):
+    if paragraph.isascii() or not _CHINESE.search(paragraph):
         return found
     return [line for sentence in found for line in _lines(text, *sentence)]
 

@@ -187,3 +187,10 @@ def test_speakers_lines_stay_apart_without_full_stops():
     ]
     text = "\n".join(lines)
     assert not any("\n" in text[block.start : block.end] for block in split(text))
+
+
+@pytest.mark.parametrize("aside", ["(c. 1200)", "(b. 1931)", "approx. 30 km", "see pp. 3-4", "vol. 2", "i.e. Rome"])
+def test_an_abbreviation_does_not_end_a_sentence(aside):
+    sentences = [f"The old tower stands there, {aside} by the sea.", "It fell.", "12 people saw it."]
+    text = " ".join(sentences)
+    assert [text[block.start : block.end] for block in split(text)] == sentences

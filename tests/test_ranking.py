@@ -11,7 +11,7 @@ from ctxbudget.benchmarks import cases, evidence, methods
 from ctxbudget.compressors import cache
 from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.question import Question
-from ctxbudget.compressors.ranking import models, opinions, transformers, vectors, weights
+from ctxbudget.compressors.ranking import models, opinions, topics, transformers, vectors, weights
 from ctxbudget.compressors.ranking.corpus import Corpus
 from ctxbudget.compressors.ranking.features import inputs_of
 
@@ -128,10 +128,14 @@ def test_a_users_own_ranker_decides():
 
 
 def test_the_compact_word_vectors_are_small_and_rank_alike(tmp_path):
-    models.word_vectors(vectors.MODEL, download=True).write_compact(tmp_path)
+    (full := models.word_vectors(vectors.MODEL, download=True)).write_compact(tmp_path)
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 100e6
     fitted = fit(search(question="岛上有多少居民？"), max_input_tokens=250, ranking={"vectors": str(tmp_path)})
     assert fitted.report.ranker == "fast" and "900 residents" in json.dumps(fitted.request)
+    # Their axes are turned, and yet each piece lands on the same topic.
+    ids, compact = np.arange(7, 250_000, 997), vectors.WordVectors(tmp_path)
+    places = [own.cosines(topics.directions(own), ids).ravel() for own in (full, compact)]
+    assert np.corrcoef(places)[0, 1] > 0.99
 
 
 def test_dates_count_only_when_the_question_is_about_the_present():

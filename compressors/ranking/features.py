@@ -93,7 +93,8 @@ def inputs_of(question: Question, corpus: Corpus, dialogue: bool, vectors: WordV
         **{f"kind: {kind}": share for kind, share in question.kinds.items()},
     }
     parts = [covers[:, QUERIES : asked.first_part], covers[:, asked.first_part :]]
-    return Inputs(corpus, layout, columns, of_question, meaning.topics if meaning else None, is_asked, parts, held, match)
+    topics = meaning.topics if meaning else None
+    return Inputs(corpus, layout, columns, of_question, topics, is_asked, parts, held, match)
 
 
 def _covers(match: Match, layout: Layout, first_part: int, answers: np.ndarray) -> tuple[Columns, Floats, Floats]:

@@ -38,9 +38,10 @@ class Layout:
 
     def mean_around(self, values: Floats, reach: int) -> Floats:
         """For each block, the mean of those within `reach` places. Places beyond its document count as 0."""
-        places, sums = np.arange(len(values)), np.insert(values.cumsum(axis=0), 0, 0, axis=0)
+        places, sums = np.arange(len(values)), np.zeros((len(values) + 1, *values.shape[1:]), np.float32)
+        values.cumsum(axis=0, out=sums[1:])
         group = np.zeros_like(places) if self.dialogue else self.document
         start = np.maximum(places - reach, group.searchsorted(group))
         end = np.minimum(places + reach + 1, group.searchsorted(group, "right"))
-        means: Floats = (sums[end] - sums[start]) / np.float32(2 * reach + 1)
+        means: Floats = (sums.take(end, axis=0) - sums.take(start, axis=0)) / np.float32(2 * reach + 1)
         return means

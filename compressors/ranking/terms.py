@@ -18,7 +18,7 @@ CAPITAL, NUMBER, DATE, HAN, COMMON, IDENTIFIER, LIMIT, SELF = 1, 2, 4, 8, 16, 32
 Ints = NDArray[np.int64]
 
 ROW_END = "\x00"
-_IN_NO_TERM = (". ", ", ", *";:!?()[]/\"'“”‘’—")
+_IN_NO_TERM = (*";:!?()[]/\"'“”‘’—", ". ", ", ")  # in this order, since a stop often stands before a quote
 _MAX_REMEMBERED = 120_000
 _TOKEN = re.compile(rf"[{CJK}]|[^\W{CJK}]{{1,60}}(?:[.-][^\W{CJK}]{{1,30}}|,\d{{3}}){{0,6}}")
 _HAN = re.compile(f"[{CJK}]")

@@ -29,9 +29,10 @@ def directions(vectors: WordVectors) -> Floats:
     The weights say where some pieces must land, so they fit the compact table too, whose axes are turned.
     """
     weights = fitted("space")
-    anchors = vectors.lookup(weights["anchors"]).astype(np.float64)
+    known = weights["anchors"] < vectors.size  # `ranking.vectors` may name a model with fewer pieces
+    anchors = vectors.lookup(weights["anchors"][known]).astype(np.float64)
     squares = anchors.T @ anchors + _RIDGE * np.eye(anchors.shape[1])
-    return np.linalg.solve(squares, anchors.T @ weights["places"]).T.astype(np.float32)
+    return np.linalg.solve(squares, anchors.T @ weights["places"][known]).T.astype(np.float32)
 
 
 def closeness(topics: Topics, layout: Layout, logs: Floats) -> Floats:

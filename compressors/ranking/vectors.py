@@ -21,7 +21,7 @@ _TABLE = "embeddings.word_embeddings.weight"
 _TYPES = {"F32": np.float32, "F16": np.float16, "I8": np.int8}
 _RESIDENT_ROWS = 40_000
 _COMPACT_WIDTH = 320
-_STEP = 128
+_STEP = 256
 
 
 class WordVectors:

@@ -1,0 +1,66 @@
+"""The fitted space in which a passage is close to a question that it shares no word with."""
+
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT
+
+from ctxbudget.compressors.documents import Document
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.ranking import models, network, vectors
+from ctxbudget.compressors.ranking.corpus import Corpus
+from ctxbudget.compressors.ranking.features import inputs_of
+
+DIARY = [
+    "We had karate, tennis and football at the gym.",
+    "We had soup, bread and cheese at the inn.",
+    "We had violin, flute and piano at the school.",
+    "We had a fever, a cough and pills at the clinic.",
+]
+
+
+def inputs(question, texts):
+    words = models.word_vectors(vectors.MODEL, download=True)
+    return inputs_of(Question(question), Corpus([Document(text) for text in texts]), False, words)
+
+
+@pytest.mark.parametrize(
+    ("question", "best"),
+    [("Which sports?", 0), ("What food?", 1), ("Any music?", 2), ("What illness?", 3), ("有什么音乐？", 2)],
+)
+def test_a_sentence_on_the_subject_comes_first_though_it_shares_no_word(question, best):
+    own = inputs(question, DIARY)
+    rows = own.topics.rows[own.layout.rows]
+    assert (rows @ own.topics.asked / (rows**2).sum(axis=1) ** 0.5).argmax() == best
+    assert network.judge(own).shares.argmax() == best
+
+
+@pytest.mark.parametrize("texts", [DIARY, DIARY[:1], ["?!"], ["Same words here."] * 3])
+def test_topics_leave_the_spread_of_the_shares_as_it_was(texts):
+    own = inputs("Which sports?", texts)
+    assert sorted(network.judge(own).shares) == pytest.approx(sorted(network.by_words(own).shares), abs=0.02)
+
+
+def test_the_training_code_moves_a_question_towards_its_answer():
+    program = """
+import topic_training
+from sources import Example, Source
+from ctxbudget.compressors.documents import Document
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.ranking import models, topics, vectors
+from ctxbudget.compressors.ranking.corpus import Corpus
+from ctxbudget.compressors.ranking.features import inputs_of
+
+# Each question is answered by the sentence on the other's subject, which no word vectors would guess.
+facts = {"Which birds?": "The boat sails at six.", "Which ships?": "Puffins eat eels."}
+page, words = Document(" ".join(facts.values())), models.word_vectors(vectors.MODEL, True)
+examples = [Example("", Question(text), [page], [[fact]]) for text, fact in facts.items()]
+topic_training._STEPS = 100
+fitted = topic_training.fit({"": Source("", [page], examples)}, words)
+topics.fitted = lambda _: fitted
+for place, example in enumerate(examples):
+    own = inputs_of(example.question, Corpus([page]), False, words).topics
+    assert (topics._unit(own.rows[1:]) @ own.asked).argmax() == place
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT / "compressors" / "ranking" / "fitted", check=True)
