@@ -120,7 +120,7 @@ def test_a_limit_is_worth_more_than_a_ninth_page_that_agrees():
 
 
 @pytest.mark.parametrize(
-    ("ranker", "expected"), [("fast", [0.42, 0.111, 0.051, 1.17]), ("lexical", [0.562, 0.068, 0.052, 1.118])]
+    ("ranker", "expected"), [("fast", [0.444, 0.093, 0.064, 1.144]), ("lexical", [0.56, 0.073, 0.064, 1.14])]
 )
 def test_the_weights_and_the_features_belong_together(ranker, expected):
     """After a change to the features, refit the weights, and then put the new figures here."""

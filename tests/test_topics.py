@@ -3,12 +3,13 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from conftest import ROOT
 
 from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.question import Question
-from ctxbudget.compressors.ranking import models, network, vectors
+from ctxbudget.compressors.ranking import models, network, topics, vectors
 from ctxbudget.compressors.ranking.corpus import Corpus
 from ctxbudget.compressors.ranking.features import inputs_of
 
@@ -64,3 +65,20 @@ for place, example in enumerate(examples):
     assert (topics._unit(own.rows[1:]) @ own.asked).argmax() == place
 """
     subprocess.run([sys.executable, "-c", program], cwd=ROOT / "compressors" / "ranking" / "fitted", check=True)
+
+
+def test_for_a_list_topics_favour_no_page():
+    own = inputs("Which sports?", [f"{text} It rained." for text in DIARY])
+    logs, pages = network.by_words(own).shares, own.layout.document
+
+    def of_pages(wants_list):
+        table = topics.closeness(own.topics, own.layout, logs, np.zeros(len(logs), bool), wants_list)
+        return np.bincount(pages, np.exp(logs) * table[:, 0])
+
+    assert of_pages(0).argmax() == 0 and of_pages(1) == pytest.approx(0, abs=1e-5)
+
+
+def test_code_is_about_what_its_prose_is_about():
+    own = inputs("Which sports?", [f"{DIARY[0]}\n\n```\nsoup = bread + cheese\n```", *DIARY[1:]])
+    closeness = network.by_topics(own, network.by_words(own).shares)[:, 0]
+    assert closeness[own.columns["code"]].min() > closeness[own.layout.document > 0].max()

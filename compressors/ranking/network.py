@@ -42,8 +42,14 @@ def judge(inputs: Inputs) -> Judgement:
     judged = by_words(inputs)
     if not inputs.topics:
         return judged
-    gain = topics.closeness(inputs.topics, inputs.layout, judged.shares) @ fitted("topics")["weights"]
+    gain = by_topics(inputs, judged.shares) @ fitted("topics")["weights"]
     return replace(judged, shares=in_order_of(judged.shares + gain, judged.shares))
+
+
+def by_topics(inputs: Inputs, logs: Floats) -> Floats:
+    assert inputs.topics
+    is_code = inputs.columns["code"] | inputs.columns["fence"]
+    return topics.closeness(inputs.topics, inputs.layout, logs, is_code, inputs.of_question["kind: list"])
 
 
 def by_words(inputs: Inputs) -> Judgement:

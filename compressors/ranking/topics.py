@@ -13,6 +13,7 @@ from .vectors import Floats, WordVectors
 from .weights import fitted
 
 _NEARBY, _AROUND = 2, 7  # blocks on either side
+_CODE = 0.01  # its words count this little, since the prose around it says what it is about
 _RIDGE = 1e-3
 
 
@@ -35,10 +36,15 @@ def directions(vectors: WordVectors) -> Floats:
     return np.linalg.solve(squares, anchors.T @ weights["places"][known]).T.astype(np.float32)
 
 
-def closeness(topics: Topics, layout: Layout, logs: Floats) -> Floats:
-    """[block, feature]: how close it and its surroundings are to the question, to answers, and to the best blocks."""
+def closeness(topics: Topics, layout: Layout, logs: Floats, is_code: np.ndarray, wants_list: float) -> Floats:
+    """[block, feature]: how close it and its surroundings are to the question, to answers, and to the best blocks.
+
+    `wants_list` is the probability that the question asks for one.
+    """
     sums, pages = topics.rows[layout.rows], _unit(np.add.reduceat(topics.rows, layout.title_rows))
-    own, nearby, around = _unit(sums), *(_unit(layout.mean_around(sums, reach)) for reach in (_NEARBY, _AROUND))
+    sums[is_code] *= _CODE
+    nearby, around = (_unit(layout.mean_around(sums, reach)) for reach in (_NEARBY, _AROUND))
+    own = np.where(is_code[:, None], nearby, _unit(sums))
     asked, answers, shares = _unit(topics.asked), _unit(fitted("space")["answers"]), np.exp(logs)
     columns = [_standing(values) for values in (own @ asked, around @ asked, (pages @ asked)[layout.document])]
     columns += [own @ answers, nearby @ answers, _standing(own @ own.mean(axis=0))]
@@ -51,7 +57,10 @@ def closeness(topics: Topics, layout: Layout, logs: Floats) -> Floats:
         like_other_pages = np.einsum("ij,ij->i", apart, _unit(best - by_page)[layout.document])
         columns += [_standing(apart @ best - shares), like_other_pages]
     columns.append((np.log(layout.mean_around(shares, 1).clip(0) + 1e-5) - logs).clip(-6, 6))
-    return np.array(columns, np.float32).T
+    table = np.array(columns, np.float32).T
+    # The items of a list need not be alike, so there topics choose within each page, and not among the pages.
+    of_pages = on_page @ table / (on_page.sum(axis=1, keepdims=True) + 1e-12)
+    return np.asarray(table - wants_list * of_pages[layout.document], np.float32)
 
 
 def _unit(vectors: Floats) -> Floats:

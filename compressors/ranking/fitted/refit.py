@@ -31,7 +31,7 @@ from sources import Example
 from synonyms import Synonyms
 from synthesis import Synthesis, is_typical, weight_of
 
-from ctxbudget.compressors.ranking import models, network, opinions, topics, transformers, vectors, weights
+from ctxbudget.compressors.ranking import models, network, opinions, transformers, vectors, weights
 from ctxbudget.compressors.wording import kinds
 
 STAGES = ("terms", "space", "kinds", "fast", "lexical", "topics", "repeats", "accurate", "embedding")
@@ -105,9 +105,9 @@ class Refit:
         def work(worker: int) -> list[tuple[np.ndarray, ...]]:
             rows = []
             for example in self.synthesis(7 + worker).natural(FOR_THE_TOPICS // 2):
-                if (own := labelled(example, self.words)) and own[0].topics:
+                if own := labelled(example, self.words):
                     shares = network.by_words(own[0]).shares
-                    rows.append((shares, topics.closeness(own[0].topics, own[0].layout, shares), own[1]))
+                    rows.append((shares, network.by_topics(own[0], shares), own[1]))
             return rows
 
         return in_two_workers(work)
