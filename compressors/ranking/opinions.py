@@ -17,7 +17,7 @@ from .weights import Weights
 
 _PASSAGE_BYTES, _TITLE_BYTES = 480, 80  # about 130 tokens together, in either language
 _LEAST_SCORED = 4
-_DEEPER = 0.8  # this share of passages more is read for a question that needs many facts
+_DEEPER = 1.0  # this share of passages more is read for a question that needs many facts
 SCORES = 2  # the first columns of a table: the passage's score, and the best score on its page
 
 

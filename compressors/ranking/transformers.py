@@ -44,7 +44,7 @@ class CrossEncoder:
     Our weights can read the states of that model alone.
     """
 
-    depth = 36
+    depth = 32
 
     def __init__(self, name: str, download: bool) -> None:
         self._model = models.pretrained(partial(_library().CrossEncoder, max_length=_MAX_TOKENS), name, download)
