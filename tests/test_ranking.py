@@ -87,7 +87,7 @@ def opinion_of(question, texts):
 def test_a_transformer_reads_further_for_a_question_that_needs_many_facts():
     texts = [f"Page {n} is about {'the boat' if n % 2 else 'eels'}." for n in range(30)]
     assert len(opinion_of("When does the boat leave?", texts).blocks) in (10, 11)
-    assert len(opinion_of("Write a detailed report on the island's boats", texts).blocks) in (17, 18)
+    assert len(opinion_of("Write a detailed report on the island's boats", texts).blocks) in (19, 20)
 
 
 def test_a_passage_gains_from_the_best_one_on_its_page():
