@@ -152,5 +152,6 @@ class Meaning:
         self.related = np.asarray(pieces.sums(related) / np.sqrt(pieces.sizes), np.float32)
         self.match = _match(np.clip((self.cosine - 0.15) / 0.55, 0, 1), weights)
         places *= said * np.log1p(len(pieces.starts) / pieces.uses)  # what is rare here tells the rows apart
-        asked_for = self.match.weights[:, [ASKED, QUERIES]].sum(axis=1) @ words @ directions.T
+        of_queries = self.match.weights[:, QUERIES : asked.first_part].mean(axis=1)
+        asked_for = (self.match.weights[:, ASKED] + of_queries) @ words @ directions.T
         self.topics = topics.Topics(np.stack([pieces.sums(row) for row in places], axis=1), asked_for)

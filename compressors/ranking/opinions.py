@@ -17,7 +17,6 @@ from .weights import Weights
 
 _PASSAGE_BYTES, _TITLE_BYTES = 480, 80  # about 130 tokens together, in either language
 _LEAST_SCORED = 4
-_DEEPER = 1.0  # this share of passages more is read for a question that needs many facts
 SCORES = 2  # the first columns of a table: the passage's score, and the best score on its page
 
 
@@ -37,7 +36,7 @@ class Opinion:
 def consult(model: Reranker, question: Question, inputs: Inputs, logs: Floats, deadline: float) -> Opinion:
     """The best passages go first, so the opinion is of use even when time runs out."""
     corpus, layout = inputs.corpus, inputs.layout
-    runs = _runs(corpus, layout, logs, round(model.depth * (1 + _DEEPER * question.needs_many)))
+    runs = _runs(corpus, layout, logs, round(model.depth * (1 + question.needs_many)))
     queries = [query for query in question.queries[-1:] if len(question.gist) < len(query) or question.context]
     asked = _encodable([question.gist, *queries][-1][-400:])
     tables: list[Floats] = []

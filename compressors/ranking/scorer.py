@@ -156,13 +156,20 @@ class Scorer:
         self, question: Question, inputs: Inputs, reranker: transformers.Reranker | None
     ) -> tuple[Floats, float]:
         """The log of each block's share of the needed facts, and how many those are."""
-        simpler, judged = "fast" if inputs.topics else "lexical", network.judge(inputs)
+        simpler = "fast" if inputs.topics else "lexical"
+        if not isinstance(self.ranker, str):
+            try:
+                scores = _own_scores(self.ranker, question, inputs.corpus)
+            except Exception as error:
+                self._step_down(simpler, error)
+            else:
+                judged = network.by_words(inputs)
+                return network.in_order_of(scores, judged.shares), judged.facts
+        judged = network.judge(inputs)
         logs = judged.shares
         try:
-            if not isinstance(self.ranker, str):
-                return network.in_order_of(_own_scores(self.ranker, question, inputs.corpus), logs), judged.facts
             if reranker and len((opinion := self._consult(reranker, question, inputs, logs)).blocks):
-                logs = opinion.added_to(logs, fitted(self.ranker))
+                logs = opinion.added_to(logs, fitted(self.name))
         except Exception as error:
             self._step_down(simpler, error)
         return network.needed_once(logs, judged.seen, question.kinds["several facts"]), judged.facts

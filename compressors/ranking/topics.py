@@ -49,18 +49,18 @@ def closeness(topics: Topics, layout: Layout, logs: Floats, is_code: np.ndarray,
     columns = [_standing(values) for values in (own @ asked, around @ asked, (pages @ asked)[layout.document])]
     columns += [own @ answers, nearby @ answers, _standing(own @ own.mean(axis=0))]
     # The best blocks say in many more words than the question what it is about.
-    on_page = (np.arange(len(pages))[:, None] == layout.document) * shares
+    _, firsts, page = np.unique(layout.document, return_index=True, return_inverse=True)
     for vectors in (own, nearby):
         apart = _unit(vectors - vectors.mean(axis=0))
-        by_page = on_page @ apart
+        by_page = np.add.reduceat(apart * shares[:, None], firsts)
         best = by_page.sum(axis=0)
-        like_other_pages = np.einsum("ij,ij->i", apart, _unit(best - by_page)[layout.document])
+        like_other_pages = np.einsum("ij,ij->i", apart, _unit(best - by_page)[page])
         columns += [_standing(apart @ best - shares), like_other_pages]
     columns.append((np.log(layout.mean_around(shares, 1).clip(0) + 1e-5) - logs).clip(-6, 6))
     table = np.array(columns, np.float32).T
     # The items of a list need not be alike, so there topics choose within each page, and not among the pages.
-    of_pages = on_page @ table / (on_page.sum(axis=1, keepdims=True) + 1e-12)
-    return np.asarray(table - wants_list * of_pages[layout.document], np.float32)
+    of_pages = np.add.reduceat(table * shares[:, None], firsts) / (np.add.reduceat(shares, firsts)[:, None] + 1e-12)
+    return np.asarray(table - wants_list * of_pages[page], np.float32)
 
 
 def _unit(vectors: Floats) -> Floats:
