@@ -16,7 +16,7 @@ _PRICES = {0.0: 0.1, 0.5: 3e-3, 0.8: 7e-4, 0.9: 3.1e-4, 0.95: 1.75e-4, 0.99: 3.5
 _MOST, _MOST_FOR_A_REPORT = 5000, 14_000  # tokens of one search at the default `keep`, however unsure the ranker is
 # Multiples of the price. One fact is seldom missed, one part of several more often, and a real explanation draws on
 # more than the training sets mark.
-_BY_KIND = {"fact": 1.3, "several facts": 0.5, "explanation": 0.3}
+_BY_KIND = {"fact": 1.65, "several facts": 0.2, "explanation": 0.3}
 _LEAST_PART = 0.22  # of its window, for a late search
 _LEVELS = {"fact": "simple", "explanation": "moderate", "whole text": "whole text"}
 

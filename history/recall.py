@@ -25,7 +25,7 @@ _MAX_RESULTS = 10
 _FEW_REPLIES = 3
 _MAX_MESSAGES = 1500
 _MAX_CHECKED = 200
-_CHEAPER = 0.4  # recall pays this share of the price, since a search can be run again but what was said cannot
+_CHEAPER = 0.75  # recall pays this share of the price, since a search can be run again but what was said cannot
 # The best match is below the first figure for most unrelated questions, and above the second for most on the past.
 _MESSAGE_MATCH = 0.36, 0.46
 _RESULT_SENTENCES = 3, 16

@@ -66,6 +66,8 @@ def test_the_report_shows_the_kind_and_warns_when_the_ceiling_takes_much():
         ("Who built the lighthouse?", "fact"),
         ("灯塔有多高", "fact"),
         ("Is the inn cheaper than the hostel, and which is closer?", "several facts"),
+        ("灯塔的高度和建成年份？", "several facts"),
+        ("Which birds nest on the island?", "list"),
         ("Why do puffins leave in August?", "explanation"),
         ("燃气灶打不着火怎么办", "procedure"),
         ("Give me the top 7 walks on the island", "list"),
@@ -120,7 +122,7 @@ def test_a_limit_is_worth_more_than_a_ninth_page_that_agrees():
 
 
 @pytest.mark.parametrize(
-    ("ranker", "expected"), [("fast", [0.444, 0.093, 0.064, 1.144]), ("lexical", [0.56, 0.073, 0.064, 1.14])]
+    ("ranker", "expected"), [("fast", [0.419, 0.145, 0.059, 1.225]), ("lexical", [0.56, 0.109, 0.059, 1.216])]
 )
 def test_the_weights_and_the_features_belong_together(ranker, expected):
     """After a change to the features, refit the weights, and then put the new figures here."""

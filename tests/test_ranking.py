@@ -134,7 +134,7 @@ def test_the_compact_word_vectors_are_small_and_rank_alike(tmp_path):
     assert fitted.report.ranker == "fast" and "900 residents" in json.dumps(fitted.request)
     # Their axes are turned, and yet each piece lands on the same topic.
     ids, compact = np.arange(7, 250_000, 997), vectors.WordVectors(tmp_path)
-    places = [own.cosines(topics.directions(own), ids).ravel() for own in (full, compact)]
+    places = [topics.space_of(own).places(ids).ravel() for own in (full, compact)]
     assert np.corrcoef(places)[0, 1] > 0.99
 
 

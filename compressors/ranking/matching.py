@@ -18,6 +18,7 @@ ASKED, FOCUS, CONTEXT, QUERIES = 0, 1, 2, 3
 
 _MAX_QUERIES, _MAX_PARTS = 8, 8
 _MAX_TERMS = 72  # of a long question, those that say the most
+_IDLE = 0.15  # of the weight of the question's weightiest word
 _FOCUS = re.compile(
     r"\b(?:what|which|whose|how (?:many|much)|who|where|when)\b((?: [\w'-]+){1,4})"
     r"|(?:什么|哪[个一些里家位种]?|多少|几)([^\W\d]{1,4})|([^\W\d]{1,4}?)[是为有在](?:什么|哪|多少|谁|几)",
@@ -66,6 +67,8 @@ def _columns(keys: Ints, rows: Ints, given: np.ndarray) -> tuple[Ints, Floats]:
     weights = np.zeros((len(wanted), rows[-1] + 1), np.float32)
     weights[column, rows] = given * necessity(keys)
     best = np.sort(np.argsort(-weights[:, ASKED] - weights.max(axis=1), kind="stable")[:_MAX_TERMS])
+    # Each key costs a pass over all the text, and those like "the" change next to nothing.
+    best = best[weights[best].max(axis=1) >= _IDLE * weights.max()]
     return wanted[best], weights[best]
 
 
@@ -128,6 +131,11 @@ class Pieces:
     def sums(self, values: Floats) -> Floats:
         return np.add.reduceat(values.take(self._slots, mode="wrap"), self.starts)
 
+    def sums_of_vectors(self, vectors: Floats) -> Floats:
+        """From [distinct piece, direction] to [row, direction]. As complex numbers, two directions take one pass."""
+        pairs = np.ascontiguousarray(vectors.view(np.complex64).T)
+        return np.stack([self.sums(pair) for pair in pairs], axis=1).view(np.float32)
+
 
 class Meaning:
     """For each row and each piece of the question, the cosine of the closest piece in the row."""
@@ -137,10 +145,9 @@ class Meaning:
         ends = own == vectors.row_end
         wanted, weights = _columns(own, np.cumsum(ends) - ends, information(own) * ~ends)
         self.plain_weights = weights / (weights.sum(axis=0) + 1e-9)  # whatever the documents hold
-        pieces, words, directions = Pieces(corpus, vectors), vectors.lookup(wanted), topics.directions(vectors)
-        table = vectors.cosines(np.vstack((words, directions)), pieces.distinct)
-        table[:, pieces.row_end] = 0
-        cosines, places = table[: len(words)], table[len(words) :]
+        pieces, space = Pieces(corpus, vectors), topics.space_of(vectors)
+        cosines, places = vectors.cosines(vectors.lookup(wanted), pieces.distinct), space.places(pieces.distinct)
+        cosines[:, pieces.row_end] = places[pieces.row_end] = 0
         self.cosine = np.stack([pieces.best(row) for row in cosines], axis=1)
         is_unasked = cosines.max(axis=0) < 0.99
         # A row's closest word to the focus that is not the focus itself, as "Peru" is to "country".
@@ -151,7 +158,7 @@ class Meaning:
         self.closest_related: Floats = np.sqrt(pieces.best(related))
         self.related = np.asarray(pieces.sums(related) / np.sqrt(pieces.sizes), np.float32)
         self.match = _match(np.clip((self.cosine - 0.15) / 0.55, 0, 1), weights)
-        places *= said * np.log1p(len(pieces.starts) / pieces.uses)  # what is rare here tells the rows apart
+        places *= (said * np.log1p(len(pieces.starts) / pieces.uses))[:, None]  # rare pieces tell the rows apart
         of_queries = self.match.weights[:, QUERIES : asked.first_part].mean(axis=1)
-        asked_for = (self.match.weights[:, ASKED] + of_queries) @ words @ directions.T
-        self.topics = topics.Topics(np.stack([pieces.sums(row) for row in places], axis=1), asked_for)
+        asked_for = (self.match.weights[:, ASKED] + of_queries) @ space.places(wanted)
+        self.topics = topics.Topics(pieces.sums_of_vectors(places), asked_for)

@@ -22,6 +22,7 @@ _IN_NO_TERM = (*";:!?()[]/\"'“”‘’—", ". ", ", ")  # in this order, sin
 _MAX_REMEMBERED = 120_000
 _TOKEN = re.compile(rf"[{CJK}]|[^\W{CJK}]{{1,60}}(?:[.-][^\W{CJK}]{{1,30}}|,\d{{3}}){{0,6}}")
 _HAN = re.compile(f"[{CJK}]")
+_HYPHENATED = re.compile(r"[A-Za-z][a-z]{1,29}(?:-[A-Za-z][a-z]{1,29}){1,6}")
 _PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+(?:\.\d+)*|[^\W\d_]+")
 _COMPOUND = re.compile(r"[._-]|[a-z][A-Z]|\d[^\W\d]|[^\W\d]\d")
 _IDENTIFIER = re.compile(r"_|[a-z]{2}[A-Z]|\d\.\d|[A-Za-z]-?\d|\d{5}")
@@ -40,21 +41,29 @@ _COMMON = frozenset(
     there these they this those to up us was we were what when where which who whom whose why will with would you your
     的 了 是 在 和 与 吗 呢 吧 啊 么 什 哪 谁 几 怎 这 那 它 他 她 我 你 请 被 把 些 个 何 为 有""".split()  # noqa: SIM905
 )
-_local = threading.local()  # a stemmer must stay in one thread
+
+
+class _Stemming(threading.local):
+    """A stemmer must stay in one thread."""
+
+    def __init__(self) -> None:
+        self.stem = Stemmer.Stemmer("english", 0).stemWord
+
+
+_local = _Stemming()
 
 
 def _term(word: str, flags: int = 0) -> int:
     lower = word.lower()
-    flags |= CAPITAL * word[0].isupper() | COMMON * (lower in _COMMON and (len(word) < 2 or not word.isupper()))
-    flags |= _FLAGS.get(lower, 0)
+    flags |= _FLAGS.get(lower, 0) | word[0].isupper() * CAPITAL
+    if lower in _COMMON and (len(word) < 2 or not word.isupper()):
+        flags |= COMMON
     if lower[0].isdigit():
         flags |= DATE if _YEAR.fullmatch(lower) else NUMBER if _NUMBER.fullmatch(lower) else 0
     if not lower.isascii():
         if _HAN.match(lower):
             return (crc32(lower.encode()) + 1) << 8 | flags | HAN
         lower = "".join(c for c in unicodedata.normalize("NFKD", lower) if not unicodedata.combining(c))
-    if not hasattr(_local, "stem"):
-        _local.stem = Stemmer.Stemmer("english", 0).stemWord
     return (crc32((lower if flags & IDENTIFIER else _local.stem(lower)).encode()) + 1) << 8 | flags
 
 
@@ -96,8 +105,10 @@ class Lexicon(dict[str, str]):
 def of_word(word: str) -> bytes:
     if word == ROW_END:
         return bytes(8)
-    if word.isascii() and word.isalpha() and len(word) <= 60 and word[1:].islower():  # a plain word
+    if word.isascii() and word.isalpha() and len(word) <= 60 and (word[1:].islower() or word.isupper()):
         return _term(word).to_bytes(8, sys.byteorder)
+    if _HYPHENATED.fullmatch(word):  # its parts have been seen before
+        return of_words(word.split("-"))
     tokens = _TOKEN.findall(word)
     return array("q", _terms(word)).tobytes() if tokens == [word] else of_words(tokens)
 

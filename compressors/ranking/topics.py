@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 
 from .layout import Layout
+from .terms import Ints
 from .vectors import Floats, WordVectors
 from .weights import fitted
 
@@ -23,17 +24,28 @@ class Topics:
     asked: Floats  # [direction]
 
 
-@cache
-def directions(vectors: WordVectors) -> Floats:
-    """[direction, the table's own width].
+class Space:
+    """Where each word piece lies. A place is worked out once, in double precision, so that it is always the same."""
 
-    The weights say where some pieces must land, so they fit the compact table too, whose axes are turned.
-    """
-    weights = fitted("space")
-    known = weights["anchors"] < vectors.size  # `ranking.vectors` may name a model with fewer pieces
-    anchors = vectors.lookup(weights["anchors"][known]).astype(np.float64)
-    squares = anchors.T @ anchors + _RIDGE * np.eye(anchors.shape[1])
-    return np.linalg.solve(squares, anchors.T @ weights["places"][known]).T.astype(np.float32)
+    def __init__(self, vectors: WordVectors) -> None:
+        # The weights say where some pieces must land, so they fit the compact table too, whose axes are turned.
+        weights = fitted("space")
+        known = weights["anchors"] < vectors.size  # `ranking.vectors` may name a model with fewer pieces
+        anchors = vectors.lookup(weights["anchors"][known]).astype(np.float64)
+        squares = anchors.T @ anchors + _RIDGE * np.eye(anchors.shape[1])
+        self._vectors, self._projection = vectors, np.linalg.solve(squares, anchors.T @ weights["places"][known])
+        self._places = np.zeros((vectors.size, self._projection.shape[1]), np.float32)
+        self._is_known = np.zeros(vectors.size, bool)
+
+    def places(self, ids: Ints) -> Floats:
+        """[distinct id, direction]"""
+        if len(new := ids[~self._is_known[ids]]):
+            self._places[new] = self._vectors.lookup(new) @ self._projection
+            self._is_known[new] = True
+        return self._places.take(ids, axis=0)
+
+
+space_of = cache(Space)
 
 
 def closeness(topics: Topics, layout: Layout, logs: Floats, is_code: np.ndarray, wants_list: float) -> Floats:

@@ -14,6 +14,7 @@ from . import models, vectors
 from .vectors import Floats
 
 _MAX_TOKENS = 256
+_LAYERS = (10, 11)  # of 12. The last one serves the score, and says less about each block
 _DEFAULT_BIASES = 240_288_402_643  # their checksum in the default cross-encoder, by which a copy of it is known too
 
 
@@ -39,7 +40,7 @@ def _size(table: Floats) -> int:
 
 
 class CrossEncoder:
-    """The default model also gives its last layer's state over each block, which tells the answer from its neighbours.
+    """The default model also gives its late layers' states over each block, which tells the answer from its neighbours.
 
     Our weights can read the states of that model alone.
     """
@@ -94,7 +95,8 @@ class CrossEncoder:
         token_ends = encoded.pop("offset_mapping")[:, :, 1].numpy()
         with torch.inference_mode():
             output = self._model.model(**encoded.to(self._model.device), output_hidden_states=True)
-        states, tables = output.hidden_states[-1].float().cpu().numpy(), _tables(batch, output.logits[:, 0].tolist())
+        states = torch.cat([output.hidden_states[layer] for layer in _LAYERS], dim=2).float().cpu().numpy()
+        tables = _tables(batch, output.logits[:, 0].tolist())
         for place, (passage, ends) in enumerate(zip(batch, token_ends, strict=True)):
             is_passage = np.array(encoded.sequence_ids(place)) == 1
             within = np.array([is_passage & (start < ends) & (ends <= end) for start, end in passage.spans], np.float32)

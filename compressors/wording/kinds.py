@@ -1,6 +1,7 @@
 """The kind of a question, by a small linear classifier over its words. `ranking/fitted/refit.py` makes the weights."""
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 from zlib import crc32
 
@@ -13,24 +14,41 @@ KINDS = ("fact", "several facts", "explanation", "procedure", "list", "report", 
 BUCKETS = 1 << 14
 
 _EDGE = 24  # tokens; a long message has its request at the start or at the end
+_NEAR_THE_END = 14  # tokens
 _ASKING = {"what", "when", "where", "which", "who", "why", "how", *"什哪谁几怎"}
-_TOKEN = re.compile(rf"https?://\S+|\d+|[{CJK}]|[^\W\d{CJK}]+|[?？:：,，]")
+_JOINTS = {"and", "or", "vs", "versus", *"和与及跟、"}
+_SHAPE_WEIGHT = 3  # a shape counts as this many words, or a long subject would drown it
+_AFTER_A_PLURAL = re.compile(r"\b(?:what|which) (?:(?!is|was|does|did|has)\w+ )?(?!does)\w{2,}[^\Wsui]s (?!is|was)")
+_TOKEN = re.compile(rf"https?://\S+|\d+|[{CJK}]|[^\W\d{CJK}]+|[?？:：,，、]")
 
 
 def features(text: str) -> list[int]:
-    """Hashes of its words, their stems, pairs and triples, and of a second question word.
+    """Hashes of its words, their stems and pairs, and of the shapes that ask several things.
 
     A Chinese character counts as a word.
     """
     found = ["url" if "://" in token else "0" if token.isdigit() else token for token in _TOKEN.findall(text.lower())]
     tokens = ["<", *(found if len(found) <= 2 * _EDGE else [*found[:_EDGE], "…", *found[-_EDGE:]]), ">"]
     pairs = [f"{first} {second}" for first, second in pairwise(tokens)]
-    triples = [f"{pair} {third}" for pair, third in zip(pairs, tokens[2:], strict=False)]
     stems = [f"{token[:5]}-" for token in tokens if len(token) > 4]
-    asking = [place for place, token in enumerate(tokens) if token in _ASKING]
-    again = ["asks again", *(f"asks again after {tokens[place - 1]}" for place in asking[1:])] if asking[1:] else []
-    grams = (*tokens, *pairs, *triples, *stems, *again)
+    shapes = [f"{shape} #{copy}" for shape in _shapes(tokens) for copy in range(_SHAPE_WEIGHT)]
+    grams = (*tokens, *pairs, *stems, *shapes)
     return sorted({crc32(gram.encode(errors="ignore")) % BUCKETS for gram in grams})
+
+
+def _shapes(tokens: list[str]) -> Iterator[str]:
+    """A second question word or mark, an "and" near the end, a chain of "of", and a question after a plural."""
+    asking = [place for place, token in enumerate(tokens) if token in _ASKING]
+    for place in asking[1:]:
+        yield from ("asks again", f"asks again after {tokens[place - 1]}")
+    if sum(token in "?？" for token in tokens) > 1:
+        yield "two questions"
+    if tokens.count("of") > 1:
+        yield "a chain"
+    if _AFTER_A_PLURAL.search(" ".join(tokens)):
+        yield "a plural"
+    if any(token in _JOINTS for token in tokens[-_NEAR_THE_END:]):
+        yield "joined, in English" if tokens[-3].isascii() else "joined"
 
 
 def kinds_of(text: str) -> dict[str, float]:

@@ -24,7 +24,7 @@ _CUES = {
     "procedure": r"\bhow (?:to|do i|can i|should i)\b|\bsteps\b|怎么(?!样|回事)|教程|步骤|做法",
     "explanation": r"\b(?:why|describe|explain|summari[sz]e|discuss\w*|think)\b"
     r"|\bhow (?:did|does|do|is|are|was|can)\b|[为為]什[么麼]|[为為]何|如何|原因",
-    "list": r"\bwhat (?:are|were)\b|哪些|哪[几幾]",
+    "list": r"\bwhat (?:are|were)\b|^(?:what|which) (?!does)\w{2,}[^\Wsui]s (?!is|was)|哪些|哪[几幾]",
 }
 _WITHOUT_A_CUE = {"multihop-en": "several facts"} | dict.fromkeys(
     ("howto-zh", "dureader-zh", "expertqa-en", "qmsum-en", "doc2dial-en", "mtrag-en", "webcite-en"), "explanation"
@@ -58,7 +58,11 @@ def filled(pattern: str, chance: random.Random, topic: str, other: str, pasted: 
     is_chinese = not pattern.isascii()
     number = chance.choice(["3", "5", "10", "12", *(["三", "五", "十"] if is_chinese else ["five", "ten"])])
     task = chance.choice(_PATTERNS["things to do"][is_chinese])
-    return pattern.format(x=topic, y=other, v=task, n=number, u="https://a.example/page", t=pasted)
+    first, second = chance.sample(_PATTERNS["details"][is_chinese], 2)
+    error = chance.choice(_PATTERNS["errors"][False])
+    return pattern.format(
+        x=topic, y=other, a=first, b=second, v=task, e=error, n=number, u="https://a.example/page", t=pasted
+    )
 
 
 def joined(questions: list[str], subject: str, chance: random.Random) -> str:
@@ -87,6 +91,7 @@ def _written(
         before, after = _AROUND[is_chinese]
 
         topics = [page.title for page in pages[:300]] + _PATTERNS["topics"][is_chinese] * 10
+        topics += [f"{2000 + place % 26}{'年' if is_chinese else ' '}{own}" for place, own in enumerate(topics[:200])]
         # Phrases of the sets' own questions, or their small words would all speak for the sets' kind.
         asked = [own.question.text for own in sources[("selqa-en", "cmrc2018-zh")[is_chinese]].examples[:1200]]
         cores = [_ASKING.sub("", text) for text in asked]
@@ -134,14 +139,14 @@ def fit(sources: dict[str, Source], synonyms: Synonyms, fold: int | None = None)
     torch.manual_seed(0)
     table = torch.zeros(kinds.BUCKETS, len(kinds.KINDS), requires_grad=True)
     optimiser = torch.optim.Adam([table], 0.3)
-    for _ in range(100):
+    for _ in range(60):
         kept = scale * (torch.rand(len(scale)) > 0.4) / 0.6  # so that no one word of a pattern carries it
         scores = torch.nn.functional.embedding_bag(
             places, table, sizes.cumsum(0) - sizes, mode="sum", per_sample_weights=kept
         )
         optimiser.zero_grad()
         (
-            torch.nn.functional.cross_entropy(scores, truth, truth.bincount() ** -0.5) + 4e-6 * table.square().sum()
+            torch.nn.functional.cross_entropy(scores, truth, truth.bincount() ** -0.5) + 1e-5 * table.square().sum()
         ).backward()
         optimiser.step()
     return table.detach().numpy().astype(np.float16), [(text, kind) for text, kind, is_out in written if is_out]

@@ -142,6 +142,12 @@ def fitted(guess: vectors.Floats, samples: Sequence[Sample]) -> weights.Weights:
     return {"guess": guess, "names": np.array(samples[0].seen.names)} | training.fit_network(samples, weight_of, DRAWS)
 
 
+def fitted_without_each(
+    halves: dict[str, int], guess: vectors.Floats, samples: Sequence[Sample]
+) -> list[weights.Weights]:
+    return in_two_workers(lambda half: [fitted(guess, [own for own in samples if halves.get(own.id) != half])])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -168,8 +174,8 @@ def main() -> None:
         else:
             guess, samples = refit.samples(stage)
             own = fitted(guess, samples)
-            for half in (0, 1) if arguments.folds else ():
-                folds[half][stage] = fitted(guess, [sample for sample in samples if halves.get(sample.id) != half])
+            for half, without in enumerate(fitted_without_each(halves, guess, samples) if arguments.folds else ()):
+                folds[half][stage] = without
         save({stage: own})
     # Last, so that these files take their other parts from the later stages.
     for half, parts in folds.items():

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from kind_training import filled, joined, patterns
-from searching import WORD, Searching
+from searching import WORD
 from sources import Example, Source, sentences
+from talking import Talking
 
 from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.question import Question
@@ -24,7 +25,7 @@ _WEIGHTS = {
     "howto-zh": 1.6, "webcite-en": 2, "finance-en": 2, "meeting-zh": 1.5, "agent-en": 6, "followup-en": 2,
     "multihop-en": 12, "cross-lingual": 1.4, "history-zh": 0.7, "dureader-zh": 0.75, "fetaqa-en": 0.5, "clapnq-en": 0.5,
     "mtrag-en": 0.5, "quotesum-en": 1, "cmrc2018-zh": 0.45, "drcd-zh": 0.45, "qed-en": 0.45, "qmsum-en": 0.1,
-    "vcsum-zh": 0.1, "_conversation": 0.7, "_small_talk": 1.2, "_digest": 0.5, "_several_parts": 1, "_manual": 1,
+    "vcsum-zh": 0.1, "_conversation": 0.7, "_small_talk": 1.2, "_digest": 0.5, "_several_parts": 2.5, "_manual": 1,
     "_report": 0.6,
 }  # fmt: skip
 _ARTICLES = ("cmrc2018-zh", "drcd-zh", "selqa-en", "qed-en")
@@ -38,6 +39,7 @@ _CODE = [
     '{{"{a}": "{b}"}}',
     "def {a}({b}):",
 ]
+_TWINS = ["{}.{}.{}", "E{}{}{}", "20{1}{2}", "X-{}0{}{}", "GX {}{}{}0", "Model {1}{2}", "ERR_{}0{}{}"]
 _PATTERNS = patterns()
 
 
@@ -51,7 +53,7 @@ def is_typical(source: str) -> bool:
     return source not in ("qmsum-en", "vcsum-zh", "_digest", "_report")
 
 
-class Synthesis(Searching):
+class Synthesis(Talking):
     def examples(self, scale: float) -> Iterator[Example]:
         for name, count in _PLAIN.items():
             own = self.chance.sample(self.sets[name].examples, len(self.sets[name].examples))
@@ -62,7 +64,7 @@ class Synthesis(Searching):
                 yield from (self._shuffled(example, source) if copy else example for example in source.examples)
         makers: dict[Callable[[Source], Example | None], int] = {
             self._several_parts: 1200, self._two_hops: 600, self._conversation: 900, self._small_talk: 900,
-            self._report: 200, self._digest: 400, self._comparison: 250, self._manual: 400, self._near_twins: 200,
+            self._report: 200, self._digest: 400, self._comparison: 250, self._manual: 400, self._near_twins: 400,
         }  # fmt: skip
         for make, count in makers.items():
             made = (make(self.sets[self.chance.choice(_ARTICLES)]) for _ in range(int(count * scale)))
@@ -105,74 +107,6 @@ class Synthesis(Searching):
         pages = [Document(other.text.replace(sentence, bridge), other.title), *last.documents]
         served = self._served(Example(source.name, Question(text, (text,)), pages, [[bridge], *last.facts]), source)
         return replace(served, documents=[page for page in served.documents if sentence not in page.text])
-
-    def _conversation(self, source: Source) -> Example:
-        """Questions with passages as their answers, or a talk between people with a message or a line for each."""
-        is_talk = self._happens(0.6)
-        source = (
-            self.sets[self.chance.choice(["qmsum-en", "fairytaleqa-en", "doc2dial-en", "selqa-en", "cmrc2018-zh"])]
-            if is_talk
-            else source
-        )
-        example = self._reworded(self.chance.choice(source.examples))
-        pages = list(
-            dict.fromkeys(
-                [*example.documents, *source.closest(example.question.text, 6 if is_talk else 14, self.chance)]
-            )
-        )
-        self.chance.shuffle(pages)
-        names, messages = self.chance.sample(["Ana: ", "Joel: ", "Mina: ", "Tom: ", "", ""], 2), []
-        for page in pages:
-            if is_talk:
-                own, step = sentences(page), self.chance.randint(1, 3)
-                messages += [names[i // step % 2] + " ".join(own[i : i + step]) for i in range(0, len(own), step)]
-            else:
-                asked = [own.question.text for own in source.by_page.get(page, ()) if own.facts != example.facts]
-                messages += [self.chance.choice(asked or [page.title]), page.text[:6000]]
-        speaker = next(
-            (name for name in names for text in messages if text.startswith(name) and example.facts[0][0] in text), ""
-        )
-        question = Question(
-            f"{speaker.strip(': ')} {example.question.text}".strip() if is_talk else example.question.text
-        )
-        if is_talk and self._happens(0.4):  # as a search of memory returns it
-            days = [Document("\n".join(messages[i : i + 40]), f"Day {i // 40}") for i in range(0, len(messages), 40)]
-            return Example(source.name, question, days, example.facts)
-        return Example(source.name, question, [Document(text) for text in messages], example.facts, dialogue=True)
-
-    def _small_talk(self, source: Source) -> Example:
-        """Two people talk. An answer leans on the question before it, and has chatter around it."""
-        chance = self.chance
-        source = self.sets[chance.choice([source.name, "fairytaleqa-en", "selqa-en"])]
-        asked, names = chance.choice(source.examples), chance.sample(["Ana", "Joel", "Mina", "Tom"], 2)
-        pages = source.closest(asked.question.text, 20, chance)
-        others = [own for page in pages for own in source.by_page.get(page, ()) if own.facts != asked.facts][:40]
-        talk = [
-            own
-            for page in chance.sample(self.sets["vcsum-zh" if source.is_chinese else "qmsum-en"].pages, 3)
-            for own in sentences(page)
-        ]
-        talk = [own.partition(": ")[2] or own for own in talk if len(own.encode()) < 90] or ["OK."]
-        messages, facts, speaker, first_person = [], [], "", "我" if source.is_chinese else "I "
-        for own in chance.sample([asked, *others], len(others) + 1):
-            text, said = own.question.text, own.facts[0][0].replace("\n", " ")
-            if prompted := self._happens(0.5):
-                said = "".join(
-                    w for w in WORD.findall(said) if w.strip().lower() not in text.lower() or self._happens(0.4)
-                )
-            said = first_person * self._happens(0.6 if own is asked else 0.3) + said.strip()
-            prompt = self._some_words(text, 0.8).strip(" ?？") + "?"
-            for parts in ([prompt] * prompted, [said, *chance.choices(talk, k=chance.randint(0, 2))]):
-                name = names[len(messages) % 2]
-                messages.append(f"{name}: " + " ".join([*chance.choices(talk, k=chance.randint(not parts, 2)), *parts]))
-            if own is asked:
-                facts, speaker = [[said or own.facts[0][0]]], name
-            messages += [f"{names[len(messages) % 2]}: {chance.choice(talk)}"] * self._happens(0.5)
-        question = Question(f"{speaker} {self.synonyms.reworded(asked.question.text, chance.choice([0, 0.4]), chance)}")
-        if self._happens(0.3):
-            days = [Document("\n".join(messages[i : i + 20]), f"Day {i // 20}") for i in range(0, len(messages), 20)]
-            return Example(source.name, question, days, facts)
-        return Example(source.name, question, [Document(text) for text in messages], facts, dialogue=True)
 
     def _asks(self, kind: str, source: Source, topic: str, needs_topic: bool) -> Question:
         own = [pattern for pattern in _PATTERNS[kind][source.is_chinese] if ("{x}" in pattern) == needs_topic]
@@ -245,17 +179,14 @@ class Synthesis(Searching):
 
     def _near_twins(self, source: Source) -> Example | None:
         """The same words about another version, year or model are not the answer."""
-        example = self.chance.choice(source.examples)
-        page, evidence, form = (
-            example.documents[0],
-            example.facts[0][0],
-            self.chance.choice(["{}.{}.{}", "E{}{}{}", "20{1}{2}", "X-{}0{}{}"]),
-        )
-        names = list(
-            dict.fromkeys(form.format(4, self.chance.randint(1, 2), self.chance.randint(0, 9)) for _ in range(4))
-        )
-        twins = [f"{name} {self._some_words(evidence, 0.9).strip()}" for name in names]
-        pages = [Document(page.text.replace(evidence, twin), page.title) for twin in twins]
+        chance, example = self.chance, self.chance.choice(source.examples)
+        page, evidence, form = example.documents[0], example.facts[0][0], chance.choice(_TWINS)
+        names = list(dict.fromkeys(form.format(4, chance.randint(1, 2), chance.randint(0, 9)) for _ in range(4)))
+        said = WORD.findall(evidence)
+        at, share = chance.randint(0, len(said) // 2), chance.choice([0.9, 1])
+        twins = [f"{''.join(said[:at])}{name} {self._some_words(''.join(said[at:]), share)}".strip() for name in names]
+        around = page.text if self._happens(0.6) else evidence
+        pages = [Document(around.replace(evidence, twin), page.title) for twin in twins]
         text = f"{names[0]} {example.question.text}"
-        others = [own for own in source.closest(text, 5, self.chance) if own != page]
+        others = [own for own in source.closest(text, 5, chance) if own != page]
         return self._dressed(Example("", Question(text, (text,)), pages + others, [twins[:1]]))
