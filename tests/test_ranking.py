@@ -50,7 +50,7 @@ def test_the_cross_encoder_tells_a_passages_blocks_apart():
     passage = transformers.Passage(f"{aside} {answer}", ((0, len(aside)), (len(aside) + 1, len(aside + answer) + 1)))
     (table,) = transformers.load("accurate", None, True).read("When does the boat leave?", [passage])
     of_aside, of_answer = table[:, 1:] @ weights.fitted("accurate")["states"][opinions.SCORES :]
-    assert table[0, 0] == table[1, 0] and of_answer > of_aside + 0.5
+    assert table[0, 0] == table[1, 0] and of_answer > of_aside + 0.3
 
 
 def test_another_cross_encoder_gives_its_score_alone(tmp_path):

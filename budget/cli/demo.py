@@ -9,7 +9,7 @@ from rich.console import Console
 from ..fitting import fit
 from ..settings import Budget
 
-_CEILING = 700
+_CEILING = 800
 _PREVIEW_CHARS = 110
 
 
