@@ -17,7 +17,7 @@ _MOST, _MOST_FOR_A_REPORT = 5000, 14_000  # tokens of one search at the default 
 # Multiples of the price. One fact is seldom missed, one part of several more often, and a real explanation draws on
 # more than the training sets mark.
 _BY_KIND = {"fact": 1.65, "several facts": 0.2, "explanation": 0.3}
-_LEAST_PART = 0.22  # of its window, for a late search
+_LEAST_PART = 0.2  # of its window, for a late search
 _LEVELS = {"fact": "simple", "explanation": "moderate", "whole text": "whole text"}
 
 
