@@ -67,8 +67,8 @@ def test_the_report_shows_the_kind_and_warns_when_the_ceiling_takes_much():
         ("灯塔有多高", "fact"),
         ("Is the inn cheaper than the hostel, and which is closer?", "several facts"),
         ("灯塔的高度和建成年份？", "several facts"),
-        ("Which birds nest on the island?", "list"),
         ("Why do puffins leave in August?", "explanation"),
+        ("What makes puffins leave so early?", "explanation"),
         ("燃气灶打不着火怎么办", "procedure"),
         ("Give me the top 7 walks on the island", "list"),
         ("给我写一份茶叶出口的调研报告", "report"),
@@ -77,6 +77,11 @@ def test_the_report_shows_the_kind_and_warns_when_the_ceiling_takes_much():
 )
 def test_kinds_of_questions_that_are_in_no_pattern(question, kind):
     assert Question(question).kind == kind
+
+
+def test_a_question_after_a_plural_leans_to_a_list():
+    many, one = Question("Which birds nest on the island?"), Question("Which bird is on the flag?")
+    assert many.kinds["list"] > 0.3 > one.kinds["list"]
 
 
 def test_each_part_of_a_question_is_covered():
