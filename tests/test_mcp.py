@@ -78,7 +78,7 @@ def test_the_reference_fetch_server_gains_a_question(server):
 
 
 def test_only_a_query_is_ranked_against_and_values_and_captions_stay():
-    tools, url = Tools(ctxbudget.Budget(keep=0.9)), "https://ferries.example"
+    tools, url = Tools(ctxbudget.Budget(keep=0.8)), "https://ferries.example"
     offered = tools.offer(
         {"name": "scrape", "inputSchema": {"properties": {"url": {}, "text_only": {}, "context": {}}}}
     )
