@@ -3,8 +3,10 @@
 import re
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..question import Question
 from . import terms, topics
@@ -16,6 +18,7 @@ from .weights import necessity
 # The rows that a question is laid out in. The agent's queries and the parts of the question come last.
 ASKED, FOCUS, CONTEXT, QUERIES = 0, 1, 2, 3
 
+_Number = TypeVar("_Number", np.float32, np.complex64)
 _MAX_QUERIES, _MAX_PARTS = 8, 8
 _MAX_TERMS = 72  # of a long question, those that say the most
 _IDLE = 0.15  # of the weight of the question's weightiest word
@@ -128,7 +131,7 @@ class Pieces:
         """The value of a row's end must be 0. From 0 up, floats are ordered as their bits, which compare faster."""
         return np.maximum.reduceat(values.view(np.int32).take(self._slots, mode="wrap"), self.starts).view(np.float32)
 
-    def sums(self, values: Floats) -> Floats:
+    def sums(self, values: NDArray[_Number]) -> NDArray[_Number]:
         return np.add.reduceat(values.take(self._slots, mode="wrap"), self.starts)
 
     def sums_of_vectors(self, vectors: Floats) -> Floats:

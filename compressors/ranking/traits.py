@@ -43,7 +43,7 @@ def of_blocks(question: Question, corpus: Corpus, layout: Layout, is_asked: np.n
     starts, rare = np.cumsum(lengths) - lengths, rarity(terms.words) * (terms.words > 0)
     is_named = (is_asked & ~is_common)[starts[rows[layout.openers]]]
     said = np.add.reduceat(rare * rare, starts)[rows]
-    asked_numbers = tally(is_asked & flagged(NUMBER | DATE | IDENTIFIER))
+    exact_matches = tally(is_asked & flagged(NUMBER | DATE | IDENTIFIER))
     has_others = found["time"] + found["amount"] > 0
     return {
         "length": np.log(length) / 2 - 1.5,
@@ -73,7 +73,7 @@ def of_blocks(question: Question, corpus: Corpus, layout: Layout, is_asked: np.n
         "other identifiers": np.log1p(tally(is_new & flagged(IDENTIFIER))),
         "asked identifiers": np.log1p(tally(is_asked & flagged(IDENTIFIER))),
         "asked numbers": np.log1p(tally(is_asked & flagged(NUMBER | DATE))),
-        "other numbers in place of the asked": has_others * np.tanh(asked_numbers.max() - asked_numbers),
+        "other numbers in place of the asked": has_others * np.tanh(exact_matches.max() - exact_matches),
         "limits": np.log1p(tally(flagged(LIMIT))),
         "about the speaker": tally(flagged(SELF)) > 0,
     }

@@ -12,15 +12,16 @@ from ..sentences import CJK
 
 KINDS = ("fact", "several facts", "explanation", "procedure", "list", "report", "whole text")
 BUCKETS = 1 << 14
+PLURAL = r"(?!does)\w{2,}[^\Wsui]s "
 
 _EDGE = 24  # tokens; a long message has its request at the start or at the end
 _NEAR_THE_END = 14  # tokens
 _ASKING = {"what", "when", "where", "which", "who", "why", "how", *"什哪谁几怎"}
 _JOINTS = {"and", "or", "vs", "versus", *"和与及跟、"}
 _SHAPE_WEIGHT = 3  # a shape counts as this many words, or a long subject would drown it
-_PLURAL = r"(?:(?!is|was|does|did|has)\w+ )?(?!does)\w{2,}[^\Wsui]s "
+_THINGS = rf"(?:(?!is|was|does|did|has)\w+ )?{PLURAL}"
 # After "what", only the next word tells a plural from a verb, as in "what makes".
-_AFTER_A_PLURAL = re.compile(rf"\bwhich {_PLURAL}(?!is|was)|\bwhat {_PLURAL}(?:ha[sv]e?|did|do|does|are|were|can)\b")
+_AFTER_A_PLURAL = re.compile(rf"\bwhich {_THINGS}(?!is|was)|\bwhat {_THINGS}(?:ha[sv]e?|did|do|does|are|were|can)\b")
 _TOKEN = re.compile(rf"https?://\S+|\d+|[{CJK}]|[^\W\d{CJK}]+|[?？:：,，、]")
 
 

@@ -24,7 +24,7 @@ _CUES = {
     "procedure": r"\bhow (?:to|do i|can i|should i)\b|\bsteps\b|怎么(?!样|回事)|教程|步骤|做法",
     "explanation": r"\b(?:why|describe|explain|summari[sz]e|discuss\w*|think)\b"
     r"|\bhow (?:did|does|do|is|are|was|can)\b|[为為]什[么麼]|[为為]何|如何|原因",
-    "list": r"\bwhat (?:are|were)\b|^which (?!does)\w{2,}[^\Wsui]s (?!is|was)|哪些|哪[几幾]",
+    "list": rf"\bwhat (?:are|were)\b|^which {kinds.PLURAL}(?!is|was)|哪些|哪[几幾]",
 }
 _WITHOUT_A_CUE = {"multihop-en": "several facts"} | dict.fromkeys(
     ("howto-zh", "dureader-zh", "expertqa-en", "qmsum-en", "doc2dial-en", "mtrag-en", "webcite-en"), "explanation"
