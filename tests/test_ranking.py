@@ -11,7 +11,7 @@ from ctxbudget.benchmarks import cases, evidence, methods
 from ctxbudget.compressors import cache
 from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.question import Question
-from ctxbudget.compressors.ranking import models, opinions, topics, transformers, vectors, weights
+from ctxbudget.compressors.ranking import models, opinions, scorer, topics, transformers, vectors, weights
 from ctxbudget.compressors.ranking.corpus import Corpus
 from ctxbudget.compressors.ranking.features import inputs_of
 
@@ -125,6 +125,16 @@ def test_a_users_own_ranker_decides():
 
     text = sent(search(), ranker=Puffins(), max_input_tokens=110)
     assert "sand eels" in text and EVIDENCE not in text
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_stray_floating_point_flag_does_not_reach_the_user(monkeypatch):
+    def flagging(*arguments):
+        np.subtract(np.inf, np.inf)
+        return inputs_of(*arguments)
+
+    monkeypatch.setattr(scorer, "inputs_of", flagging)
+    assert EVIDENCE in sent(search(), max_input_tokens=250)
 
 
 def test_the_compact_word_vectors_are_small_and_rank_alike(tmp_path):

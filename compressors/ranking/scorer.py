@@ -123,6 +123,8 @@ class Scorer:
                 self._step_down("lexical", error)
             return None, reranker
 
+    # On AVX-512, OpenBLAS reads unused memory beside five-column matrices, and may flag a right product as invalid.
+    @np.errstate(invalid="ignore")
     def rank(
         self, question: Question, documents: Sequence[Document], dialogue: bool = False, quick: bool = False
     ) -> Ranking:
