@@ -87,7 +87,14 @@ def opinion_of(question, texts):
 def test_a_transformer_reads_further_for_a_question_that_needs_many_facts():
     texts = [f"Page {n} is about {'the boat' if n % 2 else 'eels'}." for n in range(30)]
     assert len(opinion_of("When does the boat leave?", texts).blocks) in (10, 11)
-    assert len(opinion_of("Write a detailed report on the island's boats", texts).blocks) in (19, 20)
+    assert len(opinion_of("Write a detailed report on the island's boats", texts).blocks) in (14, 15)
+
+
+def test_a_transformer_reads_longer_passages_for_a_question_that_needs_many_facts():
+    sentence = "The ferry and the boat " + "go on and " * 13 + "on. "  # three make a short passage, and four a long one
+    texts = [sentence * 4, *(f"Page {n} is about eels." for n in range(5))]
+    assert len(set(opinion_of("When does the boat leave?", texts).table[:4, 0])) == 2
+    assert len(set(opinion_of("Write a detailed report on the island's boats", texts).table[:4, 0])) == 1
 
 
 def test_a_passage_gains_from_the_best_one_on_its_page():

@@ -36,7 +36,9 @@ class Opinion:
 def consult(model: Reranker, question: Question, inputs: Inputs, logs: Floats, deadline: float) -> Opinion:
     """The best passages go first, so the opinion is of use even when time runs out."""
     corpus, layout = inputs.corpus, inputs.layout
-    runs = _runs(corpus, layout, logs, round(model.depth * (1 + question.needs_many)))
+    # One fact stands out best in a short passage, while many are spread wider and lean on more of their context.
+    scale = 1 + question.needs_many / 2
+    runs = _runs(corpus, layout, logs, round(model.depth * scale), round(_PASSAGE_BYTES * scale))
     queries = [query for query in question.queries[-1:] if len(question.gist) < len(query) or question.context]
     asked = _encodable([question.gist, *queries][-1][-400:])
     tables: list[Floats] = []
@@ -53,7 +55,7 @@ def consult(model: Reranker, question: Question, inputs: Inputs, logs: Floats, d
     return Opinion(blocks, table - table.mean(axis=0), is_complete)
 
 
-def _runs(corpus: Corpus, layout: Layout, logs: Floats, most: int) -> list[range]:
+def _runs(corpus: Corpus, layout: Layout, logs: Floats, most: int, most_bytes: int) -> list[range]:
     """Runs of blocks around the best ones, the best first."""
     taken, passages = np.zeros(len(logs), bool), list[range]()
     for best in np.argsort(-logs, kind="stable").tolist():
@@ -66,7 +68,7 @@ def _runs(corpus: Corpus, layout: Layout, logs: Floats, most: int) -> list[range
             is_beside = near in (run.start - 1, run.stop) and 0 <= near < len(logs) and not taken[near]
             if is_beside and (layout.dialogue or layout.document[near] == layout.document[best]):
                 more = len(corpus.text(layout.rows[near]).encode(errors="ignore"))
-                if size + more <= _PASSAGE_BYTES:
+                if size + more <= most_bytes:
                     run, size = range(min(near, run.start), max(near + 1, run.stop)), size + more
         taken[run] = True
         passages.append(run)

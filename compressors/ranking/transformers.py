@@ -13,7 +13,7 @@ from ..cache import Cache, Lock, fingerprint
 from . import models, vectors
 from .vectors import Floats
 
-_MAX_TOKENS = 256
+_MAX_TOKENS = 384
 _LAYERS = (10, 11)  # of 12. The last one serves the score, and says less about each block
 _DEFAULT_BIASES = 240_288_402_643  # their checksum in the default cross-encoder, by which a copy of it is known too
 
