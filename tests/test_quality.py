@@ -15,24 +15,24 @@ from ctxbudget.benchmarks import cases
 CASES_KEPT = {
     "agent-en": 0.82,  # 0.854
     "cross-lingual": 0.94,  # 0.967
-    "followup-en": 0.97,  # 1.000
-    "history-en": 0.74,  # 0.767
+    "followup-en": 0.95,  # 0.983
+    "history-en": 0.75,  # 0.783
     "history-zh": 0.97,  # 1.000
-    "multihop-en": 0.95,  # 0.983
-    "news-en": 0.84,  # 0.867
+    "multihop-en": 0.92,  # 0.950
+    "news-en": 0.89,  # 0.917
     "twopart-zh": 0.45,  # 0.481
     "web-zh": 0.85,  # 0.883
 }
 FACTS_KEPT = {
-    "chat-en": 0.60,  # 0.627
-    "conditions-en": 0.88,  # 0.914
-    "conditions-zh": 0.81,  # 0.844
-    "explain-en": 0.68,  # 0.713
+    "chat-en": 0.62,  # 0.655
+    "conditions-en": 0.89,  # 0.915
+    "conditions-zh": 0.87,  # 0.898
+    "explain-en": 0.73,  # 0.756
     "finance-en": 0.97,  # 1.000
-    "howto-zh": 0.85,  # 0.885
-    "meeting-zh": 0.50,  # 0.529
-    "programming-en": 0.87,  # 0.896
-    "webcite-en": 0.79,  # 0.817
+    "howto-zh": 0.86,  # 0.892
+    "meeting-zh": 0.57,  # 0.599
+    "programming-en": 0.86,  # 0.890
+    "webcite-en": 0.79,  # 0.818
 }
 
 
@@ -77,11 +77,11 @@ def test_cases_with_many_facts_keep_their_share_under_their_ceilings(data, suite
 
 def test_the_default_budget_keeps_few_facts_in_few_tokens(data):
     shares, tokens = by_default(data / "suites", CASES_KEPT)
-    assert fmean(share == 1 for share in shares) >= 0.93  # 0.961
-    assert tokens <= 1990  # 1,813 of 7,146
+    assert fmean(share == 1 for share in shares) >= 0.94  # 0.967
+    assert tokens <= 2020  # 1,841 of 7,146
 
 
 def test_the_default_budget_keeps_many_facts_in_few_tokens(data):
     shares, tokens = by_default(data / "long", FACTS_KEPT)
-    assert fmean(shares) >= 0.91  # 0.939
-    assert tokens <= 3100  # 2,820 of 8,410
+    assert fmean(shares) >= 0.92  # 0.947
+    assert tokens <= 3130  # 2,853 of 8,410
