@@ -9,6 +9,7 @@ from ctxbudget.compressors.compressing import Compressor
 from ctxbudget.compressors.documents import Document, Material, normal_url
 from ctxbudget.compressors.question import Question
 from ctxbudget.history import recall
+from ctxbudget.history.notes import Passage
 from ctxbudget.history.turns import group
 
 from .fitting import Job
@@ -57,7 +58,8 @@ def expand(
         found = [
             p for p in found if (normal_url(p.document.url) == normal_url(url) if url else p.document.number == result)
         ]
-        passages = [p for p in found if url or p.message == found[-1].message]  # a page may have come in chunks
+        found = [p for p in found if str(p.turn) == turn] or found
+        passages = found if url or not found else _of_one_search(job, found, about)
     else:
         passages = [passage for passage in recall.said(turns, None) if str(passage.turn) == turn]
     if not passages:
@@ -65,6 +67,15 @@ def expand(
     texts = _excerpts(job, [passage.document for passage in passages], about or turns[-1].task.text)
     lines = [passages[i].label() + marks.escape(text) for i, text in texts.items()]
     return marks.block("recalled", f'note="{marks.REFERENCE}"', lines)
+
+
+def _of_one_search(job: Job, found: list[Passage], about: str) -> list[Passage]:
+    """Each search has a result with this number. It is the one that is most about the subject, or else the newest."""
+    meant = found[-1]
+    if about and found[0].message != meant.message:
+        ranking = job.kit.scorer.rank(Question(about), [passage.document for passage in found])
+        meant = max(zip(ranking.match.tolist(), range(len(found)), found, strict=True))[2]
+    return [passage for passage in found if passage.message == meant.message]  # a page may have come in chunks
 
 
 def _excerpts(job: Job, documents: list[Document], about: str) -> dict[int, str]:

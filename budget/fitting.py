@@ -17,11 +17,12 @@ from .counting.limits import Learned
 from .counting.meter import Meter
 from .counting.prices import Tariff
 from .errors import BudgetError, CannotFit, InvalidRequest
-from .kit import EXPAND, Kit
+from .kit import EXPAND, Kit, screen_of
 from .planning.eviction import evict
 from .planning.labels import label
 from .planning.plan import Plan
 from .planning.planner import Planner
+from .planning.screening import screen
 from .report import Report
 from .settings import Budget
 from .wire import CONTROL_KEY, checked_copy, wire_for, without_controls
@@ -77,6 +78,8 @@ class Job:
         name = self.learned.served or self.model
         self.meter = Meter(name, self.wire.name, self.budget.model.tokenizer, self.learned.correction)
         self.tariff = Tariff(name, self.budget.prices, self.learned.server)
+        if blocking := screen_of(self.budget):
+            self.wire.screen(self.request, blocking)
         self.conversation = self.wire.read(self.request, self.meter)
         self.conversation.binds_thinking |= self.learned.binds_thinking
         self.request = without_controls(self.request)
@@ -96,8 +99,23 @@ class Job:
 
     @cached_property
     def planner(self) -> Planner:
-        """Without labels, for the report on a request that is bypassed or could not be read."""
-        return self._planner(self.conversation.messages)
+        """For the report on a request that is bypassed or could not be read."""
+        return self._planner(self._allowed)
+
+    @cached_property
+    def _allowed(self) -> list[Message]:
+        """If blocking or masking fails, so does the call. Without them, nothing here can fail."""
+        return label(self.conversation.messages, self.kit) if self.kit.screen else self.conversation.messages
+
+    @cached_property
+    def uncut(self) -> tuple[Request, int]:
+        """The request as it came, but for what is blocked or masked, and its tokens."""
+        if not self.kit.screen:
+            return self.request, self.conversation.tokens
+        edits = Edits(self.meter.text)
+        edits.keep([*self._allowed, *(screen(orphan, self.kit) for orphan in self.conversation.orphans)])
+        edits.notes = {message.index: message.note for message in self._allowed if message.note}
+        return self._counted(self.wire.write(self.request, self.conversation, edits))
 
     def _planner(self, messages: list[Message]) -> Planner:
         caching = self.tariff.caching(self.wire.asks_for_caching(self.request))
@@ -136,7 +154,7 @@ class Job:
         report = report_of(
             self.model, self.tariff, self.conversation, self.ceiling, self.planner, plan, tokens, warnings
         )
-        return Fitted(self.request if self.budget.shadow else request, report)
+        return Fitted(self.uncut[0] if self.budget.shadow else request, report)
 
     def _past_the_guess(self, last_resorts: bool) -> Fitted:
         warning = f"the request passes the {self.ceiling.tokens} tokens that {self.model!r} is guessed to take"
@@ -166,10 +184,10 @@ class Job:
             if isinstance(error, BudgetError) or self._learned is None or self.budget.on_error == "raise":
                 raise
             warnings.append(internal_error(error))
-        if self.conversation.tokens <= self.ceiling.tokens:
+        if self.uncut[1] <= self.ceiling.tokens:
             return self._untouched("an internal error")
-        self.planner = self._planner(self.conversation.messages)
-        edits = evict(self.conversation.messages, self.ceiling.tokens - self._preamble_tokens - 10, self.meter.text)
+        self.planner = self._planner(self._allowed)
+        edits = evict(self._allowed, self.ceiling.tokens - self._preamble_tokens - 10, self.meter.text)
         request, plan, tokens = self._written(Plan(edits))
         if tokens > self.ceiling.tokens:
             raise CannotFit(tokens, self.ceiling.tokens, {"the current turn, after an internal error": tokens})
@@ -181,16 +199,16 @@ class Job:
 
     def _fit(self, planner: Planner) -> Outcome:
         conversation, ceiling, fixed = self.conversation, self.ceiling.tokens, self._preamble_tokens
-        could_stay = conversation.tokens <= ceiling and not conversation.orphans and not planner.history.too_many_turns
+        could_stay = self.uncut[1] <= ceiling and not conversation.orphans and not planner.history.too_many_turns
         if could_stay and (reason := planner.reason_to_leave()):
             return self._untouched(reason)
         parts = {"tools": conversation.tool_tokens, **planner.pinned_parts, "framing": conversation.base_tokens}
-        pinned, must_edit = sum(parts.values()), any(message.must_change for message in planner.messages)
+        pinned = sum(parts.values())
         # Joined text can count a little more than its parts did, so a plan may need another try with less.
         allowed, tokens = ceiling, pinned
         while allowed >= pinned:
             request, plan, tokens = self._written(planner.plan(allowed - fixed))
-            if could_stay and tokens >= conversation.tokens and request is not self.request and not must_edit:
+            if could_stay and tokens >= self.uncut[1] and request is not self.request:
                 break
             if tokens <= ceiling:
                 if planner.recaps and conversation.tokens > ceiling:
@@ -207,10 +225,13 @@ class Job:
     def _written(self, plan: Plan) -> Outcome:
         plan.edits.explain(self.conversation.orphans, "dropped", "a tool result without its call, which is refused")
         self._keep_needed_word(plan.edits)
-        request = self.wire.write(self.request, self.conversation, plan.edits)
+        request, tokens = self._counted(self.wire.write(self.request, self.conversation, plan.edits))
+        return request, plan, tokens
+
+    def _counted(self, request: Request) -> tuple[Request, int]:
         if request == self.request:
-            return self.request, plan, self.conversation.tokens
-        return request, plan, self.wire.read(request, self.meter).tokens
+            return self.request, self.conversation.tokens
+        return request, self.wire.read(request, self.meter).tokens
 
     def _keep_needed_word(self, edits: Edits) -> None:
         """JSON mode is refused unless the word is in the messages, and it may have been in a turn that went."""
@@ -228,7 +249,7 @@ class Job:
         edits.keep(self.planner.messages + conversation.orphans)
         edits.notes = {message.index: message.note for message in self.planner.messages if message.note}
         edits.explain(self.planner.messages, "kept", reason)
-        return self.request, Plan(edits), conversation.tokens
+        return self.uncut[0], Plan(edits), self.uncut[1]
 
 
 def internal_error(error: Exception) -> str:

@@ -57,7 +57,7 @@ class Kit:
 
     @cached_property
     def screen(self) -> Screen:
-        return Screen(self.budget.ranking.block_domains, self.budget.results.mask_numbers)
+        return screen_of(self.budget)
 
     @cached_property
     def compressor(self) -> Compressor:
@@ -66,6 +66,10 @@ class Kit:
         return Compressor(
             self.scorer, self.count, results.drop_duplicates, results.max_page_tokens, self.hint, summarise
         )
+
+
+def screen_of(budget: Budget) -> Screen:
+    return Screen(budget.ranking.block_domains, budget.results.mask_numbers)
 
 
 def scorer_for(budget: Budget, download: bool = True) -> Scorer:

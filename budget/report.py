@@ -119,7 +119,8 @@ def source_reports(
         for d, size in zip(material.documents, sizes, strict=True)
     ]
     if not outcomes:
-        return reports
+        pairs = zip(reports, material.documents, strict=True)
+        return [replace(report, tokens_after=0, reason=d.refused) if d.refused else report for report, d in pairs]
     return [
         replace(report, tokens_after=outcome.tokens, reason=outcome.reason, scores=outcome.scores)
         for report, outcome in zip(reports, outcomes, strict=True)

@@ -167,6 +167,8 @@ class SearchSettings(Settings):
     mask_results: bool = True
     mask_queries: bool = False
     blocked_words: tuple[str, ...] = ()
+    share_cache: bool = False
+    private_hosts: tuple[str, ...] = ()
 
 
 class Budget(Limits):

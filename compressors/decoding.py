@@ -1,5 +1,7 @@
 """Bytes as text. chardet chooses the encoding."""
 
+import re
+
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # Windows-1252 is left out: it would be chosen for a third of the GBK files that hold only a word of Chinese.
 _OF_FILES = (*_UNICODE, "gb18030")
@@ -9,6 +11,16 @@ _OF_PAGES = (
     *("big5hkscs", "cp932", "shift_jis", "euc-jp", "iso-2022-jp", "cp949", "euc-kr", "cp874", "tis-620"),
     *("koi8-r", "koi8-u", *(f"cp125{n}" for n in range(9)), *(f"iso8859-{n}" for n in (2, 5, 6, 7, 8, 9, 15))),
 )
+_RUN = re.compile(rb"[A-Za-z\x80-\xff]+")
+# In small letters, as in "Größe" and "don’t", or in capitals, as in "AÇÃO". It may stand in French quotation marks.
+_WESTERN_WORD = re.compile(
+    rb"\xab?(?:(?:[A-Z]|[\xc0-\xde](?=.*[a-z]))?[a-z\xdf-\xff]+(?:\x92[a-z]+)?|[A-Z][A-Z\xc0-\xde]*[A-Z])\xbb?"
+)
+_PRIVATE_USE = re.compile("[\ue000-\uf8ff]")  # what much of Big5 becomes
+
+
+class AmbiguousEncoding(UnicodeError):
+    """The bytes are valid GBK, but are as likely to be in another code page, such as Windows-1252."""
 
 
 def encoding_of(data: bytes, *, strict: bool = False) -> str:
@@ -29,6 +41,14 @@ def encoding_of(data: bytes, *, strict: bool = False) -> str:
 def decode(data: bytes, *, strict: bool = False) -> str:
     """A page may be in any encoding, and what cannot be read of it becomes U+FFFD.
 
-    `strict` is for files, where a wrong guess does harm: anything but Unicode or GBK raises UnicodeDecodeError.
+    `strict` is for files, where a wrong guess does harm: anything but Unicode or GBK raises UnicodeError.
     """
-    return data.decode(encoding_of(data, strict=strict), "strict" if strict else "replace")
+    text = data.decode(encoding := encoding_of(data, strict=strict), "strict" if strict else "replace")
+    if strict and encoding == "gb18030" and (_PRIVATE_USE.search(text) or _spells_words(data)):
+        raise AmbiguousEncoding
+    return text
+
+
+def _spells_words(data: bytes) -> bool:
+    """Whether every byte beyond ASCII stands in what Windows-1252 shows as a word. Chinese hardly ever does."""
+    return all(_WESTERN_WORD.fullmatch(run) for run in _RUN.findall(data) if not run.isascii())

@@ -54,7 +54,8 @@ class Material:
     total: int  # results in the engine's reply
     form: Literal["results", "page", "html", "fitted", "pasted"] = "results"
     remarks: str = ""  # text that is in no document but must stay, such as a total or a cursor
-    must_change: bool = False  # it holds something blocked or masked, so it may not be sent as it came
+    tail: str = ""  # after the last document, and perhaps its text. It stays there, so that it has no other source
+    is_open: bool = False  # no mark closes it, so that even the text after `end` may be a page's
     max_results: int | None = None
 
     @property

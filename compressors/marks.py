@@ -16,7 +16,8 @@ _OUR_TAG = re.compile(
 )
 _OUR_MARKER = re.compile(r"\[(?=搜索结果(?:开始|结束)\])")
 _HEADER_LIKE = re.compile(
-    r"(?:^|(?<=[\r\x85\u2028\u2029]))(?=[^\S\n]{0,8}(?:\[(?:\d+|answer)\]|(?:user|assistant|tool|summary):))", re.M
+    r"(?:^|(?<=[\r\x85\u2028\u2029]))(?=[^\S\n]{0,8}(?:\[(?:\d+|answer)\]|(?:user|assistant|tool|quoted|summary):))",
+    re.M,
 )
 _HEADER = re.compile(r"^\[(\d{1,9}|answer)\](?: (.*))?$", re.M)
 _HEADER_FIELDS = re.compile(r"(?:(.*) )?(\S+://\S+)(?: (\{.*\}))?")

@@ -80,11 +80,24 @@ def in_app_frame(material: Material, entries: Mapping[int, str]) -> str:
         if document.frame and (place in entries or (document.stays and not document.refused)):
             pieces += [entries.get(place) or entry(document), document.frame.gap]
     is_data = any(document.frame and document.frame.escapes for document in material.documents[:1])
-    return ("".join(pieces[:-1]) or ("" if is_data else GAP)) + material.remarks
+    return ("".join(pieces[:-1]) or ("" if is_data else GAP)) + material.tail
 
 
 def in_our_frame(material: Material, entries: Mapping[int, str], note: str, hint: str) -> str:
-    return marks.results_block([entries[i] for i in sorted(entries)], material.total, note, hint, material.remarks)
+    listed = [entries[i] for i in sorted(entries)]
+    if material.tail and len(material.documents) - 1 in entries:
+        listed[-1] += f"\n{marks.escape(material.tail)}"
+    return marks.results_block(listed, material.total, note, hint, material.remarks)
+
+
+def whole(material: Material) -> str:
+    """All the documents that may be sent, uncut."""
+    entries = {
+        place: _in_frame(document, document.frame.prose) if document.frame else marks.entry(document, document.text)
+        for place, document in enumerate(material.documents)
+        if not document.refused
+    }
+    return in_app_frame(material, entries) if material.in_place else in_our_frame(material, entries, "", "")
 
 
 def of_earlier_turn(material: Material) -> str:

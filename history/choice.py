@@ -192,6 +192,11 @@ class History:
         return recall.said(self.turns, self.asker)
 
     @cached_property
+    def _summarised(self) -> list[Passage]:
+        """Text that may be a page's can be recalled, but it must not become a standing part of the conversation."""
+        return [passage for passage in self._said if passage.speaker != "quoted"]
+
+    @cached_property
     def _ranked(self) -> tuple[list[Passage], Ranking]:
         if self.references:  # the question points to items in an answer, so only their pages are ranked
             return recall.pointed_to(self.references, self.turns, self.question, self.scorer)
@@ -217,7 +222,7 @@ class History:
         return own and own + self.count(notes.summary([], self.rules.hint)), self.count(self.recalled(edits, tokens))
 
     def _summary(self, edits: Edits) -> Summary:
-        gone = [p for p in self._said if p.message not in edits.texts]
+        gone = [p for p in self._summarised if p.message not in edits.texts]
         return Summary(gone, self.count)
 
     def summary(self, edits: Edits, tokens: int, recalled: str) -> str:
@@ -226,7 +231,7 @@ class History:
         limit = min(rules.summary_tokens, tokens - self.count(notes.summary([], rules.hint)))
         own = self._summary(edits).fill((*ESSENTIALS, *THE_REST), limit)
         # Facts must be clearly shorter than the answers that they stand for.
-        answers = [p for p in self._said[-80:] if p.message not in edits.texts and p.speaker != "tool"]
+        answers = [p for p in self._summarised[-80:] if p.message not in edits.texts and p.speaker != "tool"]
         facts = max(_FACT_TOKENS, rules.summary_tokens // 6)
         limit = min(limit, own.tokens + min(facts, sum(self.count(p.document.text) for p in answers) // 2))
         own.add_facts(limit, self._add_state(own, min(facts, rules.summary_tokens) * 3 // 5, limit), recalled)
@@ -240,7 +245,7 @@ class History:
             return 0
         # Spans have fixed bounds, so that each one's summary is cached and paid for once.
         spans = [""] * ((len(self.turns) - 1) // _SPAN)
-        for passage in self._said:
+        for passage in self._summarised:
             if 0 <= (span := (passage.turn - 1) // _SPAN) < len(spans):
                 spans[span] += f"{passage.speaker}: {passage.document.text}\n"
         state, covered = self.helper.state(spans, tokens)

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ctxbudget.compressors import marks
 from ctxbudget.compressors.documents import Document
+from ctxbudget.compressors.reading import Screen
 
 _SEPARATOR = "\n\n"
 
-_NOTE = re.compile(r'<(earlier_turns|recalled) note="[^"\n]{1,200}">\n((?:[^<]|<(?!/\1>))*+)</\1>(?:\n\n|\Z)')
-_LINE = re.compile(r"^(?:\[(\d{1,9})\] )?(user|assistant|tool|summary): ", re.M)
+_BLOCK = re.compile(r'<(earlier_turns|recalled) note="[^"\n]{1,200}">\n((?:[^<]|<(?!/?\1\b))*+)</\1>')
+_NOTE = re.compile(rf"{_BLOCK.pattern}(?:\n\n|\Z)")
+_LINE = re.compile(r"^(?:\[(\d{1,9})\] )?(user|assistant|tool|quoted|summary): ", re.M)
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,8 @@ class Passage:
     """Something said or found in an earlier turn."""
 
     turn: int
-    speaker: str  # "user", "assistant", "tool", or "summary" for what a helper wrote
+    # "user", "assistant" or "tool"; "quoted" for text in a message that may be a page's; "summary" for a helper's
+    speaker: str
     document: Document
     message: int = -1  # the index of its message, if that is still in the request
     is_result: bool = False
@@ -62,3 +66,21 @@ def read(text: str) -> list[Passage]:
             turn = int(number or turn)
             passages.append(Passage(turn, speaker, Document(said.strip())))
     return passages
+
+
+def screened(text: str, screen: Screen) -> str:
+    """With the results that its notes quote blocked and masked. They may have been written under another budget."""
+
+    def entry(lines: str) -> str:
+        label = _LINE.match(lines)
+        if label and label[2] in ("user", "assistant"):
+            return lines
+        _, found = marks.read_entries(lines[label.end() if label else 0 :].partition("\n")[0])
+        return "" if found and screen.blocks(found[0].url) else screen.text(lines)
+
+    def note(block: re.Match[str]) -> str:
+        edges = [0, *(label.start() for label in _LINE.finditer(block[2])), len(block[2])]
+        body = "".join(entry(block[2][start:end]) for start, end in pairwise(edges))
+        return f"{text[block.start() : block.start(2)]}{body}</{block[1]}>"
+
+    return _BLOCK.sub(note, text)

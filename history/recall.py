@@ -38,15 +38,15 @@ def said(turns: Sequence[Turn], asker: Message | None) -> list[Passage]:
     passages = list(dict.fromkeys(passage for note in noted if note for passage in notes.read(note)))
     for turn in turns:
         for message in turn:
-            if message.role != "tool" and message.words:
-                passages.append(Passage(turn.number, message.role, Document(message.words), message.index))
+            written = [text.owners for text in message.texts if message.role != "tool" or text.spoken]
             for text in message.texts if message.role == "tool" else ():
-                if text.spoken:
-                    passages.append(Passage(turn.number, "user", Document(text.text), message.index))
-                elif not (text.materials or text.locked):
+                if not (text.materials or text.locked):
                     call = text.call or Call("", "", "")
                     output = Document(f"{call.arguments[:300]}\n{text.text}".strip(), call.name)
                     passages.append(Passage(turn.number, "tool", output, message.index))
+            for place, speaker in enumerate(("user" if message.role == "tool" else message.role, "quoted")):
+                if words := "\n".join(parts[place] for parts in written).strip():
+                    passages.append(Passage(turn.number, speaker, Document(words), message.index))
     return passages
 
 

@@ -8,6 +8,7 @@ from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.documents import Material
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.compressors.reading.owners import divide
 from ctxbudget.compressors.wording.queries import task_in
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -26,6 +27,12 @@ class Text:
     pasted: Material | None = None  # the part that may be excerpted, once the ceiling leaves no other way
     locked: str = ""  # the reason why it must not be rewritten, if there is one
     spoken: bool = False  # the user's words, in a message of tool results
+    asks: bool = False  # the user's question is in this text, rather than in one beside it
+
+    @cached_property
+    def owners(self) -> tuple[str, str]:
+        """What its writer surely wrote, and the text around its material that may be a page's."""
+        return divide(self.text, self.materials, self.asks)
 
     def own_words(self) -> str:
         if self.pasted:
@@ -72,10 +79,6 @@ class Message:
     @property
     def has_material(self) -> bool:
         return any(text.materials for text in self.texts)
-
-    @property
-    def must_change(self) -> bool:
-        return any(material.must_change for text in self.texts for material in text.materials)
 
 
 @dataclass(eq=False)

@@ -1,6 +1,7 @@
 import json
 import lzma
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,19 @@ def server():
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CTXBUDGET_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def made_up_names(monkeypatch):
+    """The Searcher looks up the names that it is to fetch from. No name server is asked for those of the samples."""
+    known = {"inside.example": "10.0.0.5", "behind-a-proxy.example": "198.18.0.7"}
+
+    def answer(host, *_, **__):
+        if host == "unknown.example":
+            raise socket.gaierror
+        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (known.get(host, "8.8.8.8"), 0))]
+
+    monkeypatch.setattr("ctxbudget.search.addresses.getaddrinfo", answer)
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,7 @@ import ctxbudget
 from ctxbudget.benchmarks import advice, confidence, traces
 from ctxbudget.benchmarks.cli import app
 from ctxbudget.benchmarks.uses import Reading
+from ctxbudget.calls.secrets import without_secrets
 
 ANSWER = "The last boat back leaves the pier at 18:45. Contractors took 42,000 tonnes of silt out of the channel."
 
@@ -136,6 +137,34 @@ def test_secrets_are_left_out_wherever_they_stand_and_a_schema_stays_whole(serve
     )
     text = (tmp_path / "calls.jsonl").read_text()
     assert "SECRET" not in text and json.loads(text)["request"]["tools"][0] == login
+
+
+def test_secrets_under_any_name_or_in_an_address_are_left_out(server, tmp_path):
+    picture = {"type": "input_image", "image_url": "https://ann:SECRET@files.example/a.png?sig=SECRET"}
+    words = {"type": "input_text", "text": "https://shop.example/?item=7"}
+    settings = {"temperature": 0.5, "reasoning": {"effort": "low"}, "user": "ann", "service_tier": "flex"}
+    recorder(server, tmp_path / "calls.jsonl").responses.create(
+        model="gpt-5",
+        input=[user([picture, words])],
+        tools=[{"type": "mcp", "server_label": "shop", "server_url": "https://m.example/s/SECRET/mcp"}],
+        metadata={"session": "SECRET"},
+        extra_body={
+            "data_sources": [{"parameters": {"key": "SECRET", "pin": 90210, "dsn": "pg://a:SECRET@b"}}],
+            "sas": "SECRET",
+        },
+        **settings,
+    )
+    text = (tmp_path / "calls.jsonl").read_text()
+    request = json.loads(text)["request"]
+    assert "SECRET" not in text and "90210" not in json.dumps(request) and request.items() >= settings.items()
+    assert request["tools"] == [{"type": "mcp", "server_label": "shop", "server_url": "https://m.example/"}]
+    assert request["input"] == [user([picture | {"image_url": "https://files.example/a.png"}, words])]
+
+
+def test_real_requests_are_counted_the_same_from_their_recordings(rows):
+    requests = [row["request"] for row in rows("recorded_usage.jsonl.xz")]
+    same = [ctxbudget.count(without_secrets(request)) == ctxbudget.count(request) for request in requests]
+    assert sum(same) >= 0.97 * len(same)
 
 
 @pytest.mark.parametrize(

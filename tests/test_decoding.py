@@ -32,7 +32,9 @@ def test_big_endian_utf_16_with_its_mark_is_read(tmp_path):
     assert blocked_word(tmp_path, "广告", "utf-16-be", before="\ufeff") == "广告"
 
 
-@pytest.mark.parametrize("word", ["免费", "广告", "赌博", "张三", "专业版", "朱镕基", "免費用戶"])
+@pytest.mark.parametrize(
+    "word", ["免费", "广告", "赌博", "张三", "专业版", "朱镕基", "免費用戶", "QQ群", "A型", "书店", "亵渎"]
+)
 def test_a_gbk_file_with_one_word_of_chinese_is_read(tmp_path, word):
     assert blocked_word(tmp_path, word, "gbk") == word
 
@@ -45,6 +47,12 @@ def test_chinese_at_the_end_of_a_long_file_is_read(tmp_path, encoding):
 @pytest.mark.parametrize("word", ["Müller", "café", "São Paulo", "Jürgen Müller", "don’t", "5 €"])
 def test_a_windows_1252_file_is_refused_rather_than_misread(tmp_path, word):
     with pytest.raises(BudgetError, match=r"b\.toml: not UTF-8, UTF-16 or GBK text; save it as UTF-8"):
+        blocked_word(tmp_path, word, "cp1252")
+
+
+@pytest.mark.parametrize("word", ["Größe", "coração", "Gefäß", "créée", "«été»", "AÇÃO", "äänestys", "Größe don’t"])
+def test_one_that_is_valid_gbk_too_is_refused_as_ambiguous(tmp_path, word):
+    with pytest.raises(BudgetError, match=r"b\.toml: .*(ambiguous.*Windows-1252|not UTF-8).*save it as UTF-8"):
         blocked_word(tmp_path, word, "cp1252")
 
 

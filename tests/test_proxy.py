@@ -38,6 +38,7 @@ max_input_tokens = 5000
 [proxy]
 upstream_key_env = "HELD_KEY"
 max_body_mb = 1
+pass_through = ["POST /moderations"]
 [proxy.keys]
 client-default = "default"
 client-small = "small"
@@ -149,7 +150,7 @@ def test_the_node_sdk_works_through_it(proxy, upstream):
 def test_untouched_requests_other_routes_and_errors_pass_unchanged(proxy, upstream):
     odd = b'{ "model" : "gpt-4o",\n "messages":[{"role":"user","content":"\\u4f60"}], "temperature": 1.00 }'
     upstream.reply = lambda *_: (418, {"error": {"message": "teapot"}})
-    for path in ("/v1/chat/completions", "/v1/embeddings?a=%20b"):
+    for path in ("/v1/chat/completions", "/v1/moderations?a=%20b"):
         reply = post(proxy, odd, path)
         assert (reply.status_code, reply.text, reply.headers["retry-after-ms"]) == (
             418,

@@ -19,6 +19,7 @@ from processes import until
 from test_proxy import HELLO, post, serving
 
 import ctxbudget
+from ctxbudget.files import check_whole
 from ctxbudget.proxy import config
 from ctxbudget.proxy.lanes import Lanes
 from ctxbudget.proxy.upstreams import upstream_at
@@ -198,7 +199,7 @@ def changed(tmp_path, old, new):
     for text in (old, new):
         (tmp_path / "b.toml").write_text(text)
         configs.append(config.load(tmp_path / "b.toml", "http://127.0.0.1:1", "127.0.0.1"))
-    config.check_change(*configs)
+    check_whole(old, new, "b.toml")
     return configs[1]
 
 
@@ -216,6 +217,35 @@ def test_no_part_of_a_file_lifts_a_limit_or_the_need_for_a_key(tmp_path, whole):
         except ctxbudget.BudgetError:
             continue
         assert new.budgets["free"].tokens_per_day == 9 and bool(new.deployments) == ("keys" in whole)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        "results.mask_numbers = true\n",
+        "search.mask_queries = true\n",
+        'search.blocked_words = ["casino"]\n',
+        '[deployments.free.ranking]\nblock_domains = [\n  "a.example",\n  "b.example",\n]\n',
+        'models."gpt-*".results.mask_numbers = true\n',
+    ],
+)
+def test_no_part_of_a_file_drops_masking_or_blocking(tmp_path, last):
+    whole, path = LIMITS + last, tmp_path / "b.toml"
+    for end in range(len(whole) - 1):
+        with pytest.raises(ctxbudget.BudgetError, match=r"b\.toml"):  # as the proxy sees it, with another edit too
+            check_whole(whole.replace("= 5", "= 6"), whole[:end], path)
+        path.write_text(whole)
+        ctxbudget.Budget.from_file(path)
+        path.write_text(whole[:end])
+        with pytest.raises(ctxbudget.BudgetError, match=r"b\.toml"):  # as a program sees it that reads it for each call
+            ctxbudget.Budget.from_file(path)
+
+
+def test_masking_can_be_switched_off_and_a_harmless_last_line_removed(tmp_path):
+    masked = LIMITS + "results.mask_numbers = true\n"
+    for new in (masked.replace("true", "false"), LIMITS + "# end\n"):
+        assert not changed(tmp_path, masked, new).budgets["free"].results.mask_numbers
+    assert changed(tmp_path, masked + "keep = 0.9\n", masked).budgets["free"].keep == 0.95
 
 
 def test_a_key_can_be_revoked_and_a_limit_lifted(tmp_path):

@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import partial
 from types import SimpleNamespace
 
@@ -327,3 +328,61 @@ def test_each_side_of_a_comparison_falls_back_by_itself_or_is_named_as_missing()
         "字节跳动 成立时间"
     ]
     assert searcher(local).search(COMPARISON).text.endswith("没有搜到：字节跳动 成立时间")
+
+
+def test_cached_replies_and_pages_are_kept_apart_by_user():
+    caller = ContextVar("caller")
+    backend = Backend(lambda _: [{**PAGES[2], "title": f"Ferry for {caller.get()}"}])
+    fetch = Backend(lambda _: f"{EVIDENCE} The last boat waits for {caller.get()}.")
+    guard = searcher(backend, fetch=fetch)
+    for name, who in (("ann", "user"), ("bo", "user"), ("ann", "user"), ("cy", "conversation"), ("di", "conversation")):
+        caller.set(name)
+        (found,) = guard.search(QUESTION, **{"conversation": "chat", who: name}).data
+        assert found.title == f"Ferry for {name}" and f"waits for {name}." in found.text
+    assert len(backend.queries) == len(fetch.queries) == 4
+
+
+def test_the_owner_may_share_the_cache_but_numbers_stay_apart():
+    guard = searcher(backend := Backend(), search={"share_cache": True}, max_results=1)
+    guard.search("How many puffins nest there?", user="ann", conversation=1)
+    numbers = [guard.search(QUESTION, user=name, conversation=1).data[0].number for name in ("ann", "bo")]
+    assert numbers == ["2", "1"] and len(backend.queries) == 2
+
+
+def fetched(url, **settings):
+    fetch = Backend(lambda _: "")
+    found = searcher(Backend(lambda _: [{**PAGES[2], "url": url}]), fetch=fetch, search=settings).search(QUESTION)
+    assert EVIDENCE in found.text
+    return fetch.queries == [url]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        *("http://127.0.0.1:1/", "http://10.0.0.5/", "http://169.254.1.1/", "http://100.64.0.1/", "http://0/"),
+        *(
+            "http://2130706433/",
+            "http://0x7f.1/",
+            "http://127。0。0。1/",
+            "http://%31%32%37.0.0.1/",
+            "http://224.0.0.1/",
+        ),
+        *("http://[::1]/", "http://[::ffff:10.0.0.5]/", "http://[fd00::1]/", "http://[64:ff9b::a00:5]/"),
+        *("http://localhost./", "http://a.LOCALHOST/", "http://wiki/", "http://db.internal/", "http://inside.example/"),
+        *("http://a.example@10.0.0.5/", "http://10.0.0.5\\@a.example/", "file:///etc/passwd", "ftp://a.example/"),
+    ],
+)
+def test_only_public_addresses_are_fetched(url):
+    assert not fetched(url)
+
+
+@pytest.mark.parametrize(
+    ("url", "allowed"),
+    [
+        *((url, []) for url in ("https://a.example:8443/?to=10.0.0.5", "http://8.8.8.8/", "https://例子.example/@me")),
+        *(("https://unknown.example/", []), ("https://behind-a-proxy.example/", []), ("http://wiki/", ["wiki"])),
+        *(("http://10.0.0.5/", ["10.0.0.0/8"]), ("http://inside.example/", ["10.0.0.0/8"]), ("http://[::1]/", ["*"])),
+    ],
+)
+def test_public_addresses_and_those_that_the_owner_allows_are_fetched(url, allowed):
+    assert fetched(url, private_hosts=allowed)

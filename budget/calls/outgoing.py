@@ -14,6 +14,7 @@ from ..counting.prices import Usage
 from ..errors import BudgetError, CannotFit, InvalidRequest
 from ..fitting import Job, internal_error
 from ..report import Report
+from ..screening import screened
 from ..settings import Budget
 from ..wire import CONTROL_KEY, Json, Route, without_controls
 from ..wire.fields import output_limit
@@ -167,10 +168,11 @@ class Outgoing:
             job = job_for({**before, CONTROL_KEY: False})
         fitted = job.run()
         self.request, self.report, self.model = fitted.request, fitted.report, fitted.report.model
-        is_allowed = asks_uncut and job.conversation.tokens <= job.ceiling.firm
-        wants_uncut = is_allowed or (may_go_uncut and is_drawn(job, wire.user(given)))
-        if wants_uncut and not self.has_moved and not any(message.must_change for message in job.planner.messages):
-            self.request, self.report = job.request, replace(self.report, shadow=True)
+        is_allowed = asks_uncut and job.uncut[1] <= job.ceiling.firm
+        # The audit cannot use a reply to a request that was masked, so such a request is not sampled.
+        is_sampled = may_go_uncut and is_drawn(job, wire.user(given)) and job.uncut[0] is job.request
+        if (is_allowed or is_sampled) and not self.has_moved:
+            self.request, self.report = job.uncut[0], replace(self.report, shadow=True)
         if wire.repeat_key:
             repeats.remember(caller, given, self.request)
         self.is_uncut, self._correction = self.request == given, learned[self.model].correction
@@ -178,7 +180,8 @@ class Outgoing:
 
     def _pass_unread(self, error: Exception | None) -> None:
         """Its size is taken from its bytes, on the high side."""
-        self.request, self._job, self.report, self._correction = without_controls(self._body), None, None, 1.0
+        self._job, self.report, self._correction = None, None, 1.0
+        self.request = without_controls(screened(self._body, self.budget))
         self.input_tokens = tokens = len(json.dumps(self.request, default=str)) // 3
         if error:
             internal_error(error)

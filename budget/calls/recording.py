@@ -4,10 +4,8 @@ import hashlib
 import json
 import logging
 import os
-import re
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from ctxbudget.compressors.cache import Lock
 
@@ -15,41 +13,11 @@ from ..errors import BudgetError
 from ..fitting import Job
 from ..wire import Json
 from ..wire.fields import at
+from .secrets import without_secrets
 
 log = logging.getLogger("ctxbudget")
 
 VERSION = 2  # version 1 has no "reply", "uncut" or "shadow"
-
-# Headers are never seen here, but a body can carry keys too: for a gateway, or for a remote MCP server.
-_SECRET = re.compile(
-    r".*(?:headers|authorization|authentication|token|api[_-]?keys?|access[_-]?key\w*|secret\w*|password|credentials?)",
-    re.I,
-)
-_CONVERSATION = ("messages", "input", "contents")
-
-
-def _request_without_secrets(request: Json) -> Json:
-    """The conversation is kept as it is, apart from the definitions of tools that an item may hold."""
-
-    def item(own: Any) -> Any:
-        return own | {"tools": _without_secrets(own["tools"])} if isinstance(own, dict) and "tools" in own else own
-
-    said = {key: request[key] for key in _CONVERSATION if key in request}
-    rest = _without_secrets({key: None if key in said else value for key, value in request.items()})
-    return {**rest, **{key: [*map(item, own)] if isinstance(own, list) else own for key, own in said.items()}}
-
-
-def _without_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        # The "properties" of a schema only name a tool's arguments, and one of them may well be "password".
-        return {
-            k: v if k == "properties" else _without_secrets(v)
-            for k, v in value.items()
-            if not _SECRET.fullmatch(str(k))
-        }
-    if isinstance(value, str) and re.fullmatch(r"\w+://\S+", value):
-        return re.sub(r"(?<=://)[^/]*@|\?.*", "", value)
-    return [_without_secrets(item) for item in value] if isinstance(value, list) else value
 
 
 class Recorder:
@@ -67,7 +35,7 @@ class Recorder:
 
         `uncut` says that the model saw `request` as it is, and `shadow` that it would have done so at any size.
         """
-        line = {"version": VERSION, "time": round(began, 3), "api": api, "request": _request_without_secrets(request)}
+        line = {"version": VERSION, "time": round(began, 3), "api": api, "request": without_secrets(request)}
         line |= {"reply": reply, "uncut": uncut, "shadow": shadow}
         try:
             self._append(json.dumps(line, ensure_ascii=False, default=str).encode(errors="backslashreplace") + b"\n")

@@ -75,7 +75,7 @@ class _Api:
         http_options: Any = None,
     ) -> Steps:
         if (route := route_of(http_method, path)) is None or route.wire.name != "gemini":
-            return (yield partial(send, http_method, path, request_dict, http_options))
+            return (yield partial(send, http_method, path, self._wrapper.screened(request_dict), http_options))
         body = {key: value for key, value in request_dict.items() if not key.startswith("_")}
         options = http_options if getattr(http_options, "extra_body", None) else self._api._http_options
         if CONTROL_KEY in (extra := options.extra_body or {}):

@@ -64,7 +64,8 @@ def _steps(wrapper: Wrapper, send: Callable[[Any], Any], options: Any, server: s
         return (yield partial(send, options))
     if (route := route_of(options.method, options.url)) is None:  # such as count_tokens, with the same pinned messages
         options = copy.copy(options)
-        options.json_data = without_controls(options.json_data)
+        options.json_data = without_controls(wrapper.screened(options.json_data))
+        options.extra_json = options.extra_json and wrapper.screened(options.extra_json)
         return (yield partial(send, options))
     merged = {**options.json_data, **(options.extra_json or {})}
     body = {key: value for key, value in merged.items() if type(value).__name__ not in ("Omit", "NotGiven")}

@@ -12,6 +12,7 @@ from ..calls.recording import Recorder, recorder_at
 from ..errors import BudgetError
 from ..kit import scorer_for
 from ..report import Report
+from ..screening import screened
 from ..settings import Budget
 from ..spend import Alert
 from ..threads import off_loop, start
@@ -50,6 +51,10 @@ class Wrapper:
 
     def call(self, body: Json, route: Route, server: str) -> Call:
         return Call(self._gate, body, route, self._current_budget(), server)
+
+    def screened(self, body: Json) -> Json:
+        """For a route that is neither fitted nor metered."""
+        return screened(body, self._current_budget())
 
     def _current_budget(self) -> Budget:
         budget = self._budget() if callable(self._budget) else self._budget

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ctxbudget.compressors.reading.roles import describe
+
 from ..compressing import Excerpt, compress
 from ..errors import BudgetError
+from ..kit import screen_of
 from ..settings import Budget, Limits
 
 
@@ -32,6 +35,15 @@ def unmetered(budget: Budget | None, way: str) -> Budget:
     if given:
         raise BudgetError(f"{way} does not see the model's reply, so it cannot hold {given[0]}; use wrap or the proxy")
     return budget
+
+
+def texts_to_send(question: str, documents: Sequence[tuple[str, Mapping[str, Any]]], budget: Budget) -> dict[int, str]:
+    """By the place of each text that is to be sent. With no question, or in shadow mode, they are only screened."""
+    if question.strip() and not budget.shadow:
+        return {place: excerpt.text for place, excerpt in excerpts(question, documents, budget).items()}
+    screen = screen_of(budget)
+    urls = (describe([(str(k), v) for k, v in about.items() if isinstance(v, str)])[0].url for _, about in documents)
+    return {place: screen.text(documents[place][0]) for place, url in enumerate(urls) if not screen.blocks(url)}
 
 
 def excerpts(question: str, documents: Sequence[tuple[str, Mapping[str, Any]]], budget: Budget) -> dict[int, Excerpt]:

@@ -15,7 +15,7 @@ from ..settings import Budget
 from ..spend import Alert
 from ..wire import CONTROL_KEY, Json, Route, wire_named
 from ..wire.fields import dicts
-from .common import excerpts, extra, unmetered
+from .common import extra, texts_to_send, unmetered
 
 with extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware
@@ -39,10 +39,9 @@ class BudgetCompressor(BaseDocumentCompressor):
     def compress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Any = None
     ) -> Sequence[Document]:
-        if self._budget.shadow or not query.strip():
-            return documents
-        kept = excerpts(query, [(document.page_content, document.metadata) for document in documents], self._budget)
-        return [documents[i].model_copy(update={"page_content": own.text}, deep=True) for i, own in kept.items()]
+        given = [(document.page_content, document.metadata) for document in documents]
+        kept = texts_to_send(query, given, self._budget)
+        return [documents[i].model_copy(update={"page_content": text}, deep=True) for i, text in kept.items()]
 
 
 class BudgetMiddleware(AgentMiddleware):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..settings import Budget
-from .common import excerpts, extra, unmetered
+from .common import extra, texts_to_send, unmetered
 
 with extra("llama-index"):
     from llama_index.core.postprocessor.types import BaseNodePostprocessor
@@ -26,12 +26,10 @@ class BudgetPostprocessor(BaseNodePostprocessor):
     def _postprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        if self.budget.shadow or query_bundle is None or not query_bundle.query_str.strip():
-            return nodes
         texts = [(scored.node.get_content(), scored.node.metadata) for scored in nodes]
-        kept = excerpts(query_bundle.query_str, texts, self.budget)
+        kept = texts_to_send(query_bundle.query_str if query_bundle else "", texts, self.budget)
         return [
-            _with_text(scored, kept[place].text) if place in kept else scored
+            _with_text(scored, kept[place]) if kept.get(place, texts[place][0]) != texts[place][0] else scored
             for place, scored in enumerate(nodes)
             if place in kept or not texts[place][0].strip()
         ]

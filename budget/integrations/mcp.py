@@ -114,18 +114,27 @@ class Gateway:
                 tools = dicts(message.result.get("tools"))
                 self._schemas |= {str(tool.get("name")): tool.get("inputSchema") for tool in tools}
                 message.result["tools"] = list(map(self._tools.offer, tools))
-            elif question:  # other messages need not wait for it
+            elif question or (method == "tools/call" and self._tools.blocking):  # other messages need not wait for it
                 self._tasks.start_soon(self._send_shorter, message, params, question)
                 return
         await self._to_host.send(SessionMessage(message))
 
     async def _send_shorter(self, message: Any, params: Json, question: str) -> None:
         with anyio.CancelScope(shield=True):  # the server may have ended since
-            try:
-                message.result = await off_loop(partial(self._tools.shorten, params, question, message.result))
-            except Exception as error:
-                internal_error(error)
+            message.result = await off_loop(partial(self._shorter, params, question, message.result))
             await self._to_host.send(SessionMessage(message))
+
+    def _shorter(self, params: Json, question: str, result: Json) -> Json:
+        try:
+            result = self._tools.shorten(params, question, result)
+        except Exception as error:
+            internal_error(error)
+        try:
+            return self._tools.screen(params, result)
+        except Exception as error:
+            internal_error(error)
+            withheld = "ctxbudget could not block and mask this result, so it is withheld"
+            return {"content": [{"type": "text", "text": withheld}], "isError": True}
 
     def _headers(self, message: Any) -> dict[str, str]:
         """Over HTTP, a client repeats parts of each message in headers."""

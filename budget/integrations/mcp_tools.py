@@ -12,6 +12,7 @@ from ctxbudget.compressors.sentences import GAP
 from ..counting.limits import NO_CEILING, Learned
 from ..errors import CannotFit
 from ..fitting import Job
+from ..kit import screen_of
 from ..settings import Budget
 from ..wire import Json, checked_copy
 from ..wire.fields import at, dicts
@@ -34,6 +35,7 @@ class Tools:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget.replace(model={"context_window": NO_CEILING}, models={})  # the host knows its model
         self._extended: set[str] = set()
+        self.blocking = screen_of(self._budget)
 
     def offer(self, tool: Json) -> Json:
         name, schema = str(tool.get("name")), tool.get("inputSchema")
@@ -66,14 +68,8 @@ class Tools:
         texts = [{"type": "text", "text": block.get("text")} for block in content if block.get("type") == "text"]
         if not question.strip() or result.get("isError") or not texts:
             return result
-        function = {"name": params["name"], "arguments": json.dumps(params["arguments"], ensure_ascii=False)}
-        messages = [
-            {"role": "user", "content": question},
-            {"role": "assistant", "tool_calls": [{"id": "call", "function": function}]},
-            {"role": "tool", "tool_call_id": "call", "content": texts},
-        ]
         try:
-            fitted = Job({"messages": messages}, self._budget, "chat", lambda _: Learned()).run()
+            fitted = self._job(params, question, texts).run()
         except CannotFit:
             return result
         if (kept := fitted.request["messages"][-1]["content"]) == texts:
@@ -85,6 +81,47 @@ class Tools:
         if data := result.get("structuredContent"):
             shorter["structuredContent"] = self._structured(question, checked_copy({"": data}), texts, kept)[""]
         return result | shorter
+
+    def screen(self, params: Json, result: Json) -> Json:
+        """Whatever was or was not shortened, nothing that is blocked or masked is passed on."""
+        if not self.blocking:
+            return result
+
+        def allowed(text: str) -> str:
+            return str(self._job(params, "", text).uncut[0]["messages"][-1]["content"])
+
+        def allowed_data(value: Any) -> Any:
+            if allowed(text := json.dumps(value, ensure_ascii=False)) == text:
+                return value
+            for holder, key in _prose(copy := checked_copy({"": value})):  # such a string may hold a whole reply
+                holder[key] = allowed(holder[key])
+            return self.blocking.data(copy)[""]
+
+        def allowed_block(block: Json) -> Json:
+            if self.blocking.blocks(str(block.get("uri") or at(block, "resource", "uri") or "")):
+                return {"type": "text", "text": GAP}
+            if isinstance(text := at(block, "resource", "text"), str):
+                return block | {"resource": block["resource"] | {"text": allowed(text)}}
+            return block | {key: allowed(block[key]) for key in ("text", "description") if block.get(key)}
+
+        data = {key: allowed_data(result[key]) for key in ("structuredContent",) if result.get(key)}
+        return (
+            result
+            | data
+            | ({"content": [*map(allowed_block, dicts(result["content"]))]} if "content" in result else {})
+        )
+
+    def _job(self, params: Json, question: str, content: object) -> Job:
+        arguments = json.dumps(params.get("arguments"), ensure_ascii=False)
+        messages = [
+            {"role": "user", "content": question},
+            {
+                "role": "assistant",
+                "tool_calls": [{"id": "call", "function": {"name": params["name"], "arguments": arguments}}],
+            },
+            {"role": "tool", "tool_call_id": "call", "content": content},
+        ]
+        return Job({"messages": messages}, self._budget, "chat", lambda _: Learned())
 
     def _structured(self, question: str, data: Json, texts: list[Json], kept: list[Json]) -> Json:
         """Only its long strings change, so it still meets the tool's output schema."""

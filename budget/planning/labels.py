@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from ctxbudget.compressors.exact import OMITTED
 from ctxbudget.compressors.reading import OBSERVATION, Origin, read, read_pasted
 from ctxbudget.compressors.reading.calls import Call, origin_of
 from ctxbudget.compressors.wording import steps
@@ -11,6 +10,7 @@ from ctxbudget.history import notes
 from ctxbudget.history.turns import Message, Text, group
 
 from ..kit import EXPAND, Kit
+from .screening import ENCRYPTED, screen
 
 _ENCRYPTED = re.compile(r"""encrypted_\w{1,20}\\?["']: ?\\?["']\S{40}""")
 _MIN_CHARS = 60
@@ -27,6 +27,7 @@ def label(given: list[Message], kit: Kit, pasted: bool = False) -> list[Message]
             messages.append(_from_user(_note_apart(message, kit), messages[-1] if messages else None, asks, kit))
         else:
             messages.append(_read(message, Origin(message.role), kit))
+    messages = [screen(message, kit) for message in messages]
     opening = group(messages)[-1].opening if pasted else []
     return [_with_pasted(m) if pasted and (m.role == "system" or m in opening) else m for m in messages]
 
@@ -71,7 +72,7 @@ def _observed(text: Text, pinned: bool, action: Call, kit: Kit) -> Text:
     text = _read_text(text, pinned, Origin("user", observes=True, tags=kit.budget.results.context_tags), kit)
     (start, end), origin = steps.body(text.text), origin_of(action, rule == "always")
     is_page = origin and not (text.materials or text.locked) and end - start >= _MIN_CHARS
-    found = read(text.text[start:end], origin, kit.screen) if origin and is_page else ()
+    found = read(text.text[start:end], origin) if origin and is_page else ()
     pages = tuple(replace(page, start=start + page.start, end=start + page.end) for page in found)
     return replace(text, call=action, materials=text.materials or pages)
 
@@ -89,9 +90,8 @@ def _read_text(text: Text, pinned: bool, origin: Origin, kit: Kit) -> Text:
     if rule == "never":
         return replace(text, locked=f"the settings of {name} forbid compressing it")
     if text.call and "encrypted_" in text.text and _ENCRYPTED.search(text.text):
-        return replace(text, locked="holds encrypted content")
-    is_short = len(text.text) < _MIN_CHARS and (text.text == OMITTED or not kit.budget.results.mask_numbers)
+        return replace(text, locked=ENCRYPTED)
     source = origin_of(text.call, rule == "always") if text.call else origin
-    if is_short or source is None or (name == EXPAND and kit.expandable):
+    if len(text.text) < _MIN_CHARS or source is None or (name == EXPAND and kit.expandable):
         return text
-    return replace(text, materials=read(text.text, source, kit.screen))
+    return replace(text, materials=read(text.text, source), asks=origin.asks)

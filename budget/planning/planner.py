@@ -37,7 +37,7 @@ class Planner:
         self.recaps = self.compacts or any(Question(words).recaps for words in (self.turn.asked, *last))
         self.history = history = self._history(self.turn, self.kit.budget.max_turns)
         self._small = min(SMALL, self.kit.budget.window.tokens or SMALL)
-        self._is_small = history.tokens <= self._small and not history.too_many_turns and not _must_change(self.past)
+        self._is_small = history.tokens <= self._small and not history.too_many_turns
         self._room = self.tokens - sum(message.tokens for message in self.system if not message.has_material)
         # Material in a system prompt changes with each question, so no earlier call is a cached prefix of this one.
         is_new = self.recaps or any(text.materials or text.pasted for m in self.system for text in m.texts)
@@ -76,7 +76,7 @@ class Planner:
 
     def reason_to_leave(self) -> str:
         """Why a request that is within the ceiling needs no work, if that is so."""
-        if self.recaps and not any(message.must_change for message in self.messages):
+        if self.recaps:
             return "the conversation is to be summarised"
         searches = (own for units in (self.current, *map(self._units, self.past)) for own in units.searches.values())
         is_ours = any(message.note for message in self.messages) and not self.history.too_many_turns
@@ -107,7 +107,7 @@ class Planner:
         if self._is_small or not self._is_batched:
             return None
         start, limit = checkpoints.across_turns(self.past, fixed, most, self._room // 2, self.caching)
-        if (start, limit) == (len(self.past), most) or _must_change(self.past[start:]):
+        if (start, limit) == (len(self.past), most):
             return None
         plan = Plan(Edits(self.kit.count))
         if start:
@@ -174,7 +174,3 @@ def _newest(units: Sequence[Unit]) -> list[Unit]:
 def _pinned(units: Sequence[Unit]) -> Room:
     newest = _newest(units)
     return {unit: unit.least for unit in units if unit.pinned or unit in newest}
-
-
-def _must_change(turns: Sequence[Turn]) -> bool:
-    return any(message.must_change for turn in turns for message in turn)

@@ -68,8 +68,6 @@ class Search(Share):
         materials, budget = [material for _, material, _ in self._placed], self.kit.budget
         is_few = all(sum(not d.stays and d.text != GAP for d in m.documents) <= (m.max_results or 0) for m in materials)
         is_read_whole = self.messages[-1].role == "user" or all(material.form == "page" for material in materials)
-        if any(material.must_change for material in materials):
-            return ""
         if all(material.form == "fitted" for material in materials):
             return "already fitted" if self.volume <= self.window.tokens else ""
         if not self.question.text and not self.question.queries:

@@ -61,7 +61,9 @@ class Words(Share):
     kind = "words"
 
     def write(self, tokens: int, is_old: bool) -> str:
-        return shortening.extract(self.texts[0].own_words(), tokens, self.question, self.kit.compressor)
+        text = self.texts[0]
+        words = text.owners[0] if text.materials else text.own_words()
+        return shortening.extract(words, tokens, self.question, self.kit.compressor)
 
     def emptied(self, text: Text) -> str:
         return GAP if text.tokens > 3 else text.text

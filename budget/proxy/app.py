@@ -20,12 +20,14 @@ from ..compressing import Compression, compress_given
 from ..counting.limits import Learned
 from ..errors import BudgetError, InvalidRequest, StoreUnavailable
 from ..fitting import Fitted, Job, internal_error
-from ..settings import Budget, without_helpers
+from ..screening import screened, screens
+from ..settings import without_helpers
 from ..threads import off_loop
-from ..wire import CONTROL_KEY, foreign
+from ..wire import CONTROL_KEY
 from . import bodies, metrics
+from .access import Access
 from .config import Config
-from .exchange import Exchange, Refused, refusal_of, with_plain_path
+from .exchange import Exchange, Refused, encode, refusal_of, with_plain_path
 from .lanes import Lanes
 from .relay import Relay, token_headers
 from .reloading import Reloader
@@ -33,25 +35,23 @@ from .upstreams import AZURE_PATH, is_loopback
 
 log = logging.getLogger("ctxbudget")
 
-_PASSED_ON = ("/v1/", "/v1beta/", "/v1beta1/", "/v1alpha/", "/openai/")
-
 
 @dataclass(frozen=True)
 class Keyed:
     """A route for callers that have a deployment."""
 
     reloader: Reloader
-    serve: Callable[[Exchange, Config, Budget], Awaitable[None]]
+    serve: Callable[[Exchange, Config, Access], Awaitable[None]]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange, config = Exchange(scope, receive, send), self.reloader.config
-        budget = config.budget_for(exchange.credentials)
+        access = config.access_for(exchange.credentials)
         try:
-            if budget is None:
+            if access is None:
                 raise Refused(401, "invalid_api_key", "this key is not one of the proxy's")
             if config.holds_key and not config.deployments and _from_a_web_page(exchange):
                 raise Refused(403, "forbidden", "a web page may not spend the upstream key; set proxy.keys")
-            await self.serve(exchange, config, budget)
+            await self.serve(exchange, config, access)
         except ClientDisconnect:
             exchange.status = exchange.status or 499
         except Exception as error:
@@ -60,7 +60,7 @@ class Keyed:
             if not exchange.status:  # otherwise the reply breaks off, as the upstream's did
                 await exchange.refuse(_refusal(error))
         api = exchange.route.wire.name if exchange.route else "other"
-        metrics.REQUESTS.labels(budget.deployment if budget else "", api, exchange.status).inc()
+        metrics.REQUESTS.labels(access.budget.deployment if access else "", api, exchange.status).inc()
 
 
 class App:
@@ -89,14 +89,13 @@ class App:
             following.cancel()
             await off_loop(end_all)  # uvicorn ends by raising the signal again, so no exit handler would run
 
-    async def _forward(self, exchange: Exchange, config: Config, budget: Budget) -> None:
-        path, most_mb = exchange.path, config.settings.max_body_mb
-        passes = config.settings.pass_through and path.startswith(_PASSED_ON)
-        if not (exchange.route or passes) or {".", ".."} & set(path.split("/")) or "\\" in path:
-            raise Refused(404, "not_found", foreign.of_path(path) or "no such route")
-        relay = Relay(self._session, config, exchange)
+    async def _forward(self, exchange: Exchange, config: Config, access: Access) -> None:
+        budget, most_mb = access.budget, config.settings.max_body_mb
+        if {".", ".."} & set(exchange.path.split("/")) or "\\" in exchange.path:
+            raise Refused(404, "not_found", "no such route")
+        relay = Relay(self._session, config, exchange, access)
         if not (route := exchange.route):
-            return await relay.pass_on(await exchange.packed_body(most_mb))
+            return await self._pass_on(exchange, relay, access, most_mb)
         data = await exchange.unpacked_body(most_mb)
         gate = replace(
             self._gate,
@@ -106,18 +105,35 @@ class App:
         body = _parse(exchange, data)  # a thread would not help, as the parser holds the interpreter
         if (azure := AZURE_PATH.match(exchange.scope["given_path"])) and azure["model"] and "model" not in body.fields:
             body = replace(body, fields={**body.fields, "model": azure["model"]}, is_plain=False)
+        if not access.is_shared:
+            await off_loop(partial(access.check_request, body.fields))
         named = replace(body, fields=route.with_model(body.fields))
         call = Call(gate, named.fields, route, bodies.adjusted(budget, named), relay.upstream.url)
         await relay.carry(call, body, data)
 
-    async def _fit(self, exchange: Exchange, config: Config, budget: Budget) -> None:
+    async def _pass_on(self, exchange: Exchange, relay: Relay, access: Access, most_mb: float) -> None:
+        await off_loop(partial(access.check_route, exchange))
+        is_json = "json" in exchange.headers.get("content-type", "")
+        if not (access.reads_body(exchange) or (is_json and screens(access.budget))):
+            return await relay.pass_on(await exchange.packed_body(most_mb), is_unpacked=False)
+
+        def checked(data: bytes) -> bytes:
+            request = _parse(exchange, data).fields
+            if access.reads_body(exchange):
+                access.check_request(request)
+            return encode(screened(request, access.budget))
+
+        data = await exchange.unpacked_body(most_mb)
+        await relay.pass_on(data and await off_loop(partial(checked, data)), is_unpacked=True)
+
+    async def _fit(self, exchange: Exchange, config: Config, access: Access) -> None:
         data, query = await exchange.unpacked_body(config.settings.max_body_mb), exchange.query_params
 
         def work() -> Fitted:
             with self._lanes.turn(len(data)):
                 body = _parse(exchange, data)
                 request = body.fields | ({CONTROL_KEY: False} if body.control is False else {})
-                own = without_helpers(bodies.adjusted(budget, body))
+                own = without_helpers(bodies.adjusted(access.budget, body))
                 return Job(request, own, query.get("api") or None, lambda _: Learned()).run()
 
         fitted = await off_loop(work)
@@ -125,13 +141,13 @@ class App:
         reply = {"request": fitted.request, "report": fitted.report.to_dict()} if wants_report else fitted.request
         await exchange.reply_json(200, reply, token_headers(fitted.report))
 
-    async def _compress(self, exchange: Exchange, config: Config, budget: Budget) -> None:
+    async def _compress(self, exchange: Exchange, config: Config, access: Access) -> None:
         data = await exchange.unpacked_body(config.settings.max_body_mb)
 
         def work() -> Compression:
             with self._lanes.turn(len(data)):
                 body = _parse(exchange, data)
-                own, fields = without_helpers(bodies.adjusted(budget, body)), body.fields
+                own, fields = without_helpers(bodies.adjusted(access.budget, body)), body.fields
                 if unknown := fields.keys() - {"question", "documents"}:
                     raise InvalidRequest(f"unknown key {min(unknown)!r}; the body takes question and documents")
                 return compress_given(fields.get("question"), fields.get("documents"), own, download=False)

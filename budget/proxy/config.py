@@ -1,21 +1,23 @@
 """The proxy's settings: where it forwards to, and who may call it."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 
 from ..calls.recording import recorder_at
 from ..errors import BudgetError
 from ..files import parse_config, read_text
 from ..kit import scorer_for
-from ..settings import Budget, Limits, Settings, explain
+from ..settings import Budget, Settings, explain
 from ..spend.account import store_of
+from .access import Access
 from .upstreams import Upstream, is_loopback, upstream_at
 
-_END_MARK = "# end"
+_ROUTE = re.compile(r"(?:(?:GET|HEAD|POST|PUT|PATCH|DELETE) )?/\S+")
 
 
 class ProxySettings(Settings):
@@ -26,10 +28,18 @@ class ProxySettings(Settings):
     gemini_upstream: str | None = None
     gemini_upstream_key_env: str | None = None
     keys: dict[str, str] = Field(default_factory=dict)  # a client key, or "sha256:" and its digest, to its deployment
-    pass_through: bool = True
+    pass_through: bool | tuple[str, ...] | None = None
     max_body_mb: PositiveFloat = 32
     timeout_s: PositiveFloat = 600
     shutdown_s: PositiveFloat = 30
+
+    @field_validator("pass_through", mode="before")
+    @classmethod
+    def _names_routes(cls, routes: object) -> object:
+        is_list = isinstance(routes, list) and all(isinstance(own, str) and _ROUTE.fullmatch(own) for own in routes)
+        if not (is_list or isinstance(routes, bool)):
+            raise ValueError('give true, false, or a list of routes such as ["POST /embeddings", "/files"]')
+        return routes
 
 
 @dataclass(frozen=True)
@@ -47,9 +57,12 @@ class Config:
     def upstream_for(self, api: str) -> Upstream:
         return self.upstreams.get(api) or next(iter(self.upstreams.values()))
 
-    def budget_for(self, keys: Sequence[str]) -> Budget | None:
-        names = (self.deployments.get(_digest(key)) for key in keys) if self.deployments else ["default"]
-        return next((self.budgets[name] for name in names if name), None)
+    def access_for(self, keys: Sequence[str]) -> Access | None:
+        """None if the proxy has client keys, and none of these is among them."""
+        if not self.deployments:
+            return Access(self.settings.pass_through, None, self.budgets["default"])
+        known = next((digest for digest in map(_digest, keys) if digest in self.deployments), None)
+        return Access(self.settings.pass_through, known, self.budgets[self.deployments[known]]) if known else None
 
 
 def load(path: Path | None, upstream: str | None, host: str, download: bool = True) -> Config:
@@ -88,40 +101,6 @@ def load(path: Path | None, upstream: str | None, host: str, download: bool = Tr
         for variant in budget.variants():
             scorer_for(variant, download).load()
     return config
-
-
-def check_change(old: Config, new: Config) -> None:
-    """A file that was emptied, or written only in part, is valid TOML too. It shows by having lost its last setting."""
-    before, after = ([line.strip() for line in config.text.splitlines() if line.strip()] for config in (old, new))
-    last = next((line for line in reversed(before) if not line.startswith("#")), "")
-    is_whole = after[-1:] == [_END_MARK] or after.count(last) >= before.count(last)
-    if not is_whole and (lost := next(_losses(old, new), None)):
-        raise BudgetError(
-            f"the file has lost its last setting and {lost}, as if it were cut short; "
-            f"if that is meant, restart, or end the file with the line '{_END_MARK}'"
-        )
-
-
-def _losses(old: Config, new: Config) -> Iterator[str]:
-    """A single key is not among them, since revoking one must never wait."""
-    if old.deployments and not new.deployments:
-        yield "all of proxy.keys"
-    if new.settings.pass_through and not old.settings.pass_through:
-        yield "proxy.pass_through"
-    for name, before in old.budgets.items():
-        if after := new.budgets.get(name):
-            inherited = _limits(new.budgets["default"]) if name != "default" else {}
-            for key, value in _limits(before).items():
-                now = _limits(after)[key]
-                if value is not None and now != value and now in (None, inherited.get(key)):
-                    yield f"deployments.{name}.{key}"
-        else:
-            yield f"deployments.{name}"
-
-
-def _limits(budget: Budget) -> dict[str, object]:
-    own = {name: getattr(budget, name) for name in (*Limits.model_fields, "max_input_tokens")}
-    return own | {f"per_user.{name}": value for name, value in budget.per_user} | {"spend.store": budget.spend.store}
 
 
 def _digest(key: str) -> str:

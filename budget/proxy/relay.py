@@ -1,7 +1,7 @@
 """Carry one request to the upstream, and its reply back."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -11,12 +11,13 @@ import aiohttp
 from starlette.requests import ClientDisconnect
 from yarl import URL
 
-from ..calls import Call
+from ..calls import Call, Watcher
 from ..calls.watching import EVENTS, FRAMES
 from ..errors import BudgetError
 from ..report import Report
 from ..threads import off_loop, start
 from . import metrics
+from .access import Access
 from .bodies import CONTROL_HEADER, Body
 from .config import Config
 from .exchange import KEY_HEADERS, Exchange, Headers, Refused, encode
@@ -32,12 +33,14 @@ _PER_HOP = {
     "upgrade",
     "content-length",
 }
-_NOT_FORWARDED = _PER_HOP | {"host", "accept-encoding", "expect", CONTROL_HEADER}
+# With one of these, a read that we allow could become a call that we do not.
+_METHOD_OVERRIDES = {"x-http-method-override", "x-http-method", "x-method-override", "$httpmethod", "_method"}
+_NOT_FORWARDED = _PER_HOP | {"host", "accept-encoding", "expect", CONTROL_HEADER} | _METHOD_OVERRIDES
 _NOT_RETURNED = _PER_HOP | {"content-encoding", "date", "server"}
 _CREDENTIALS = {"authorization", *KEY_HEADERS, "openai-organization", "openai-project", "cookie"}
 _NEVER_SENT = (aiohttp.ClientOSError, aiohttp.ConnectionTimeoutError, aiohttp.ServerDisconnectedError)
 _CONNECT_S = 10
-_SETTLE_S = 0.5  # a reply waits this long for its spend to be written
+_SETTLE_S = 0.5  # a reply waits this long for the store
 
 
 def token_headers(report: Report | None) -> Headers:
@@ -46,14 +49,15 @@ def token_headers(report: Report | None) -> Headers:
 
 
 class Relay:
-    def __init__(self, session: aiohttp.ClientSession, config: Config, exchange: Exchange) -> None:
-        self._session, self._config, self._exchange = session, config, exchange
+    def __init__(self, session: aiohttp.ClientSession, config: Config, exchange: Exchange, access: Access) -> None:
+        self._session, self._config, self._exchange, self._access = session, config, exchange, access
+        self._granted: set[str] = set()
         self.upstream = config.upstream_for(exchange.wire.name)
         self._path: str = exchange.scope["given_path"]
         self._held = b""  # a stream's error, which the caller gets after all if the retry is refused too
 
-    async def pass_on(self, data: bytes) -> None:
-        await self._while_connected(self._unmetered(data))
+    async def pass_on(self, data: bytes, is_unpacked: bool) -> None:
+        await self._while_connected(self._unmetered(data, is_unpacked))
 
     async def carry(self, call: Call, body: Body, data: bytes) -> None:
         """Until the reply is over or the caller hangs up. Either way the call is settled."""
@@ -61,7 +65,7 @@ class Relay:
             await self._while_connected(self._metered(call, body, data))
         finally:
             if not call.is_over:
-                await _settle(call)
+                await _briefly(call.end)
 
     async def _while_connected(self, steps: Coroutine[Any, Any, None]) -> None:
         work, gone = asyncio.ensure_future(steps), asyncio.ensure_future(self._exchange.hang_up())
@@ -77,8 +81,8 @@ class Relay:
             work.cancel()
             gone.cancel()
 
-    async def _unmetered(self, data: bytes) -> None:
-        async with await self._send(self._path, data, is_unpacked=False) as response:
+    async def _unmetered(self, data: bytes, is_unpacked: bool) -> None:
+        async with await self._send(self._path, data, is_unpacked) as response:
             await self._exchange.start(response.status, _headers(response))
             async for chunk in response.content.iter_any():
                 await self._exchange.write(chunk)
@@ -110,9 +114,10 @@ class Relay:
         if response.status < 300:
             watcher.feed(data)
             watcher.flush()
+            await self._grant(call, watcher)
         elif await self._retry(call, response.status, data):
             return False
-        await _settle(call)
+        await _briefly(call.end)
         if self._exchange.status:
             await self._exchange.write(self._held, more=False)
         else:
@@ -127,13 +132,24 @@ class Relay:
         watcher.is_flowing |= bool(call.outgoing.request.get("background"))  # its opening holds the id to poll
         async for chunk in response.content.iter_any():
             if passed := watcher.feed(chunk):
+                await self._grant(call, watcher)
                 await self._exchange.write(passed)
         self._held = watcher.flush()
+        await self._grant(call, watcher)
         if watcher.error is not None and not watcher.is_flowing and await self._retry(call, None, watcher.error):
             return False
-        await _settle(call)
+        await _briefly(call.end)
         await self._exchange.write(self._held, more=False)
         return True
+
+    async def _grant(self, call: Call, watcher: Watcher) -> None:
+        """Before the caller sees an id, since its next request may name it, and go to another worker."""
+        if self._access.is_shared or len(watcher.reply.stored) == len(self._granted):
+            return
+        new, self._granted = watcher.reply.stored - self._granted, set(watcher.reply.stored)
+        # Anthropic keeps a message only for a thread.
+        if new := {path for path in new if call.outgoing.request.get("thread") or not path.startswith("/messages/")}:
+            await _briefly(partial(self._access.grant, new))
 
     async def _retry(self, call: Call, status: int | None, error: object) -> bool:
         with suppress(*[BudgetError] if self._exchange.status else []):  # it is too late for a refusal of our own
@@ -146,7 +162,8 @@ class Relay:
         dropped = _NOT_FORWARDED | ({"content-encoding"} if is_unpacked else set())
         if upstream.key or self._config.deployments:  # otherwise the caller's credential is meant for the upstream
             dropped |= _CREDENTIALS
-            query = [pair for pair in query if unquote_plus(pair.partition("=")[0]) != "key"]
+            unwanted = {"key", *_METHOD_OVERRIDES}
+            query = [pair for pair in query if unquote_plus(pair.partition("=")[0]).lower() not in unwanted]
         headers = [(name, value) for name, value in exchange.headers.items() if name not in dropped]
         return await self._session.request(
             exchange.method,
@@ -159,9 +176,9 @@ class Relay:
         )
 
 
-async def _settle(call: Call) -> None:
+async def _briefly(work: Callable[[], None]) -> None:
     """It goes on to its end in its own thread, whether we wait for it, give up, or are cancelled."""
-    await asyncio.wait([asyncio.wrap_future(start(call.end))], timeout=_SETTLE_S)
+    await asyncio.wait([asyncio.wrap_future(start(work))], timeout=_SETTLE_S)
 
 
 def _headers(response: aiohttp.ClientResponse) -> Headers:

@@ -5,9 +5,10 @@ import logging
 from functools import partial
 from pathlib import Path
 
+from ..files import check_whole
 from ..threads import off_loop
 from . import metrics
-from .config import check_change, load
+from .config import load
 
 log = logging.getLogger("ctxbudget")
 
@@ -38,7 +39,8 @@ class Reloader:
             if seen == before != self._stamp:
                 self._stamp = seen
                 try:
-                    check_change(self.config, new := await off_loop(self._load))
+                    new = await off_loop(self._load)
+                    check_whole(self.config.text, new.text, self._path)
                 except Exception as error:
                     log.error("%s. The old settings stay", error)
                     metrics.RELOADS.labels("refused").inc()

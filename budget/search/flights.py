@@ -1,6 +1,7 @@
 """Run the user's functions, sync or async, in parallel and against a deadline. Equal calls share one run."""
 
 import asyncio
+import contextvars
 import inspect
 import threading
 import time
@@ -72,7 +73,9 @@ class Flights:
             self._flights = {own: flight for own, flight in self._flights.items() if flight.deadline > now}
             if key not in self._flights:
                 self._flights[key] = _Flight(Future(), deadline)
-                threading.Thread(target=self._fly, args=(key, self._flights[key], work), daemon=True).start()
+                # A backend with private results may learn from a context variable who is asking.
+                arguments = self._fly, key, self._flights[key], work
+                threading.Thread(target=contextvars.copy_context().run, args=arguments, daemon=True).start()
             self._flights[key].future.add_done_callback(lambda _: self._share(key, conversation))
             return self._flights[key].future
 

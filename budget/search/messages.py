@@ -8,9 +8,9 @@ from ctxbudget.compressors import marks
 from ctxbudget.compressors.documents import Document, Material
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.reading import Origin, read
+from ctxbudget.compressors.reading.owners import divide
 from ctxbudget.compressors.sentences import CJK
 from ctxbudget.history import notes
-from ctxbudget.history.turns import Text
 
 from ..compressing import within_window
 from ..counting.meter import Meter
@@ -65,7 +65,7 @@ def exchanges(history: Sequence[Any], question: str) -> list[tuple[str, str]]:
             else " ".join(b.get("text", "") for b in content if isinstance(b, Mapping)).strip()
         )
         if text and fields.get("role") == "user":
-            words = Text(text, (), materials=read(text, Origin("user"))).own_words()
+            words = divide(text, read(text, Origin("user", asks=True)), asks=True)[0]
             pairs.append((words[notes.length(words) :].strip(), ""))
         elif text and pairs and fields.get("role") == "assistant":
             pairs[-1] = pairs[-1][0], text

@@ -24,7 +24,7 @@ from ..settings import Budget
 from ..spend import Account, Alert
 from ..threads import off_loop
 from ..wire import wire_named
-from . import messages, sifting, wording
+from . import addresses, messages, sifting, wording
 from .flights import Documents, Flights, call
 from .plans import Plan, Planning
 
@@ -59,6 +59,16 @@ class _Run:
     loop: asyncio.AbstractEventLoop | None
     found: list[Document] = field(default_factory=list)
     errors: list[tuple[Status, str]] = field(default_factory=list)
+
+    @property
+    def audience(self) -> Hashable:
+        """Who may be given its results again. With no user named, each conversation may be another person's."""
+        return self.chat if self.user is None else self.user
+
+    @property
+    def chat(self) -> Hashable:
+        """Two users may give their conversations the same name."""
+        return None if self.conversation is None else (self.user, self.conversation)
 
     @property
     def seconds_left(self) -> float:
@@ -112,7 +122,7 @@ class Searcher:
         """Search for `question`, if it needs a search. This never raises.
 
         `history` is the earlier messages. Within one `conversation`, results are numbered on from the earlier searches,
-        and no query runs twice.
+        and no query runs twice. Replies are cached for each `user` apart.
         """
         return self._guarded(
             question, history, _Run(time.monotonic() + self._budget.search.timeout_s, user, conversation, None)
@@ -198,7 +208,8 @@ class Searcher:
     def _gather(
         self, works: Mapping[Any, Callable[[], Documents]], deadline: float, run: _Run
     ) -> list[Documents | BaseException]:
-        futures = [self._flights.start(key, work, deadline, run.conversation) for key, work in works.items()]
+        audience = None if self._budget.search.share_cache else run.audience
+        futures = [self._flights.start((audience, key), work, deadline, run.chat) for key, work in works.items()]
         wait(futures, max(0, deadline - time.monotonic()))
         return [future.exception() or future.result() if future.done() else TimeoutError() for future in futures]
 
@@ -214,10 +225,14 @@ class Searcher:
         return sifting.best(documents, question, scorer_for(self._budget, download=False), self._budget.max_results)
 
     def _with_pages(self, documents: list[Document], run: _Run) -> list[Document]:
+        allowed = self._budget.search.private_hosts
+
         def read(url: str) -> Documents:
+            if addresses.leads_inside(url, allowed):
+                raise addresses.PrivateAddress
             return sifting.read(self._fetch and call(self._fetch, url, run.deadline, run.loop), url)
 
-        urls = [document.url for document in documents if document.url.startswith(("http://", "https://"))]
+        urls = [document.url for document in documents if addresses.looks_public(document.url, allowed)]
         works = {url: partial(read, url) for url in urls[: self._budget.search.fetch_pages]}
         pages = dict(zip(works, self._gather(works, run.deadline, run), strict=True))
         fuller = []
@@ -234,7 +249,7 @@ class Searcher:
 
     def _numbered(self, documents: list[Document], run: _Run) -> list[Document]:
         with self._lock:
-            known = {} if run.conversation is None else self._numbers.setdefault(run.conversation, {})
+            known = {} if run.chat is None else self._numbers.setdefault(run.chat, {})
             keys = [hash(normal_url(document.url) if document.url else document.text) for document in documents]
             return [
                 replace(s, number=str(known.setdefault(key, len(known) + 1)))

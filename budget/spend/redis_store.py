@@ -14,6 +14,7 @@ from .store import VERSION, Claim, Counter, Refusal, refusal
 # The braces keep all of them on one node of a cluster.
 _PREFIX = f"{{ctxbudget}}:v{VERSION}:"
 _HOLDS, _SETTLED = f"{_PREFIX}holds", f"{_PREFIX}settled:"
+_NOTED = f"{_PREFIX}noted:"
 _WAIT_S = 2
 _MARK_S = 62 * 86_400  # past this, a second write would go to a month that no limit reads
 
@@ -52,6 +53,8 @@ end
 for i = #amounts + 3, #KEYS do redis.call('DEL', KEYS[i]) end
 return totals
 """
+_NOTE = "for _, key in ipairs(KEYS) do redis.call('SET', key, 1, 'EX', ARGV[1]) end return {}"
+_EXIST = "local all = {} for i, key in ipairs(KEYS) do all[i] = redis.call('EXISTS', key) end return all"
 _EACH = "local all = {} for i, key in ipairs(KEYS) do all[i] = redis.call(ARGV[1], key, ARGV[i + 1]) end return all"
 
 
@@ -115,6 +118,12 @@ class RedisStore:
 
     def reset(self, counters: Sequence[Counter]) -> None:
         self._each("HDEL", counters)
+
+    def note(self, marks: Sequence[str], lifetime_s: int) -> None:
+        self._run(_NOTE, [_NOTED + mark for mark in marks], lifetime_s)
+
+    def noted(self, marks: Sequence[str]) -> list[bool]:
+        return list(map(bool, self._run(_EXIST, [_NOTED + mark for mark in marks])))
 
     def _each(self, command: str, counters: Sequence[Counter]) -> list[Any]:
         return self._run(_EACH, [_PREFIX + c.period for c in counters], command, *(c.name for c in counters))

@@ -11,10 +11,13 @@ from pathlib import Path
 from ..errors import StoreUnavailable
 from .store import VERSION, Claim, Counter, Refusal, refusal
 
-_SCHEMA = (
+_LEDGER = (
     "CREATE TABLE counters (period TEXT, name TEXT, spent INTEGER NOT NULL, PRIMARY KEY (period, name)) WITHOUT ROWID",
     "CREATE TABLE holds (hold TEXT, period TEXT, name TEXT, amount INTEGER NOT NULL, expires REAL NOT NULL)",
-    f"PRAGMA user_version = {VERSION}",
+)
+_MARKS = (
+    "CREATE TABLE marks (mark TEXT PRIMARY KEY, expires REAL NOT NULL) WITHOUT ROWID",
+    "CREATE INDEX by_expiry ON marks (expires)",
 )
 _WAIT_S = 10
 _SETTLE_WAIT_S = 0.5  # a reply is waiting, and the amounts can be written later
@@ -36,11 +39,14 @@ if hasattr(os, "register_at_fork"):
 
 
 class SqliteStore:
+    """The marks have a file of their own beside the ledger, which is made when the first is noted."""
+
     def __init__(self, path: Path) -> None:
-        self._path, self.place = path, str(path)
+        self.place = str(path)
+        self._ledger, self._marks = _File(path, _LEDGER), _File(path.with_name(f"{path.name}.marks"), _MARKS)
 
     def reserve(self, hold: str, claims: Sequence[Claim], lifetime_s: float) -> Refusal | None:
-        with self._transaction("IMMEDIATE") as db:
+        with self._ledger.transaction("IMMEDIATE") as db:
             now = time.time()
             db.execute("DELETE FROM holds WHERE hold = ? OR expires < ?", (hold, now))
             query = "SELECT coalesce(sum(amount), 0) FROM holds WHERE period = ? AND name = ?"
@@ -52,25 +58,40 @@ class SqliteStore:
 
     def settle(self, hold: str, amounts: Mapping[Counter, int]) -> list[int]:
         add = "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET spent = spent + excluded.spent"
-        with self._transaction("IMMEDIATE", _SETTLE_WAIT_S) as db:
+        with self._ledger.transaction("IMMEDIATE", _SETTLE_WAIT_S) as db:
             db.execute("DELETE FROM holds WHERE hold = ?", (hold,))
             db.executemany(add, [(*counter, amount) for counter, amount in amounts.items()])
             return _spent(db, list(amounts))
 
     def spent(self, counters: Sequence[Counter]) -> list[int]:
-        with self._transaction("DEFERRED") as db:
+        with self._ledger.transaction("DEFERRED") as db:
             return _spent(db, counters)
 
     def period(self, period: str) -> dict[str, int]:
-        with self._transaction("DEFERRED") as db:
+        with self._ledger.transaction("DEFERRED") as db:
             return dict(db.execute("SELECT name, spent FROM counters WHERE period = ?", (period,)))
 
     def reset(self, counters: Sequence[Counter]) -> None:
-        with self._transaction("IMMEDIATE") as db:
+        with self._ledger.transaction("IMMEDIATE") as db:
             db.executemany("DELETE FROM counters WHERE period = ? AND name = ?", counters)
 
+    def note(self, marks: Sequence[str], lifetime_s: int) -> None:
+        with self._marks.transaction("IMMEDIATE") as db:
+            db.execute("DELETE FROM marks WHERE expires < ?", (now := time.time(),))
+            db.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?)", [(mark, now + lifetime_s) for mark in marks])
+
+    def noted(self, marks: Sequence[str]) -> list[bool]:
+        query = "SELECT 1 FROM marks WHERE mark = ? AND expires >= ?"
+        with self._marks.transaction("DEFERRED") as db:
+            return [bool(db.execute(query, (mark, time.time())).fetchone()) for mark in marks]
+
+
+class _File:
+    def __init__(self, path: Path, schema: Sequence[str]) -> None:
+        self._path, self._schema = path, schema
+
     @contextmanager
-    def _transaction(self, mode: str, wait_s: float = _WAIT_S) -> Iterator[sqlite3.Connection]:
+    def transaction(self, mode: str, wait_s: float = _WAIT_S) -> Iterator[sqlite3.Connection]:
         """Another process's lock is waited for outside ours, so that threads wait side by side and not in turn."""
         deadline, pause = time.monotonic() + wait_s, 0.001
         try:
@@ -89,7 +110,7 @@ class SqliteStore:
         """None while the file is locked and there is time left."""
         try:
             if self._path not in _connections:
-                _connections[self._path] = _connect(self._path)
+                _connections[self._path] = _connect(self._path, self._schema)
             _connections[self._path].execute(f"BEGIN {mode}")
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 255 != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
@@ -98,7 +119,7 @@ class SqliteStore:
         return _connections[self._path]
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def _connect(path: Path, schema: Sequence[str]) -> sqlite3.Connection:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     db = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
     try:
@@ -107,7 +128,7 @@ def _connect(path: Path) -> sqlite3.Connection:
         if not _version(db):
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                for statement in () if _version(db) else _SCHEMA:
+                for statement in () if _version(db) else (*schema, f"PRAGMA user_version = {VERSION}"):
                     db.execute(statement)
         if _version(db) > VERSION:
             raise sqlite3.DatabaseError(f"it is version {_version(db)}, from a newer ctxbudget")

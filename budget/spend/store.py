@@ -50,6 +50,11 @@ class Store(Protocol):
 
     def reset(self, counters: Sequence[Counter]) -> None: ...
 
+    def note(self, marks: Sequence[str], lifetime_s: int) -> None:
+        """Remember the marks for that long. The proxy notes in this way which key owns which stored response."""
+
+    def noted(self, marks: Sequence[str]) -> list[bool]: ...
+
 
 def refusal(claims: Sequence[Claim], spent: Sequence[int], held: Sequence[int]) -> Refusal | None:
     """A limit that is truly reached comes before one that is only crowded."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from ctxbudget.compressors.reading import Screen
 from ctxbudget.compressors.reading.calls import Call
 from ctxbudget.compressors.sentences import GAP
 from ctxbudget.history.edits import Edits
@@ -13,6 +14,7 @@ from ctxbudget.history.turns import Message, Role
 from ..counting.meter import Meter
 from ..counting.prices import Usage
 from ..errors import InvalidRequest
+from . import stored
 from .base import PREAMBLE, Conversation, Wire
 from .fields import Json, Path, amount, at, copied, dicts, expect, is_pinned, objects, output_limit, place
 from .reply import Event, Reply
@@ -81,6 +83,22 @@ class Anthropic(Wire):
             conversation.messages.append(system := Message("system", PREAMBLE))
             self.read_content(system, request["system"], ("system",), meter)
         self._read_items(conversation, items, meter)
+
+    def screen(self, request: Json, screen: Screen) -> None:
+        items = dicts(request.get("messages"))
+        if start := _compacted_at(items):  # the model is not shown these, but the provider would still get them
+            request["messages"] = items = items[start:]
+        blocks = [block for item in items for block in _blocks(item)]
+        inner = [own for block in blocks if block.get("type") == "tool_result" for own in _blocks(block)]
+        for block in (*blocks, *inner):
+            # Citations count the blocks, so one that is blocked keeps its place.
+            if block.get("type") == "search_result" and screen.blocks(str(block.get("source"))):
+                block.update(source=GAP, title=GAP, content=[{"type": "text", "text": GAP}])
+            elif block.get("type") == "search_result":
+                block.update(screen.data({key: block[key] for key in ("title", "content") if key in block}))
+        for block in inner:
+            if block.get("type") == "document" and at(block, "source", "type") == "text":
+                block.update(screen.data(block))
 
     def _read_items(self, conversation: Conversation, items: list[tuple[Path, Json]], meter: Meter) -> None:
         blocks = (block for _, item in items for block in _blocks(item))
@@ -193,7 +211,11 @@ class Anthropic(Wire):
             return "error"
         reply.note(data.get("message") if kind == "message_start" else data)
         reply.is_final &= kind != "message_start"
+        reply.stored.update([f"/messages/{reply.id}"] if reply.id else [])
+        if container := data.get("container") or at(data, "message", "container") or at(delta, "container"):
+            reply.stored |= stored.made_in({"container": container})
         for number, block in enumerate(dicts(data.get("content") or [data.get("content_block")])):
+            reply.stored |= stored.made_in(block)
             reply.say(block.get("text"))
             reply.think(block.get("thinking"))
             if block.get("type") == "tool_use":
@@ -231,12 +253,17 @@ def _blocks(item: Json) -> list[Json]:
     return dicts(item.get("content"))
 
 
+def _compacted_at(items: list[Json]) -> int:
+    def compacts(item: Json) -> bool:
+        return any(block.get("type") == "compaction" and block.get("content") for block in _blocks(item))
+
+    return max((index for index, item in enumerate(items) if compacts(item)), default=0)
+
+
 def _in_sight(items: list[tuple[Path, Json]]) -> list[tuple[Path, Json]]:
     """Without what the model is not shown: all before a compaction, and system messages that have been cleared."""
-    start = asked = 0
-    for index, (_, item) in enumerate(items):
-        start = index if any(b.get("type") == "compaction" and b.get("content") for b in _blocks(item)) else start
-        asked = index if item.get("role") == "user" else asked
+    start = _compacted_at([item for _, item in items])
+    asked = max((index for index, (_, item) in enumerate(items) if item.get("role") == "user"), default=0)
 
     def is_cleared(item: Json) -> bool:
         is_text = not item.get("output_config") and all(block.get("type") == "text" for block in _blocks(item))

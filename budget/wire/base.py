@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from ctxbudget.compressors.reading import Screen
 from ctxbudget.compressors.reading.calls import Call
 from ctxbudget.history.edits import Edits
 from ctxbudget.history.turns import Message, Text
@@ -98,6 +99,9 @@ class Wire(ABC):
     def without_void_thinking(self, request: Json, error: str) -> Json | None:
         """The request without its thinking, if that is what the server has refused."""
         return None
+
+    def screen(self, request: Json, screen: Screen) -> None:  # noqa: B027
+        """Block and mask, in place, the results that are not read as a message's texts."""
 
     def read(self, request: Json, meter: Meter) -> Conversation:
         conversation = Conversation(base_tokens=meter.family.request)

@@ -105,6 +105,7 @@ class Chat(Wire):
             part = choice.get("message") or choice.get("delta")
             reply.say(at(part, "content") or choice.get("text"))
             reply.think(_reasoning(part))
+            reply.stored.update([f"/audio/{spoken}"] if (spoken := at(part, "audio", "id")) else [])
             for number, call in enumerate(dicts(at(part, "tool_calls"))):
                 body = call.get("function") or call.get("custom")
                 reply.call((choice.get("index"), call.get("index", number)), at(body, "name"), _arguments(body))

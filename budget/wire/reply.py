@@ -27,6 +27,7 @@ class Reply:
     model: str = ""
     tier: dict[str, str] = field(default_factory=dict)
     output_estimate: int = 0  # tokens
+    stored: set[str] = field(default_factory=set)  # the paths of what the provider keeps of it, or made for it
     _text: list[str] = field(default_factory=list)
     _calls: dict[str, list[str]] = field(default_factory=dict)  # the name of each, then the pieces of its arguments
 

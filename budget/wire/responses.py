@@ -8,6 +8,7 @@ from ctxbudget.history.turns import Message
 from ..counting.meter import Meter
 from ..counting.prices import Usage
 from ..errors import InvalidRequest
+from . import stored
 from .base import PREAMBLE, Conversation, Wire
 from .fields import Json, Path, amount, at, dicts, expect, is_pinned, objects, output_limit, place
 from .reply import Event, Reply
@@ -133,6 +134,9 @@ class Responses(Wire):
         reply.note(response)
         if kind == "error" or data.get("error") or at(response, "error"):
             return "error"
+        if items := dicts(at(response, "output") or [data.get("item")]):
+            reply.stored |= stored.made_in(items) | {f"/responses/{item['id']}" for item in items if item.get("id")}
+        reply.stored.update([f"/responses/{reply.id}"] if reply.id else [])
         if kind == "response.output_text.delta":
             reply.say(data.get("delta"))
         elif kind in ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta"):

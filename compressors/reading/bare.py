@@ -11,7 +11,7 @@ from .prompts import NAMES_MATERIAL, Span
 _TAG = re.compile(r"<([^\W\d][\w:.-]{0,40})(?:\s[^<>]{0,300})?>")
 _NAMES_DATA = re.compile(r"data|info|content|text|file|kb|manual|faq|background|memory", re.I)
 _SAYS_SEARCH = re.compile(r"(?:search|web)[ _-]?results|搜索结果", re.I)
-_LEAST_CHARS = 1000  # less than this is no document
+LEAST_CHARS = 1000  # less than this is no document
 _MAX_OPENERS = 20
 
 
@@ -41,7 +41,7 @@ def announced(text: str, only_searches: bool, asks: bool) -> Span | None:
     markers = {f"<{name}>": f"</{name}>" for name in list(names)[:_MAX_OPENERS] if f"</{name}>" in text}
     spans = [(start, end) for _, start, end in between(text, markers)] if markers else []
     spans = spans or list(_after_lead_ins(text, only_searches, asks))
-    return max((span for span in spans if span[1] - span[0] >= _LEAST_CHARS), key=lambda s: s[1] - s[0], default=None)
+    return max((span for span in spans if span[1] - span[0] >= LEAST_CHARS), key=lambda s: s[1] - s[0], default=None)
 
 
 def _names(name: str, only_searches: bool) -> bool:
@@ -78,7 +78,7 @@ def _after_lead_ins(text: str, only_searches: bool, asks: bool) -> Iterator[Span
 def pasted(text: str) -> Span | None:
     """All of a user's message but the request at its start or its end."""
     lines = prompts.lines_of(text, 0, len(text))
-    if len(text) < _LEAST_CHARS or not lines:
+    if len(text) < LEAST_CHARS or not lines:
         return None
     if len(lines) == 1:  # the request may share one line with the text
         stops = [stop.end() for stop in re.finditer(r"[.?!:] |[。？！：]", text)]
@@ -92,7 +92,7 @@ def pasted(text: str) -> Span | None:
 
 
 def _is_set_apart(text: str, line: Span, start: int, end: int) -> int:
-    return int(line[1] - line[0] < _LEAST_CHARS / 2 and text.count("\n", start, end) > 1)
+    return int(line[1] - line[0] < LEAST_CHARS / 2 and text.count("\n", start, end) > 1)
 
 
 def _edge(text: str, lines: list[Span]) -> int:
@@ -101,7 +101,7 @@ def _edge(text: str, lines: list[Span]) -> int:
     for place, (start, end) in enumerate(lines[:12]):
         size += end - start
         line = text[start:end].strip()
-        if size > _LEAST_CHARS or (count and prompts.width(line) > 200):
+        if size > LEAST_CHARS or (count and prompts.width(line) > 200):
             break
         if prompts.is_request(line) or prompts.is_instruction(line) or line.endswith((":", "：")):
             count = place + 1

@@ -62,11 +62,12 @@ class Run:
     has_ids: bool = False
     doubt: int = 0  # how many characters after the last record could be either its text or the app's
     breaks: tuple[int, ...] = ()  # the places in `records` at which the header of a later group stands
+    is_open: bool = False  # its records are known by their lines, so nothing is sure to end the last
 
     def by_group(self) -> list["Run"]:
         edges = sorted({0, *self.breaks, len(self.records)})
         runs = [Run(self.records[start:end], self.named) for start, end in pairwise(edges)]
-        return [*runs[:-1], replace(runs[-1], doubt=self.doubt)]
+        return [*runs[:-1], replace(runs[-1], doubt=self.doubt, is_open=self.is_open)]
 
     @property
     def start(self) -> int:

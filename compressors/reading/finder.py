@@ -15,9 +15,9 @@ from . import bare, literals, prompts
 from .data import Data, find_data, in_place
 from .fields import Run
 from .lined import lined_runs
+from .owners import enclosure
 from .pages import is_html, read_page
 from .records import Encrypted
-from .screening import Screen
 from .snapshots import is_snapshot, read_snapshot
 from .tagged import tagged_runs
 
@@ -52,6 +52,7 @@ _NEAR_CHARS = 1000  # this much text on each side of a run is searched for words
 _MAX_LEAD_IN_BYTES = 400
 _MAX_MATERIALS = 200  # in one text; with more, their frames alone would fill the window
 _LONG_ANSWER_CHARS = 6000  # a shorter list of sources in the model's message is its answer
+_NEXT_LINE = re.compile(r"\s*+(.{1,2})")
 _FENCE_BEFORE, _FENCE_AFTER = re.compile(r"```\w{0,10}\s{0,8}$"), re.compile(r"\s{0,8}```")
 _CODE_OR_LOG_LINE = re.compile(
     r"[{};]\s*$|^\s*(?:def|class|import|from|return|if|for|at|File|#include)\b.*[:()\"]|^\W{0,3}\d{2,4}[-/:]\d\d"
@@ -63,16 +64,19 @@ _SENTENCE_END = re.compile(rf"[a-z)\"”][.!?](?:\s|$)|[{CJK}”）][。！？]"
 _found: Cache[tuple[Material, ...]] = Cache(megabytes=64, entries=1200)
 
 
-def read(text: str, origin: Origin, screen: Screen = Screen()) -> tuple[Material, ...]:  # noqa: B008
+def read(text: str, origin: Origin) -> tuple[Material, ...]:
     """The retrieved material in `text`, in order. It may be cut even when the request is within its ceiling."""
-    key = (fingerprint(text), origin, screen)
+    return materials if len(materials := read_all(text, origin)) <= _MAX_MATERIALS else ()
+
+
+def read_all(text: str, origin: Origin) -> tuple[Material, ...]:
+    key = (fingerprint(text), origin)
     materials = _found.find(key)
     if materials is None:
         try:
-            found = _find(text, origin)
+            materials = tuple(_find(text, origin))
         except Encrypted:
-            found = []
-        materials = tuple(map(screen.material, found)) if len(found) <= _MAX_MATERIALS else ()
+            materials = ()
         if materials or len(text) > _QUICK_CHARS:
             _found.put(key, materials, sum(4 * len(d.text) + 400 for m in materials for d in m.documents))
     return materials
@@ -144,11 +148,12 @@ def _in_prompt(text: str, origin: Origin) -> list[Material]:
     runs = [run for run in runs if _is_presented(text, [run], run.linked or run.named, origin)]
     runs = list(dropwhile(lambda run: _is_list_in_a_text(text, run), runs))
     if runs and not (origin.declared and _outside(text, runs) > _MAX_TOOL_WORDS):
-        return _each_in_place(text, runs)
+        around = None if origin.declared else enclosure(text, runs[0].start, runs[-1].end, of_material=True)
+        return _each_in_place(text, _up_to(text, runs, len(text) if origin.declared else around[1] if around else 0))
     if origin.declared:
         return [bare.bare_material(text, 0, len(text))]
     span = bare.announced(text, only_searches=True, asks=origin.asks) if origin.kind != "assistant" else None
-    return [bare.bare_material(text, *span)] if span else []
+    return [replace(bare.bare_material(text, *span), is_open=True)] if span else []
 
 
 def _runs(text: str, is_prompt: bool, asks: bool = False) -> list[Run]:
@@ -181,6 +186,13 @@ def _is_presented(text: str, found: Sequence[Run | Data], speaks_for_itself: boo
     return is_tagged or prompts.presents(f"{before} {after}")
 
 
+def _up_to(text: str, runs: Sequence[Run], end: int) -> list[Run]:
+    """With all before `end` as the doubtful text of the last record, since no one else's words are sure to be there."""
+    last, end = runs[-1], len(text[:end].rstrip())
+    is_followed = last.is_open and end > last.end
+    return [*runs[:-1], replace(last, doubt=end - last.records[-1].end) if is_followed else last]
+
+
 def _each_in_place(text: str, runs: Sequence[Run]) -> list[Material]:
     """Each group is a material of its own, so that the headers between them stay."""
     return [_in_place(text, group) for run in runs for group in run.by_group()]
@@ -189,9 +201,11 @@ def _each_in_place(text: str, runs: Sequence[Run]) -> list[Material]:
 def _in_place(text: str, run: Run) -> Material:
     gaps = [text[a.end : b.start] for a, b in pairwise(run.records)]
     documents = numbered([record.in_place(text, gap) for record, gap in zip(run.records, [*gaps, ""], strict=True)])
-    # The doubtful lines after the run may belong to the last record. It stays, or they would seem to be another's.
-    documents[-1] = replace(documents[-1], stays=bool(run.doubt))
-    return Material(run.start, run.end, tuple(documents), len(documents), remarks=text[run.records[-1].end : run.end])
+    # The lines after an open run may belong to the last record. It stays, or they would seem to be another's.
+    after = _NEXT_LINE.match(text, run.end)
+    documents[-1] = replace(documents[-1], stays=bool(run.doubt or (run.is_open and after and after[1][:2] != "</")))
+    tail = text[run.records[-1].end : run.end]
+    return Material(run.start, run.end, tuple(documents), len(documents), tail=tail, is_open=run.is_open)
 
 
 def _in_reply(text: str, origin: Origin, depth: int = 0) -> list[Material]:
@@ -214,14 +228,13 @@ def _in_reply(text: str, origin: Origin, depth: int = 0) -> list[Material]:
         return [_rewritten(0, len(text), [page], remarks, "page")]
     if not is_data and (runs := _listed(text, origin)):
         is_plain = all(run.linked and all(record.is_plain for record in run.records) for run in runs)
+        runs = _up_to(text, runs, len(text))
         if not (is_plain or depth or origin.rewrite):
             return _each_in_place(text, runs)
-        # A last line that looks like the tool's may be the page's, so it stays inside our block, where it is escaped.
-        start, end = runs[0].start, len(text.rstrip())
-        remarks = "\n".join(text[a:b] for a, b in prompts.lines_of(text, runs[-1].end, end))
         documents = [record.rewritten(text) for run in runs for record in run.records]
-        is_closed = text.startswith("<", start)
-        return [_rewritten(start, runs[-1].end if is_closed else end, documents, "" if is_closed else remarks)]
+        tail = text[runs[-1].records[-1].end : runs[-1].end].strip()
+        documents[-1] = replace(documents[-1], stays=bool(tail))
+        return [replace(_rewritten(runs[0].start, runs[-1].end, documents), tail=tail)]
     if not depth and text.strip() and (origin.declared or (not is_data and _is_page(text, origin.kind == "search"))):
         start, end = (
             prompts.lines_of(text, max(0, len(text) - 400), len(text))[-1:][0] if text[-400:].strip() else (0, 0)

@@ -100,7 +100,9 @@ def read_reply(text: str, url: str = "") -> Material | None:
     found = [material for material in materials if not (is_data and material.form == "page")]
     documents = numbered([document for material in found for document in material.documents])
     remarks = "\n".join(filter(None, (material.remarks for material in found)))
-    return Material(0, len(text), tuple(documents), len(documents), remarks=remarks) if documents else None
+    if not documents:
+        return None
+    return Material(0, len(text), tuple(documents), len(documents), remarks=remarks, tail=found[-1].tail)
 
 
 def _plain(value: Any) -> Any:

@@ -36,7 +36,7 @@ def _run_in(text: str) -> list[Run]:
     """Labels that run on in one line, as LangChain's DuckDuckGo tool writes them."""
     found = list(_RUN_IN.finditer(text)) if ", link: http" in text and text.count("snippet: ") < 1000 else []
     records = [Record.of(*m.span(), [m.span(1)], [("title", m[2]), ("url", m[3])]) for m in found]
-    return [Run(records, True)] if records else []
+    return [Run(records, True, is_open=True)] if records else []
 
 
 def _runs(text: str, lines: list[Line], is_prompt: bool, asks: bool) -> Iterator[Run]:
@@ -216,7 +216,7 @@ def _run_from(
     cites = key.endswith("[#]") and (not first.id.isdecimal() or len(_counted(lines, anchors)) > len(anchors) / 2)
     named = cites or any(line.names_material for line in lines[anchors[0] : anchors[0] + 3])
     has_ids = cites or (key.startswith(LABEL) and bool(first.id))
-    run = Run(records, named, has_ids, end - records[-1].end, breaks_in(records, lines))
+    run = Run(records, named, has_ids, end - records[-1].end, breaks_in(records, lines), is_open=True)
     return run if run.named or run.linked or median(sizes) >= 100 else None
 
 
@@ -278,10 +278,12 @@ def _last_record(text: str, others: list[list[Line]], lines: list[Line], words: 
     def marks(line: Line) -> set[str]:
         return {key for key in line.keys if not key.startswith(LEAD)} or {line.rule or text[line.start : line.end]}
 
-    ends = Counter(mark for group in others if len(group) > 1 for mark in marks(group[-1]))
+    # The label of the text may be on the last line of every other record, only because their texts are one line long.
+    closers = [group[-1] for group in others if len(group) > 1 and group[-1].role != "text"]
+    ends = Counter(mark for line in closers for mark in marks(line))
     footers = {mark for mark, uses in ends.items() if uses >= 0.8 * len(others)}
     for place, line in enumerate(lines[1:], 1):
-        if line.role != "text" and any(key.startswith(LABEL) and key in line.keys for key in footers):
+        if any(key.startswith(LABEL) and key in line.keys for key in footers):
             return lines[: place + 1], True
     # A divider between records is missing after the last one, so a divider there may belong to the page's text.
     if closing := [i for i, line in enumerate(lines) if i and marks(line) & footers]:

@@ -107,6 +107,11 @@ def is_request(line: str) -> bool:
     return len(line) <= 1000 and (line.endswith(("?", "？")) or bool(_OPENS_REQUEST.match(line)))
 
 
+def labels_question(line: str) -> bool:
+    label = _LABEL.match(line)
+    return bool(label and (label["asks"] or label["asks_zh"]))
+
+
 def is_scaffold(line: str) -> bool:
     return bool(_SCAFFOLD.match(line[:300]))
 
@@ -164,7 +169,7 @@ def question_in(words: str) -> str:
     for line in words.splitlines():
         line = line.strip()
         label = _LABEL.match(line)
-        asks = bool(label and (label["asks"] or label["asks_zh"]))
+        asks = labels_question(line)
         rest = line[label.end() :].strip() if label else line
         if rest and not is_scaffold(rest):
             if asks or (follows_label and not label and not is_instruction(rest)):

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ..documents import ANSWER, BETWEEN_PROSE, Document, Material, in_domains, normal_text, normal_url
+from ..sentences import GAP
 from .masking import mask
+from .roles import role_of
 
 BLOCKED = "its domain is blocked"
 DUPLICATE = "a duplicate"
@@ -17,24 +20,45 @@ class Screen:
     blocked_domains: tuple[str, ...] = ()
     mask_numbers: bool = False
 
+    def __bool__(self) -> bool:
+        return bool(self.blocked_domains or self.mask_numbers)
+
+    def blocks(self, url: str) -> bool:
+        return in_domains(url, self.blocked_domains)
+
+    def text(self, text: str) -> str:
+        return mask(text) if self.mask_numbers else text
+
     def material(self, material: Material) -> Material:
-        if self == Screen():
+        if not self:
             return material
         documents = tuple(map(self.document, material.documents))
-        remarks = mask(material.remarks) if self.mask_numbers and material.in_place else material.remarks
-        changed = documents != material.documents or remarks != material.remarks
-        return replace(material, documents=documents, remarks=remarks, must_change=changed)
+        tail = "" if documents and documents[-1].refused else self.text(material.tail)
+        return replace(material, documents=documents, remarks=self.text(material.remarks), tail=tail)
 
     def document(self, document: Document) -> Document:
-        if in_domains(document.url, self.blocked_domains):
+        if self.blocks(document.url):
             return replace(document, refused=BLOCKED)
         return _masked(document) if self.mask_numbers else document
+
+    def data(self, value: Any) -> Any:
+        """Parsed JSON without the items that have a blocked address, and with its strings masked."""
+        if isinstance(value, list):
+            return [self.data(item) for item in value if not self._blocks_item(item)]
+        if isinstance(value, dict):
+            is_blocked = self._blocks_item(value)  # it is in no list, so it keeps its shape
+            return {key: GAP if is_blocked and isinstance(v, str) else self.data(v) for key, v in value.items()}
+        return self.text(value) if isinstance(value, str) else value
+
+    def _blocks_item(self, item: object) -> bool:
+        fields = item.items() if isinstance(item, dict) else ()
+        return any(isinstance(v, str) and role_of(str(key))[0] == "url" and self.blocks(v) for key, v in fields)
 
 
 def _masked(document: Document) -> Document:
     title, frame = mask(document.title), document.frame
     if frame is None:
-        return replace(document, text=mask(document.text), title=title)
+        return replace(document, text=mask(document.text), title=title, ids=mask(document.ids))
     literals, prose = tuple(map(mask, frame.literals)), tuple(map(mask, frame.prose))
     if (literals, prose) == (frame.literals, frame.prose):
         return document
