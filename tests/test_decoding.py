@@ -33,7 +33,7 @@ def test_big_endian_utf_16_with_its_mark_is_read(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "word", ["免费", "广告", "赌博", "张三", "专业版", "朱镕基", "免費用戶", "QQ群", "A型", "书店", "亵渎"]
+    "word", ["免费", "广告", "赌博", "张三", "专业版", "朱镕基", "免費用戶", "微信VIP", "A型", "书店", "亵渎"]
 )
 def test_a_gbk_file_with_one_word_of_chinese_is_read(tmp_path, word):
     assert blocked_word(tmp_path, word, "gbk") == word

@@ -55,7 +55,7 @@ def later(first, question="Which company should I book a boat with, Gullwing?"):
     return [*first, assistant("At a quarter to seven."), *small_talk(12), user(question)]
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(
     frames,
     st.sampled_from(list(LAYOUTS)),

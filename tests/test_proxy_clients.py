@@ -6,6 +6,7 @@ import sqlite3
 import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
 import httpx2
 import openai
@@ -195,12 +196,11 @@ def test_a_fit_waits_only_for_others_of_its_size():
 
 
 def changed(tmp_path, old, new):
-    configs = []
-    for text in (old, new):
-        (tmp_path / "b.toml").write_text(text)
-        configs.append(config.load(tmp_path / "b.toml", "http://127.0.0.1:1", "127.0.0.1"))
-    check_whole(old, new, "b.toml")
-    return configs[1]
+    """As the proxy takes a change of its file."""
+    (path := tmp_path / f"{uuid4()}.toml").write_text(new)
+    loaded = config.load(path, "http://127.0.0.1:1", "127.0.0.1")
+    check_whole(old, new, path)
+    return loaded
 
 
 KEYS, LIMITS = (

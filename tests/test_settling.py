@@ -45,7 +45,7 @@ def assert_nothing_is_held(budget):
 
 def make_unreliable(store, dice, monkeypatch):
     """A command may fail before it is carried out. On Redis, its answer may be lost too."""
-    owner, name = (store._client, "eval") if hasattr(store, "_client") else (store, "_begun")
+    owner, name = (store._client, "eval") if hasattr(store, "_client") else (store._ledger, "_begun")
     real, error = getattr(owner, name), redis.TimeoutError if name == "eval" else sqlite3.OperationalError
 
     def unreliable(*arguments):

@@ -74,7 +74,8 @@ class Search(Share):
             return "the request holds no question to rank it against"
         if self.task.whole_text and is_read_whole and not (budget.results.max_page_tokens or budget.window.tokens):
             return "the question needs the whole text"
-        if is_few and self.volume <= self.window.tokens and self._may_be_ours(materials):
+        tails = sum(self.kit.count(material.tail) for material in materials if material.tail)  # no cut shortens these
+        if is_few and self.volume - tails <= self.window.tokens and self._may_be_ours(materials):
             return "no larger than its window"
         # The agent chose to open this page, so it may want more of it than its query says.
         is_followed = self.nth > 1 and materials[0].form == "page"
