@@ -4,7 +4,7 @@ BIN := .venv/bin
 # A strict editable install maps the four source folders into one package. It must be repeated when a file is added.
 INSTALL := $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test lint dev
+.PHONY: demo test test-core lint dev
 
 demo: $(BIN)/pip
 	$(INSTALL) .
@@ -13,6 +13,10 @@ demo: $(BIN)/pip
 test: dev
 	tests/install-tools.sh
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-core: $(BIN)/pip
+	$(INSTALL) '.[core-tests]'
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 tests/core
 
 lint: $(BIN)/pip
 	$(INSTALL) '.[lint]'

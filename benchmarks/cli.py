@@ -12,17 +12,18 @@ from rich.console import Console
 from rich.table import Table
 
 import ctxbudget
+from ctxbudget.benchmarks.audit import advice
+from ctxbudget.benchmarks.audit import cost as cost_bench
+from ctxbudget.benchmarks.audit import replay as replaying
+from ctxbudget.benchmarks.suites import evidence as evidence_bench
+from ctxbudget.benchmarks.suites import methods
+from ctxbudget.benchmarks.suites import reader as readers
+from ctxbudget.benchmarks.suites import savings as savings_bench
+from ctxbudget.benchmarks.suites import search as search_bench
+from ctxbudget.benchmarks.suites import speed as speed_bench
+from ctxbudget.benchmarks.suites import window as window_bench
 
-from . import advice, methods
 from . import cases as case_files
-from . import cost as cost_bench
-from . import evidence as evidence_bench
-from . import reader as readers
-from . import replay as replaying
-from . import savings as savings_bench
-from . import search as search_bench
-from . import speed as speed_bench
-from . import window as window_bench
 from .cases import Case, Request
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -217,7 +218,7 @@ def proxy(
 ) -> None:
     """Latency and throughput of `ctxbudget serve`, beside other proxies."""
     try:
-        from .proxy import measure
+        from .suites.proxy import measure
     except ImportError:
         raise ctxbudget.BudgetError("this needs extras: pip install 'ctxbudget[bench,proxy]'") from None
     for shown in measure(["ctxbudget", *(["headroom", "litellm"] if peers else [])], requests, soak):

@@ -8,8 +8,8 @@ from ctxbudget.history.edits import Edits
 from . import window
 from .counting.limits import Ceiling
 from .counting.prices import Tariff, Usage
-from .planning.plan import Plan
-from .planning.planner import Planner
+from .plan.plan import Plan
+from .plan.planner import Planner
 from .report import Part, Report
 from .wire import Conversation
 

@@ -14,7 +14,7 @@ from ctxbudget.history.turns import group
 
 from .fitting import Job
 from .kit import EXPAND
-from .planning.labels import label
+from .plan.labels import label
 from .settings import Budget
 from .wire import wire_named
 

@@ -18,11 +18,11 @@ from .counting.meter import Meter
 from .counting.prices import Tariff
 from .errors import BudgetError, CannotFit, InvalidRequest
 from .kit import EXPAND, Kit, screen_of
-from .planning.eviction import evict
-from .planning.labels import label
-from .planning.plan import Plan
-from .planning.planner import Planner
-from .planning.screening import screen
+from .plan.eviction import evict
+from .plan.labels import label
+from .plan.plan import Plan
+from .plan.planner import Planner
+from .plan.screening import screen
 from .report import Report
 from .settings import Budget
 from .wire import CONTROL_KEY, checked_copy, wire_for, without_controls

@@ -61,7 +61,7 @@ class Stay:
         return round_.pinned or round_ is self.turn.rounds[-1]
 
 
-class Helper(Protocol):
+class HistoryHelper(Protocol):
     def relevant(self, question: str, earlier: dict[int, str]) -> set[int] | None:
         """The numbers of the earlier questions that bear on this one."""
 
@@ -77,7 +77,7 @@ class History:
     recaps: bool  # the conversation itself is to be summarised
     scorer: Scorer
     count: Count
-    helper: Helper | None = None
+    helper: HistoryHelper | None = None
 
     def __post_init__(self) -> None:
         self.question, self.asker = self.current.task, next(iter(self.current.opening), None)

@@ -11,7 +11,7 @@ from ctxbudget.compressors.ranking import Ranking, Scorer
 from ctxbudget.compressors.ranking.coarse import likeliest
 from ctxbudget.compressors.ranking.spreading import spread_evenly
 from ctxbudget.compressors.reading import mark_duplicates
-from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.compressors.reading.calls import ToolCall
 from ctxbudget.compressors.selection import Allowance, select
 from ctxbudget.compressors.wording.queries import names_nothing
 from ctxbudget.compressors.wording.references import Reference, pages
@@ -41,7 +41,7 @@ def said(turns: Sequence[Turn], asker: Message | None) -> list[Passage]:
             written = [text.owners for text in message.texts if message.role != "tool" or text.spoken]
             for text in message.texts if message.role == "tool" else ():
                 if not (text.materials or text.locked):
-                    call = text.call or Call("", "", "")
+                    call = text.call or ToolCall("", "", "")
                     output = Document(f"{call.arguments[:300]}\n{text.text}".strip(), call.name)
                     passages.append(Passage(turn.number, "tool", output, message.index))
             for place, speaker in enumerate(("user" if message.role == "tool" else message.role, "quoted")):

@@ -7,7 +7,7 @@ from typing import Literal
 from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.documents import Material
 from ctxbudget.compressors.question import Question
-from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.compressors.reading.calls import ToolCall
 from ctxbudget.compressors.reading.owners import divide
 from ctxbudget.compressors.wording.queries import task_in
 
@@ -20,7 +20,7 @@ class Text:
 
     text: str
     path: tuple[str | int, ...]  # where it stands in the request
-    call: Call | None = None  # the call that it answers
+    call: ToolCall | None = None  # the call that it answers
     tokens: int = 0
     absorbs: int = 0  # how many text blocks just before `path` were joined into this text
     materials: tuple[Material, ...] = ()
@@ -56,7 +56,7 @@ class Message:
     role: Role
     index: int  # of its first item in the request's list
     texts: list[Text] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
     fixed_tokens: int = 0  # all but its texts: framing, calls, images, reasoning
     thinking_tokens: int = 0  # the part of `fixed_tokens` that is the model's thinking
     pinned: bool = False  # by the user: it stays as it is

@@ -15,7 +15,7 @@ def as_typescript(functions: list[dict[str, Any]], titles: bool) -> str:
         schema = function.get("parameters")
         schema = schema if isinstance(schema, dict) else {}
         about = _comment(schema) + (_comment(schema, "title") if titles else "")
-        argument = f"_: {about}{_Writer(schema, titles).type(schema, 0)}" if schema.get("properties") else ""
+        argument = f"_: {about}{_TypeWriter(schema, titles).type(schema, 0)}" if schema.get("properties") else ""
         declarations.append(f"{_comment(function)}type {function.get('name')} = ({argument}) => any;\n\n")
     return f"namespace functions {{\n\n{''.join(declarations)}}} // namespace functions"
 
@@ -25,7 +25,7 @@ def _comment(schema: Any, key: str = "description") -> str:
     return f"// {text}\n" if text else ""
 
 
-class _Writer:
+class _TypeWriter:
     def __init__(self, root: dict[str, Any], titles: bool) -> None:
         self._titles = titles
         definitions = root.get("$defs") or root.get("definitions")

@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 from ..errors import BudgetError, SpendLimitReached, StoreUnavailable
 from ..settings import Budget
 from . import debts
-from .store import Claim, Counter, Store, home
+from .store import Counter, Earmark, Store, home
 
 log = logging.getLogger("ctxbudget")
 
@@ -144,7 +144,7 @@ class Account:
                 )
             unit = scale(limit.metric)
             claims.append(
-                Claim(self._counter(limit), min(round(amount * unit), 2**50), min(round(limit.allowed * unit), 2**62))
+                Earmark(self._counter(limit), min(round(amount * unit), 2**50), min(round(limit.allowed * unit), 2**62))
             )
         if not claims:
             return None

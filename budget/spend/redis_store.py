@@ -8,7 +8,7 @@ from typing import Any
 from ctxbudget.compressors.cache import Lock, cached_property
 
 from ..errors import BudgetError, StoreUnavailable
-from .store import VERSION, Claim, Counter, Refusal, refusal
+from .store import VERSION, Counter, Earmark, Refusal, refusal
 
 # There is a hash for each period, one of holds, and a mark for each hold that was settled while the store was in doubt.
 # The braces keep all of them on one node of a cluster.
@@ -92,7 +92,7 @@ class RedisStore:
                 return self._library.RedisCluster.from_url(self.place, **self._options)
         return self._node
 
-    def reserve(self, hold: str, claims: Sequence[Claim], lifetime_s: float) -> Refusal | None:
+    def reserve(self, hold: str, claims: Sequence[Earmark], lifetime_s: float) -> Refusal | None:
         keys = [_HOLDS, *(_PREFIX + claim.counter.period for claim in claims), _SETTLED + hold]
         wanted = json.dumps([[claim.counter.name, claim.amount, claim.limit] for claim in claims])
         levels = self._run(_RESERVE, keys, hold, lifetime_s, wanted, hold=hold) or [(0, 0)] * len(claims)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import StoreUnavailable
-from .store import VERSION, Claim, Counter, Refusal, refusal
+from .store import VERSION, Counter, Earmark, Refusal, refusal
 
 _LEDGER = (
     "CREATE TABLE counters (period TEXT, name TEXT, spent INTEGER NOT NULL, PRIMARY KEY (period, name)) WITHOUT ROWID",
@@ -45,7 +45,7 @@ class SqliteStore:
         self.place = str(path)
         self._ledger, self._marks = _File(path, _LEDGER), _File(path.with_name(f"{path.name}.marks"), _MARKS)
 
-    def reserve(self, hold: str, claims: Sequence[Claim], lifetime_s: float) -> Refusal | None:
+    def reserve(self, hold: str, claims: Sequence[Earmark], lifetime_s: float) -> Refusal | None:
         with self._ledger.transaction("IMMEDIATE") as db:
             now = time.time()
             db.execute("DELETE FROM holds WHERE hold = ? OR expires < ?", (hold, now))

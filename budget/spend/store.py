@@ -17,7 +17,7 @@ class Counter(NamedTuple):
     name: str
 
 
-class Claim(NamedTuple):
+class Earmark(NamedTuple):
     counter: Counter
     amount: int
     limit: int
@@ -34,7 +34,7 @@ class Store(Protocol):
 
     place: str
 
-    def reserve(self, hold: str, claims: Sequence[Claim], lifetime_s: float) -> Refusal | None:
+    def reserve(self, hold: str, claims: Sequence[Earmark], lifetime_s: float) -> Refusal | None:
         """Hold all the claims, in place of whatever `hold` held, or none of them."""
 
     def settle(self, hold: str, amounts: Mapping[Counter, int]) -> list[int]:
@@ -56,7 +56,7 @@ class Store(Protocol):
     def noted(self, marks: Sequence[str]) -> list[bool]: ...
 
 
-def refusal(claims: Sequence[Claim], spent: Sequence[int], held: Sequence[int]) -> Refusal | None:
+def refusal(claims: Sequence[Earmark], spent: Sequence[int], held: Sequence[int]) -> Refusal | None:
     """A limit that is truly reached comes before one that is only crowded."""
     over = [i for i, claim in enumerate(claims) if spent[i] + held[i] + claim.amount > claim.limit]
     refusals = (Refusal(i, spent[i], spent[i] + claims[i].amount <= claims[i].limit) for i in over)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ctxbudget.compressors.reading import Screen
-from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.compressors.reading.calls import ToolCall
 from ctxbudget.compressors.sentences import GAP
 from ctxbudget.history.edits import Edits
 from ctxbudget.history.turns import Message, Role
@@ -106,7 +106,7 @@ class Anthropic(Wire):
         running: dict[str, list[Message]] = {
             str(b.get("tool_use_id")): [] for b in blocks if b.get("status") == "running"
         }
-        calls: dict[str, Call] = {}
+        calls: dict[str, ToolCall] = {}
         last: Message | None = None
         for path, item in items:
             role = expect(item.get("role"), str, (*path, "role"))
@@ -139,7 +139,7 @@ class Anthropic(Wire):
         if kind == "tool_use":
             arguments = json.dumps(block.get("input"), ensure_ascii=False, default=str)
             message.calls.append(
-                call := Call(expect(block.get("id"), str, (*path, "id")), str(block.get("name")), arguments)
+                call := ToolCall(expect(block.get("id"), str, (*path, "id")), str(block.get("name")), arguments)
             )
             message.fixed_tokens += meter.call(call.name, call.arguments, len(message.calls))
         elif kind in _THINKING:
@@ -152,7 +152,9 @@ class Anthropic(Wire):
             message.required |= kind in _LASTING
             super().read_block(message, block, path, meter)
 
-    def _read_results(self, message: Message, item: Json, path: Path, calls: dict[str, Call], meter: Meter) -> set[str]:
+    def _read_results(
+        self, message: Message, item: Json, path: Path, calls: dict[str, ToolCall], meter: Meter
+    ) -> set[str]:
         """Returns the ids of the calls that the message answers."""
         results = [(i, block) for i, block in enumerate(_blocks(item)) if block.get("type") == "tool_result"]
         if results:
@@ -162,7 +164,7 @@ class Anthropic(Wire):
         spoken, message.texts = message.texts, []
         for i, block in results:
             key = expect(block.get("tool_use_id"), str, (*path, "content", i, "tool_use_id"))
-            call = calls.get(key) or Call(key, "", "")
+            call = calls.get(key) or ToolCall(key, "", "")
             self.read_content(message, block.get("content"), (*path, "content", i, "content"), meter, call)
         message.texts += spoken
         return {block["tool_use_id"] for _, block in results}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ctxbudget.compressors.reading import Screen
-from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.compressors.reading.calls import ToolCall
 from ctxbudget.history.edits import Edits
 from ctxbudget.history.turns import Message, Text
 
@@ -122,7 +122,7 @@ class Wire(ABC):
         return bool(request.get("cache_control") or _cache_marks(holders))
 
     def read_content(
-        self, message: Message, content: object, path: Path, meter: Meter, call: Call | None = None
+        self, message: Message, content: object, path: Path, meter: Meter, call: ToolCall | None = None
     ) -> None:
         if isinstance(content, str):
             message.texts.append(Text(content, path, call, meter.text(content)))

@@ -2,7 +2,7 @@
 
 import re
 
-from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.compressors.reading.calls import ToolCall
 from ctxbudget.history.turns import Message, Role
 
 from ..counting.meter import Meter
@@ -44,7 +44,7 @@ class Chat(Wire):
         conversation.output_tokens = output_limit(request, "max_completion_tokens", "max_tokens")
         if isinstance(shape := request.get("response_format"), dict) and shape.get("type") == "json_object":
             conversation.needs_word = "json"
-        calls: dict[str, Call] = {}
+        calls: dict[str, ToolCall] = {}
         for index, (path, item) in enumerate(objects(request["messages"], ("messages",))):
             role = expect(item.get("role"), str, (*path, "role"))
             if role not in _ROLES:
@@ -74,15 +74,15 @@ class Chat(Wire):
         ):
             conversation.tool_tokens -= meter.family.message  # the tools are shown inside the system message
 
-    def _calls(self, item: Json, path: Path) -> list[Call]:
+    def _calls(self, item: Json, path: Path) -> list[ToolCall]:
         calls = []
         for own, call in objects(item.get("tool_calls"), (*path, "tool_calls")):
             kind = "custom" if call.get("custom") else "function"
             body = expect(call.get(kind), dict, (*own, kind))
             name, arguments = expect(body.get("name"), str, (*own, kind, "name")), _arguments(body)
-            calls.append(Call(expect(call.get("id"), str, (*own, "id")), name, str(arguments or "")))
+            calls.append(ToolCall(expect(call.get("id"), str, (*own, "id")), name, str(arguments or "")))
         if isinstance(legacy := item.get("function_call"), dict):
-            calls.append(Call(str(legacy.get("name")), str(legacy.get("name")), str(legacy.get("arguments") or "")))
+            calls.append(ToolCall(str(legacy.get("name")), str(legacy.get("name")), str(legacy.get("arguments") or "")))
         return calls
 
     def _schemas(self, request: Json, meter: Meter) -> int:

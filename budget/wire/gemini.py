@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.compressors.reading.calls import ToolCall
 from ctxbudget.history.turns import Message, Role, Text
 
 from ..counting.meter import Meter
@@ -65,7 +65,7 @@ class Gemini(Wire):
         for path, item in _listed(request, "systemInstruction"):
             conversation.messages.append(system := Message("system", PREAMBLE))
             self._read_parts(system, item, path, [], meter)
-        waiting: list[Call] = []
+        waiting: list[ToolCall] = []
         last: Message | None = None
         for index, (path, item) in enumerate(_listed(request, "contents")):
             if (role := str(item.get("role") or "user").lower()) not in _ROLES:
@@ -81,13 +81,13 @@ class Gemini(Wire):
             (conversation.orphans if is_orphan else conversation.messages).append(message)
             last = last if is_orphan else message
 
-    def _read_parts(self, message: Message, item: Json, path: Path, waiting: list[Call], meter: Meter) -> None:
+    def _read_parts(self, message: Message, item: Json, path: Path, waiting: list[ToolCall], meter: Meter) -> None:
         results: list[Text] = []
         for own, part in _listed(item, "parts", path):
             if isinstance(call := _get(part, "functionCall"), dict):
                 arguments = json.dumps(call.get("args") or {}, ensure_ascii=False, default=str)
                 key = str(call.get("id") or f"{message.index}.{len(message.calls)}")
-                message.calls.append(made := Call(key, str(call.get("name")), arguments))
+                message.calls.append(made := ToolCall(key, str(call.get("name")), arguments))
                 message.fixed_tokens += meter.call(made.name, made.arguments, len(message.calls))
             elif result := next(_listed(part, "functionResponse", own), None):
                 results.append(_result(*result, waiting, meter))
@@ -182,11 +182,11 @@ def _functions(request: Json) -> list[Json]:
     return functions
 
 
-def _result(path: Path, result: Json, waiting: list[Call], meter: Meter) -> Text:
+def _result(path: Path, result: Json, waiting: list[ToolCall], meter: Meter) -> Text:
     """It answers the call with its id, or else the first call of its function that is still waiting."""
     name, response = str(result.get("name")), result.get("response") or {}
     matches = [own for own in waiting if own.id == result.get("id")] or [own for own in waiting if own.name == name]
-    call = waiting.pop(waiting.index(matches[0])) if matches else Call(str(result.get("id")), name, "")
+    call = waiting.pop(waiting.index(matches[0])) if matches else ToolCall(str(result.get("id")), name, "")
     path = (*path, "response")
     if isinstance(response, dict) and [type(value) for value in response.values()] == [str]:
         ((key, response),) = response.items()

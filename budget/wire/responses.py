@@ -2,7 +2,7 @@
 
 import re
 
-from ctxbudget.compressors.reading.calls import Call
+from ctxbudget.compressors.reading.calls import ToolCall
 from ctxbudget.history.turns import Message
 
 from ..counting.meter import Meter
@@ -63,7 +63,7 @@ class Responses(Wire):
         conversation.continued |= any(_kind(item) == "item_reference" for _, item in items)
         conversation.compacts = any(_kind(item) == "compaction_trigger" for _, item in items[-1:])
         reasons = any(item.get("type") == "reasoning" for _, item in items)
-        calls: dict[str, Call] = {}
+        calls: dict[str, ToolCall] = {}
         waiting: set[str] = set()
         last: Message | None = None
         for index, (path, item) in enumerate(items):
@@ -98,13 +98,15 @@ class Responses(Wire):
             last.required |= kind in _LASTING
             last.unknown |= kind not in _STANDING + _LASTING and not _PASSING.fullmatch(kind)
 
-    def _add(self, message: Message, kind: str, item: Json, path: Path, meter: Meter) -> Call | None:
+    def _add(self, message: Message, kind: str, item: Json, path: Path, meter: Meter) -> ToolCall | None:
         if kind == "message":
             message.fixed_tokens += meter.family.message * (message.role != "assistant")
             self.read_content(message, item.get("content"), (*path, "content"), meter)
         elif (kind.endswith("_call") or kind == "program") and item.get("call_id") is not None:
             arguments = next(filter(None, map(item.get, ("arguments", "input", "action", "operation", "code"))), "")
-            call = Call(expect(item["call_id"], str, (*path, "call_id")), str(item.get("name") or kind), str(arguments))
+            call = ToolCall(
+                expect(item["call_id"], str, (*path, "call_id")), str(item.get("name") or kind), str(arguments)
+            )
             message.calls.append(call)
             message.fixed_tokens += meter.call(call.name, call.arguments, len(message.calls))
             return call
@@ -120,10 +122,10 @@ class Responses(Wire):
             message.fixed_tokens += meter.block(item)
         return None
 
-    def _output(self, item: Json, path: Path, call: Call | None, meter: Meter) -> Message:
+    def _output(self, item: Json, path: Path, call: ToolCall | None, meter: Meter) -> Message:
         message = Message("tool", int(path[-1]), fixed_tokens=meter.family.message)
         if item["type"] in ("function_call_output", "custom_tool_call_output"):
-            call = call or Call(str(item.get("call_id")), str(item.get("name") or ""), "")
+            call = call or ToolCall(str(item.get("call_id")), str(item.get("name") or ""), "")
             self.read_content(message, item.get("output"), (*path, "output"), meter, call)
         else:
             message.fixed_tokens += meter.block(item["output"] if isinstance(item.get("output"), dict) else item)

@@ -11,7 +11,7 @@ from .features import Inputs
 from .layout import Layout
 from .network import in_order_of
 from .terms import Ints
-from .transformers import Passage, Reranker
+from .transformers import Reranker, Stretch
 from .vectors import Floats
 from .weights import Weights
 
@@ -79,7 +79,7 @@ def _encodable(text: str, most_bytes: int | None = None) -> str:
     return text.encode(errors="ignore")[:most_bytes].decode(errors="ignore")
 
 
-def _passage(corpus: Corpus, layout: Layout, run: range) -> Passage:
+def _passage(corpus: Corpus, layout: Layout, run: range) -> Stretch:
     """The blocks, after their title and what the first of them leans on."""
     blocks = [_encodable(corpus.text(row)) for row in layout.rows[run]]
     rows = dict.fromkeys((layout.titles[run.start], layout.leans[run.start]))
@@ -88,4 +88,4 @@ def _passage(corpus: Corpus, layout: Layout, run: range) -> Passage:
     for block in blocks:
         spans.append((len(text), len(text) + len(block)))
         text += f"{block} "
-    return Passage(text[:-1], tuple(spans))
+    return Stretch(text[:-1], tuple(spans))

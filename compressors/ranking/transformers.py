@@ -18,7 +18,7 @@ _LAYERS = (10, 11)  # of 12. The last one serves the score, and says less about 
 _DEFAULT_BIASES = 240_288_402_643  # their checksum in the default cross-encoder, by which a copy of it is known too
 
 
-class Passage(NamedTuple):
+class Stretch(NamedTuple):
     text: str
     spans: tuple[tuple[int, int], ...]  # the offsets of its blocks
 
@@ -27,11 +27,11 @@ class Reranker(Protocol):
     depth: int  # passages, for a question that needs few facts
     step: int  # passages between two looks at the clock
 
-    def read(self, question: str, passages: Sequence[Passage]) -> Sequence[Floats]:
+    def read(self, question: str, passages: Sequence[Stretch]) -> Sequence[Floats]:
         """For each passage, a table with a row for each block. The first column is the whole passage's score."""
 
 
-def _tables(passages: Sequence[Passage], scores: Sequence[float]) -> list[Floats]:
+def _tables(passages: Sequence[Stretch], scores: Sequence[float]) -> list[Floats]:
     return [np.full((len(own.spans), 1), score, np.float32) for own, score in zip(passages, scores, strict=True)]
 
 
@@ -60,8 +60,8 @@ class CrossEncoder:
         if on_cpu:
             _quantise(self._model)
 
-    def read(self, question: str, passages: Sequence[Passage]) -> Sequence[Floats]:
-        def compute(missing: list[Passage]) -> list[Floats]:
+    def read(self, question: str, passages: Sequence[Stretch]) -> Sequence[Floats]:
+        def compute(missing: list[Stretch]) -> list[Floats]:
             of_batch = self._with_states if self._is_default else self._scores
             batches = (missing[start : start + self._batch] for start in range(0, len(missing), self._batch))
             with self._lock:
@@ -71,7 +71,7 @@ class CrossEncoder:
         known = self._known.get_many(keys, compute, _size)
         return [known[own] for own in passages]
 
-    def _scores(self, question: str, batch: Sequence[Passage]) -> list[Floats]:
+    def _scores(self, question: str, batch: Sequence[Stretch]) -> list[Floats]:
         import torch
 
         pairs = [(question, own.text) for own in batch]
@@ -80,7 +80,7 @@ class CrossEncoder:
         )
         return _tables(batch, scores)
 
-    def _with_states(self, question: str, batch: Sequence[Passage]) -> list[Floats]:
+    def _with_states(self, question: str, batch: Sequence[Stretch]) -> list[Floats]:
         import torch
 
         encoded = self._model.tokenizer(
@@ -116,7 +116,7 @@ class BiEncoder:
     def score(self, question: str, passages: Sequence[str]) -> Sequence[float]:
         return list(self._embed("encode_document", passages) @ self._embed("encode_query", [question])[0])
 
-    def read(self, question: str, passages: Sequence[Passage]) -> Sequence[Floats]:
+    def read(self, question: str, passages: Sequence[Stretch]) -> Sequence[Floats]:
         return _tables(passages, self.score(question, [own.text for own in passages]))
 
     def _embed(self, method: str, texts: Sequence[str]) -> Floats:

@@ -1,4 +1,4 @@
-"""The fitted weights, which `fitted/refit.py` makes. docs/ranking.md says from what."""
+"""The fitted weights, which `benchmarks/training/refit.py` makes. docs/ranking.md says from what."""
 
 from functools import cache
 from pathlib import Path
@@ -8,7 +8,7 @@ import numpy as np
 from .terms import Ints
 from .vectors import Floats
 
-PATH = Path(__file__).parent / "fitted" / "weights.npz"
+PATH = Path(__file__).parent / "weights.npz"
 VERSION = 2
 SLOTS = 1 << 20  # of a table of terms
 STEPS = 15  # in which such a table holds a value from 0 to 1

@@ -21,14 +21,14 @@ _QUERY_KEY = re.compile(r"q$|.*(?:quer|keyword|search|question|goal|topic|input|
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolCall:
     id: str
     name: str
     arguments: str
 
 
 @lru_cache(4096)
-def origin_of(call: Call, declared: bool) -> Origin | None:
+def origin_of(call: ToolCall, declared: bool) -> Origin | None:
     """What kind of reply this call gets, judged by the tool's name and arguments.
 
     None for a tool that reads files, runs code or returns the user's own texts. Its output must stay exact, however
@@ -46,12 +46,12 @@ def origin_of(call: Call, declared: bool) -> Origin | None:
     return None if _OWN_TEXT_TOOL.search(name) else Origin("tool")
 
 
-def queries_of(call: Call | None) -> tuple[str, ...]:
+def queries_of(call: ToolCall | None) -> tuple[str, ...]:
     found = (value for key, value in _arguments(call) if _QUERY_KEY.match(key)) if call else ()
     return tuple(dict.fromkeys(value for value in found if value.strip() and not URL.fullmatch(value)))
 
 
-def _arguments(call: Call) -> list[tuple[str, str]]:
+def _arguments(call: ToolCall) -> list[tuple[str, str]]:
     def strings(key: str, value: Any, depth: int) -> list[tuple[str, str]]:
         if isinstance(value, dict | list) and depth < 4:
             items = value.items() if isinstance(value, dict) else ((key, item) for item in value)

@@ -1,4 +1,4 @@
-"""The kind of a question, by a small linear classifier over its words. `ranking/fitted/refit.py` makes the weights."""
+"""The kind of a question, by a small linear classifier over its words. `benchmarks/training` fits the weights."""
 
 import re
 from collections.abc import Iterator

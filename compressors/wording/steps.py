@@ -5,7 +5,7 @@ import re
 
 from ..documents import URL
 from ..reading import OBSERVATION
-from ..reading.calls import Call
+from ..reading.calls import ToolCall
 
 _RETRIEVES = r"(?:search|query|fetch|brows|visit|crawl|scrape|lookup|retriev|open_?(?:url|page)|搜索|查询)"
 _ACTION = re.compile(
@@ -42,7 +42,7 @@ def goes_on(words: str) -> bool:
     return len(words) < 80 and bool(_GO_ON.fullmatch(words))
 
 
-def action_in(said: str) -> Call | None:
+def action_in(said: str) -> ToolCall | None:
     """The call that an assistant's text makes, with its name and query if it searches or fetches."""
     marks = list(_ACTION.finditer(said := said[-4000:]))
     if not marks or _FINAL.search(said):
@@ -52,11 +52,11 @@ def action_in(said: str) -> Call | None:
     # A thought may speak of searching before the code that does it.
     name = next((own for own in names if said.startswith(("(", "[", ">"), own.end())), names[0] if names else None)
     if name is None:
-        return Call("", "", "")
+        return ToolCall("", "", "")
     rest = said[name.end() :].lstrip("\"'")  # the name may have stood in quotes
     quoted = [text for _, text, is_key in _QUOTED.findall(rest) if not is_key]
     values = URL.findall(rest)[:1] if not quoted else quoted[:4]
-    return Call("", name[0], json.dumps(values or _ARGUMENT.findall(rest)[:1]))
+    return ToolCall("", name[0], json.dumps(values or _ARGUMENT.findall(rest)[:1]))
 
 
 def is_observation(words: str, has_material: bool, follows_action: bool) -> bool:

@@ -1,0 +1,65 @@
+"""Choose the cheapest `keep` that an audit can vouch for."""
+
+import json
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from ctxbudget.benchmarks.audit import confidence
+
+from .cost import Scenario
+
+KEEPS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.99, 1.0)
+
+
+def certified(shares: Sequence[Sequence[float]], target: float) -> range:
+    """The places that meet the target, of shares in order of rising `keep`.
+
+    They are tested from the top down, and the first failure ends it. So trying many adds no chance of a lucky pass.
+    """
+    place = len(shares)
+    while place and confidence.vouched(shares[place - 1]) >= target:
+        place -= 1
+    return range(place, len(shares))
+
+
+def advice(tried: Sequence[tuple[Scenario, dict[str, Any], list[float]]], target: float) -> dict[str, Any]:
+    """For one deployment, ceiling and model at each `keep`, with its result and its conversations' shares."""
+    tried = sorted(tried, key=lambda own: own[0].budget.keep)
+    top, best = tried[-1][0], tried[-1][2]
+    about = {"for": top.family, "target": target, "budget": None, "keep": None, "toml": None}
+    if passed := [tried[place] for place in certified([shares for *_, shares in tried], target)]:
+        scenario, result, _ = min(reversed(passed), key=lambda own: (own[1]["usd_after"], own[1]["tokens_after"]))
+        saving = result["saving_against_cached"]
+        saved = 1 - result["tokens_after"] / result["tokens_before"] if saving is None else saving
+        message = (
+            f"keep = {scenario.budget.keep:g} keeps at least {result['kept_low']:.1%}, with {confidence.LEVEL:.0%} "
+            f"confidence. Expect to save {saved:.1%} of the input {'tokens' if saving is None else 'bill'}."
+        )
+        chosen = {"budget": scenario.name, "keep": scenario.budget.keep, "toml": _toml(scenario), "saving": saved}
+        return about | chosen | {"message": message}
+    needed, least = confidence.needed(best, target) if best else None, confidence.needed([1.0], target)
+    if needed:
+        message = (
+            f"Too few conversations to vouch for {target:g}: there are {len(best)}, and about {needed} are needed."
+        )
+    elif least and len(best) < least:
+        needed = least
+        message = (
+            f"Too few conversations to vouch for {target:g}: there are {len(best)}, and {least} are needed "
+            "even if none of them loses anything."
+        )
+    else:
+        message = (
+            f"No keep meets {target:g}: at {top.budget.keep:g}, {fmean(best):.1%} is kept. The worst calls show why; "
+            "a higher max_input_tokens, max_results or max_turns may help."
+        )
+    return about | {"conversations_needed": needed, "message": message}
+
+
+def _toml(scenario: Scenario) -> str:
+    budget, name = scenario.budget, scenario.budget.deployment
+    table = name if name.isascii() and name.isidentifier() else json.dumps(name, ensure_ascii=False)
+    ceiling = f"max_input_tokens = {budget.max_input_tokens}\n" if budget.max_input_tokens else ""
+    entries = "".join(f"models.{json.dumps(own, ensure_ascii=False)}.keep = {budget.keep:g}\n" for own in budget.models)
+    return f"[deployments.{table}]\nkeep = {budget.keep:g}\n{entries}{ceiling}shadow = false\n"

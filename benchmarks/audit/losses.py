@@ -1,0 +1,128 @@
+"""Add up what recorded replies would have lost under each budget."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctxbudget.benchmarks.audit import confidence
+from ctxbudget.calls.recording import conversation_of
+from ctxbudget.compressors.ranking.terms import content_words
+from ctxbudget.fitting import Job
+from ctxbudget.wire import Wire
+from ctxbudget.wire.base import PREAMBLE
+
+from ..cases import Request
+from .cost import Replayed
+from .traces import PROMPT_KEYS, Traced
+from .uses import Reading, Use
+
+_WORST_CALLS, _LOSSES_A_CALL, _SHOWN_CHARS = 30, 12, 400
+
+
+class Audit:
+    def __init__(self, budgets: int) -> None:
+        self._budgets = budgets
+        # By id, and whether it was uncut by chance. For each budget: the calls that count, and the sum of their shares.
+        self._conversations: dict[tuple[str, bool], NDArray[np.float64]] = {}
+        self._of_response: dict[str, str] = {}  # the conversation that each stored response belongs to
+        self._worst: list[list[tuple[float, int, int, dict[str, Any]]]] = [[] for _ in range(budgets)]
+        self._left_out: Counter[str] = Counter(no_reply=0, already_cut=0, took_nothing=0)
+        self.calls = 0
+
+    def add(self, traced: Traced, replays: Sequence[Replayed]) -> None:
+        job, self.calls = replays[0].job, self.calls + 1
+        name = self._conversation(traced, job)
+        if traced.reply is None or traced.was_cut:
+            self._left_out["no_reply" if traced.reply is None else "already_cut"] += 1
+            return
+        given = "\n".join(message.words for message in (*job.planner.system, *job.planner.turn.opening))
+        uses = _reading(job.request, job.wire).uses(traced.reply, given)
+        if not uses and all(replay.fits for replay in replays):
+            self._left_out["took_nothing"] += 1
+            return
+        totals = self._conversations.setdefault((name, traced.is_uncut_by_chance), np.zeros((self._budgets, 2)))
+        for place, replay in enumerate(replays):
+            if not uses:  # it counts only where it would be refused, and so get no answer at all
+                totals[place] += not replay.fits, 0
+                continue
+            held = _reading(replay.request, job.wire).holds(uses) if replay.fits else [False] * len(uses)
+            lost = [use for use, is_held in zip(uses, held, strict=True) if not is_held]
+            totals[place] += 1, fmean(held)
+            rank, worst = (-fmean(held), len(lost), -self.calls), self._worst[place]
+            if lost and (len(worst) < _WORST_CALLS or rank > worst[0][:3]):
+                push = heapq.heappush if len(worst) < _WORST_CALLS else heapq.heappushpop
+                push(worst, (*rank, {"call": self.calls} | _described(traced, replay, uses, lost)))
+
+    def _conversation(self, traced: Traced, job: Job) -> str:
+        """A user's calls that continue responses which we have not seen count as one, since they may be one."""
+        user, previous = job.wire.user(job.request), job.request.get("previous_response_id")
+        name = self._of_response.get(str(previous), f"unseen of {user}") if previous else conversation_of(job, user)
+        if job.wire.name == "responses" and traced.reply:
+            self._of_response[str(traced.reply.get("id"))] = name
+        return name
+
+    def _counted(self) -> Iterable[NDArray[np.float64]]:
+        """Where requests were cut, those that needed no cut are the easy ones, and no fair sample."""
+        joined: dict[str, NDArray[np.float64]] = {}
+        for (name, is_by_chance), totals in self._conversations.items():
+            if not (is_by_chance and self._left_out["already_cut"]):
+                joined[name] = totals + joined.get(name, 0)
+        return joined.values()
+
+    def shares(self, place: int) -> list[float]:
+        """For each conversation, the mean over its calls."""
+        return [float(kept / calls) for calls, kept in (totals[place] for totals in self._counted()) if calls]
+
+    def coverage(self) -> dict[str, Any]:
+        calls = [int(totals[:, 0].max()) for totals in self._counted()]
+        left_out = {**self._left_out, "needed_no_cut": self.calls - self._left_out.total() - sum(calls)}
+        return {"calls": sum(calls), "conversations": len(calls), "left_out": left_out}
+
+    def result(self, place: int) -> dict[str, Any]:
+        shares, worst = self.shares(place), [call for *_, call in sorted(self._worst[place], reverse=True)]
+        low, high = confidence.interval(shares) if shares else (None, None)
+        return {"kept": fmean(shares) if shares else None, "kept_low": low, "kept_high": high, "worst_calls": worst}
+
+
+def _reading(request: Request, wire: Wire) -> Reading:
+    items = request.get(wire.key)
+    prompts = [request.get(key) for key in PROMPT_KEYS]
+    return Reading([(PREAMBLE, prompts), *enumerate(items if isinstance(items, list) else [items])])
+
+
+def _described(traced: Traced, replay: Replayed, uses: list[Use], lost: list[Use]) -> dict[str, Any]:
+    return {
+        "line": traced.line,
+        "question": replay.job.planner.turn.task.text[:_SHOWN_CHARS],
+        "kept": 1 - len(lost) / len(uses),
+        "uses": len(uses),
+        "lost": [
+            {"words": use.words[:_SHOWN_CHARS], "source": use.source[:_SHOWN_CHARS], **_cause(use, replay)}
+            for use in lost[:_LOSSES_A_CALL]
+        ],
+    }
+
+
+def _cause(use: Use, replay: Replayed) -> dict[str, str]:
+    """Where the source stood, and what the report says of that place."""
+    where, report = f"message {use.message}", replay.report
+    if not replay.fits:
+        return {"where": where, "why": "the request cannot fit the ceiling, and would be refused"}
+    message = max(
+        (m for m in replay.job.planner.messages if m.index <= use.message), key=lambda m: m.index, default=None
+    )
+    index, terms = message.index if message else use.message, content_words(use.source)
+    decisions = [own for own in report.decisions if own.first <= index <= own.last and own.action != "recalled"]
+    why = f"{decisions[-1].action}: {decisions[-1].reason}" if decisions else "not sent"
+    documents = [d for text in (message.texts if message else ()) for own in text.materials for d in own.documents]
+    holders = [d for d in documents if use.source in d.text] or [d for d in documents if terms <= content_words(d.text)]
+    for source in report.sources if holders else ():
+        if (source.message, source.url, source.title) == (index, holders[0].url, holders[0].title):
+            own = f"only {source.reason} were sent" if source.reason.endswith("sentences") else source.reason
+            return {"where": f"{where}, {source.url or source.title or 'its text'}"[:_SHOWN_CHARS], "why": own}
+    return {"where": where, "why": why}

@@ -1,0 +1,1 @@
+"""Measure ctxbudget itself, on labelled cases and beside other methods."""

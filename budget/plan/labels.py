@@ -1,0 +1,97 @@
+"""Label each text once: results, a note of ours, exact output, a step of the task, or someone's own words."""
+
+import re
+from dataclasses import replace
+
+from ctxbudget.compressors.reading import OBSERVATION, Origin, read, read_pasted
+from ctxbudget.compressors.reading.calls import ToolCall, origin_of
+from ctxbudget.compressors.wording import steps
+from ctxbudget.history import notes
+from ctxbudget.history.turns import Message, Text, group
+
+from ..kit import EXPAND, Kit
+from .screening import ENCRYPTED, screen
+
+_ENCRYPTED = re.compile(r"""encrypted_\w{1,20}\\?["']: ?\\?["']\S{40}""")
+_MIN_CHARS = 60
+
+
+def label(given: list[Message], kit: Kit, pasted: bool = False) -> list[Message]:
+    """`pasted` is the last resort: the long text in the current prompts may be excerpted, and unknown items may go."""
+    given = [replace(message, required=True) if message.unknown and not pasted else message for message in given]
+    messages: list[Message] = []
+    for place, message in enumerate(given):
+        if message.role == "user":
+            beside = (other.role for other in given[max(0, place - 1) : place + 2] if other is not message)
+            asks = "user" not in beside and len(message.texts) == 1
+            messages.append(_from_user(_note_apart(message, kit), messages[-1] if messages else None, asks, kit))
+        else:
+            messages.append(_read(message, Origin(message.role), kit))
+    messages = [screen(message, kit) for message in messages]
+    opening = group(messages)[-1].opening if pasted else []
+    return [_with_pasted(m) if pasted and (m.role == "system" or m in opening) else m for m in messages]
+
+
+def _with_pasted(message: Message) -> Message:
+    origin, has_parts = Origin(message.role, asks=message.role == "user"), len(message.texts) > 1
+    texts = [
+        t if t.locked or t.materials else replace(t, pasted=read_pasted(t.text, origin, has_parts))
+        for t in message.texts
+    ]
+    return replace(message, texts=texts)
+
+
+def _note_apart(message: Message, kit: Kit) -> Message:
+    if not message.texts or not (end := notes.length((first := message.texts[0]).text)):
+        return message
+    own = replace(first, text=first.text[end:], tokens=kit.count(first.text[end:]))
+    texts = [own, *message.texts[1:]]
+    return replace(message, texts=texts, note=first.text[:end], note_tokens=first.tokens - own.tokens)
+
+
+def _from_user(given: Message, before: Message | None, asks: bool, kit: Kit) -> Message:
+    """Label a user's message. If it is really a tool's result or a bare "continue", it gets the role "tool"."""
+    message = _read(given, Origin("user", asks=asks and not OBSERVATION.match(given.texts[0].text)), kit)
+    if before is None or before.role not in ("assistant", "tool") or message.note:
+        return message
+    if steps.goes_on(message.words) and not message.has_material:
+        return replace(given, role="tool", texts=[replace(text, locked="the user's words") for text in given.texts])
+    action = steps.action_in(before.words) if before.role == "assistant" and not before.calls else None
+    if not steps.is_observation(message.words, message.has_material, action is not None):
+        return message
+    if action and action.name:
+        return replace(given, role="tool", texts=[_observed(text, given.pinned, action, kit) for text in given.texts])
+    return replace(message, role="tool")
+
+
+def _observed(text: Text, pinned: bool, action: ToolCall, kit: Kit) -> Text:
+    """Read the result of an action that the assistant wrote in plain text. It may be a bare page with no records."""
+    rule = kit.budget.for_tool(action.name).compress
+    if rule == "never":
+        return _read_text(replace(text, call=action), pinned, Origin("tool"), kit)
+    text = _read_text(text, pinned, Origin("user", observes=True, tags=kit.budget.results.context_tags), kit)
+    (start, end), origin = steps.body(text.text), origin_of(action, rule == "always")
+    is_page = origin and not (text.materials or text.locked) and end - start >= _MIN_CHARS
+    found = read(text.text[start:end], origin) if origin and is_page else ()
+    pages = tuple(replace(page, start=start + page.start, end=start + page.end) for page in found)
+    return replace(text, call=action, materials=text.materials or pages)
+
+
+def _read(message: Message, origin: Origin, kit: Kit) -> Message:
+    origin = replace(origin, tags=kit.budget.results.context_tags) if origin.is_prompt else origin
+    return replace(message, texts=[_read_text(text, message.pinned, origin, kit) for text in message.texts])
+
+
+def _read_text(text: Text, pinned: bool, origin: Origin, kit: Kit) -> Text:
+    name = text.call.name if text.call else ""
+    rule = kit.budget.for_tool(name).compress if text.call and kit.budget.tools else "auto"
+    if pinned or text.locked:
+        return replace(text, locked=text.locked or "pinned")
+    if rule == "never":
+        return replace(text, locked=f"the settings of {name} forbid compressing it")
+    if text.call and "encrypted_" in text.text and _ENCRYPTED.search(text.text):
+        return replace(text, locked=ENCRYPTED)
+    source = origin_of(text.call, rule == "always") if text.call else origin
+    if len(text.text) < _MIN_CHARS or source is None or (name == EXPAND and kit.expandable):
+        return text
+    return replace(text, materials=read(text.text, source), asks=origin.asks)

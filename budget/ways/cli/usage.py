@@ -1,0 +1,74 @@
+"""What has been spent, from the store."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from ctxbudget.errors import BudgetError
+from ctxbudget.settings import Budget, Limits
+from ctxbudget.spend.account import Account, scale, store_of
+
+_METRICS = ("calls", "searches", "tokens", "usd", "tokens_saved", "usd_saved")
+
+
+def reset(budget: Budget, user: str | None, name: str) -> None:
+    if name not in Limits.model_fields:
+        raise BudgetError(f"--reset takes one of {', '.join(Limits.model_fields)}")
+    metric, _, span = name.partition("_per_")
+    store_of(budget).reset([Account(budget, user).counter(user, metric, span)])
+
+
+def _rows(budget: Budget, is_shown: Callable[[str, str | None], bool]) -> Iterator[dict[str, Any]]:
+    for span, period in Account(budget, None).periods.items():
+        totals: dict[tuple[str, str | None], dict[str, float]] = {(budget.deployment, None): {}}
+        for name, amount in sorted(store_of(budget).period(period).items()):
+            deployment, user, metric = json.loads(name)
+            totals.setdefault((deployment, user), {})[metric] = amount / scale(metric) if "usd" in metric else amount
+        for (deployment, user), spent in totals.items():
+            limits = {} if deployment != budget.deployment else dict(budget if user is None else budget.per_user)
+            allowed = {metric: limits.get(f"{metric}_per_{span}") for metric in _METRICS}
+            left = {metric: max(0, most - spent.get(metric, 0)) for metric, most in allowed.items() if most is not None}
+            if is_shown(deployment, user):
+                yield {
+                    "deployment": deployment,
+                    "user": user,
+                    "period": period,
+                    **dict.fromkeys(_METRICS, 0),
+                    **spent,
+                    "left": left,
+                }
+
+
+def show(budgets: dict[str, Budget], user: str | None, everything: bool, as_json: bool) -> None:
+    """With `everything`, also the deployments in the default store that no file names."""
+    rows: list[dict[str, Any]] = []
+    for name, budget in budgets.items():
+
+        def is_shown(deployment: str, owner: str | None, name: str = name) -> bool:
+            unnamed = everything and name == "default" and deployment not in budgets
+            return (deployment == name or unnamed) and user in (None, owner)
+
+        rows += _rows(budget, is_shown)
+    if as_json:
+        return print(json.dumps(rows, ensure_ascii=False, indent=2))
+    table = Table(
+        "deployment", "user", "period", "calls", "searches", "tokens", "$", "tokens saved", "$ saved", "left", box=None
+    )
+    for row in rows:
+        figures = (_figure(metric, row[metric]) for metric in _METRICS)
+        left = ", ".join(f"{_figure(metric, amount)} {metric}" for metric, amount in row["left"].items())
+        table.add_row(
+            row["deployment"],
+            "all" if row["user"] is None else repr(row["user"]),
+            row["period"],
+            *figures,
+            left or "no limit",
+        )
+    Console(markup=False, emoji=False, width=200).print(table)
+
+
+def _figure(metric: str, amount: float) -> str:
+    return f"{amount:,.4f}" if "usd" in metric else f"{amount:,.0f}"

@@ -1,0 +1,197 @@
+"""An agent middleware and a document compressor for LangChain."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ctxbudget.calls import Call
+from ctxbudget.clients.steps import Blocking, Steps, Wrapper, attempts, carry_out, carry_out_async
+from ctxbudget.errors import BudgetError
+from ctxbudget.report import Report
+from ctxbudget.settings import Budget
+from ctxbudget.spend import Alert
+from ctxbudget.wire import CONTROL_KEY, Json, Route, wire_named
+from ctxbudget.wire.fields import dicts
+
+from .common import extra, texts_to_send, unmetered
+
+with extra("langchain"):
+    from langchain.agents.middleware import AgentMiddleware
+    from langchain_core.documents import BaseDocumentCompressor, Document
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+
+_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
+_OF_CLAUDE = re.compile(r"(?:redacted_)?thinking|\w*tool_use|\w+_tool_result")
+_PLACE = "place"  # of a message among LangChain's; a key that we do not know stays with its message
+
+
+class BudgetCompressor(BaseDocumentCompressor):
+    """Gives copies of the documents that the query needs, cut to what it needs."""
+
+    _budget: Budget
+
+    def __init__(self, budget: Budget | None = None) -> None:
+        super().__init__()
+        self._budget = unmetered(budget, "a document compressor")
+
+    def compress_documents(
+        self, documents: Sequence[Document], query: str, callbacks: Any = None
+    ) -> Sequence[Document]:
+        given = [(document.page_content, document.metadata) for document in documents]
+        kept = texts_to_send(query, given, self._budget)
+        return [documents[i].model_copy(update={"page_content": text}, deep=True) for i, text in kept.items()]
+
+
+class BudgetMiddleware(AgentMiddleware):
+    """Fits each call of any chat model, and leaves the agent's state whole. It takes the arguments of `wrap`."""
+
+    def __init__(
+        self,
+        budget: Budget | Callable[[], Budget] | None = None,
+        *,
+        on_report: Callable[[Report], object] | None = None,
+        on_alert: Callable[[Alert], object] | None = None,
+        record: str | Path | None = None,
+    ) -> None:
+        super().__init__()
+        self._wrapper = Wrapper(budget, on_report, on_alert, record)
+
+    def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        return carry_out(self._steps(request, handler))
+
+    async def awrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        return await carry_out_async(self._steps(request, handler))
+
+    def _steps(self, request: Any, handler: Callable[[Any], Any]) -> Steps:
+        messages = [*filter(None, [request.system_message]), *request.messages]
+        # Claude's blocks have rules of their own, which its format knows.
+        is_claude = any(_OF_CLAUDE.fullmatch(str(b.get("type"))) for m in messages for b in dicts(m.content))
+        body = _body(request, messages, is_claude)
+        server = _setting(request, "openai_api_base", "anthropic_api_url", "base_url")
+        call = self._wrapper.call(body, Route(wire_named("anthropic" if is_claude else "chat")), str(server or ""))
+        return (yield from attempts(call, partial(_attempt, call, request, handler, messages, body)))
+
+
+def _attempt(call: Call, request: Any, handler: Callable[[Any], Any], messages: list[Any], body: Json) -> Steps:
+    if call.outgoing.has_moved:
+        raise BudgetError("the middleware cannot change an agent's model, so it cannot use larger_models")
+    given, sent = _contents(body), _contents(call.outgoing.request)
+    fitted = [messages[i] if new == given[i] else _with_content(messages[i], new) for i, new in sent.items()]
+    system = fitted.pop(0) if request.system_message else None
+    watcher = call.watch()
+    try:
+        response = yield partial(handler, request.override(messages=fitted, system_message=system))
+    except Exception as error:
+        if reply := getattr(error, "ai_message", None):  # it was billed, though it is not in the format asked for
+            watcher.hear(_as_reply(reply))
+        raise
+    for reply in response.result[:1]:
+        watcher.hear(_as_reply(reply))
+    yield Blocking(call.end)
+    return response
+
+
+def _contents(body: Json) -> dict[int, Any]:
+    system = {0: body["system"]} if "system" in body else {}
+    return system | {item[_PLACE]: item["content"] for item in body["messages"]}
+
+
+def _setting(request: Any, *names: str) -> Any:
+    holders = (request.model_settings, *_settings_of(request.model))
+    return next((holder[name] for holder in holders for name in names if holder.get(name)), None)
+
+
+def _settings_of(model: Any) -> Iterator[Json]:
+    """From the outside in, through `bind`, `with_fallbacks` and a configurable model."""
+    own = vars(model)
+    if (named := own.get("_default_config")) and "model_provider" not in named:  # as in "openai:gpt-4o"
+        yield {"model": str(named.get("model") or "").split(":", 1)[-1]}
+    yield from (own[key] for key in ("kwargs", "_default_config", "model_kwargs") if isinstance(own.get(key), dict))
+    inner = own.get("bound") or own.get("runnable") or own.get("default")
+    yield from _settings_of(inner) if inner else [own]
+
+
+def _tools(request: Any) -> Iterator[Json]:
+    """The schema of a structured reply is counted as a tool, which it becomes for many providers."""
+    strategy = request.response_format
+    specs = getattr(strategy, "schema_specs", None) or filter(None, [getattr(strategy, "schema_spec", None)])
+    schemas = [spec.json_schema for spec in specs] or [*filter(None, [getattr(strategy, "schema", None)])]
+    for tool in [*request.tools, *schemas]:
+        try:
+            yield convert_to_openai_tool(tool)
+        except ValueError:  # a provider's own tool, or a schema with no name
+            yield {
+                "type": "function",
+                "function": {"name": "tool", "parameters": tool if isinstance(tool, dict) else {}},
+            }
+
+
+def _body(request: Any, messages: list[Any], is_claude: bool) -> Json:
+    items = [{**_item(message, is_claude), _PLACE: place} for place, message in enumerate(messages)]
+    system = {"system": items.pop(0)["content"]} if is_claude and request.system_message else {}
+    tools = list(_tools(request))
+    return system | {
+        "model": str(_setting(request, "model_name", "model", "model_id") or ""),
+        "messages": items,
+        "tools": [tool.get("function", tool) for tool in tools] if is_claude else tools,
+        "max_tokens": _setting(request, "max_tokens", "max_completion_tokens", "max_output_tokens"),
+        **{key: value for key in ("user", "n", "thinking") if (value := _setting(request, key))},
+    }
+
+
+def _item(message: Any, is_claude: bool) -> Json:
+    role, content = _ROLES.get(message.type) or getattr(message, "role", "user"), message.content
+    if isinstance(content, list):
+        content = [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]
+    item = {"role": role, "content": content}
+    item |= {CONTROL_KEY: "pin"} if message.additional_kwargs.get(CONTROL_KEY) == "pin" else {}
+    calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
+    if role == "tool":
+        result = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": content}
+        return item | ({"role": "user", "content": [result]} if is_claude else {"tool_call_id": message.tool_call_id})
+    if role == "assistant" and is_claude:
+        blocks = [b for b in dicts(content) if b.get("type") != "tool_use"] or [{"type": "text", "text": message.text}]
+        uses = [{"type": "tool_use", "id": c["id"], "name": c["name"], "input": c["args"]} for c in calls]
+        return item | {"content": blocks + uses}
+    return item | ({"content": message.text, "tool_calls": list(map(_as_call, calls))} if role == "assistant" else {})
+
+
+def _as_call(call: Json) -> Json:
+    arguments = json.dumps(call["args"], ensure_ascii=False, default=str)
+    return {
+        "id": call["id"] or "",
+        "type": "function",
+        "function": {"name": call["name"] or "", "arguments": arguments},
+    }
+
+
+def _with_content(message: Any, content: Any) -> Any:
+    if results := [block for block in dicts(content) if block.get("type") == "tool_result" and message.type == "tool"]:
+        content = results[0]["content"]
+    elif message.type == "ai" and isinstance(content, list):
+        content = [block for block in content if block.get("text") != ""]
+    elif message.type == "ai" and (others := [b for b in dicts(message.content) if b.get("type") != "text"]):
+        content = [*others, {"type": "text", "text": content}]
+    return message.model_copy(update={"content": content})
+
+
+def _as_reply(message: Any) -> Json:
+    """In the fields of both formats."""
+    usage, calls = getattr(message, "usage_metadata", None) or {}, getattr(message, "tool_calls", [])
+    details = usage.get("input_token_details") or {}
+    return {
+        "model": message.response_metadata.get("model_name"),
+        "service_tier": message.response_metadata.get("service_tier"),
+        "choices": [{"message": {"content": message.text, "tool_calls": list(map(_as_call, calls))}}],
+        "content": _item(message, is_claude=True)["content"],
+        "usage": {
+            "prompt_tokens": usage.get("input_tokens"),
+            "completion_tokens": usage.get("output_tokens"),
+            "cache_read_input_tokens": details.get("cache_read"),
+            "cache_creation_input_tokens": details.get("cache_creation") or details.get("ephemeral_5m_input_tokens"),
+            "cache_creation": details,
+        },
+    }

@@ -1,0 +1,155 @@
+"""What the MCP gateway changes: a question in the schema of a tool that has none, and shorter results."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from ctxbudget.compressors.reading.calls import ToolCall, origin_of
+from ctxbudget.compressors.sentences import GAP
+from ctxbudget.counting.limits import NO_CEILING, Learned
+from ctxbudget.errors import CannotFit
+from ctxbudget.fitting import Job
+from ctxbudget.kit import screen_of
+from ctxbudget.settings import Budget
+from ctxbudget.wire import Json, checked_copy
+from ctxbudget.wire.fields import at, dicts
+
+from .common import excerpts
+
+_QUESTION = "question"
+_ABOUT = "Optional: what you want to find out. Only the parts that bear on it are returned. Leave it out to get all."
+# Stricter than for a wrapped agent, where the user's question is known too: here a wrong query would be the only one.
+_QUERY_KEY = re.compile(
+    r"q|\w*(?:quer(?:y|ies)|questions?|keywords?)|search(?:_?(?:terms?|text|string|phrase))?|goal|objective|prompt",
+    re.I,
+)
+_ADDRESS = re.compile(r"url|uri|link", re.I)
+# In structured content, a string that is short or holds no sentence is a value, such as a cursor or a query, and stays.
+_PROSE_CHARS = 300
+_SENTENCE_END = re.compile(r"\w[.!?](?:\s|$|\\n|\")|[。！？]")
+
+
+class Tools:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget.replace(model={"context_window": NO_CEILING}, models={})  # the host knows its model
+        self._extended: set[str] = set()
+        self.blocking = screen_of(self._budget)
+
+    def offer(self, tool: Json) -> Json:
+        name, schema = str(tool.get("name")), tool.get("inputSchema")
+        properties, mode = at(schema, "properties") or {}, self._budget.for_tool(name).compress
+        origin = origin_of(ToolCall("", name, "{}"), mode == "always")
+        fetches = origin is not None and (origin.kind == "search" or any(map(_ADDRESS.search, properties)))
+        has_query = any(map(_QUERY_KEY.fullmatch, properties))
+        self._extended.discard(name)
+        if mode == "never" or has_query or not fetches or not isinstance(schema, dict):
+            return tool
+        self._extended.add(name)
+        question = {_QUESTION: {"type": "string", "description": _ABOUT}}
+        return {**tool, "inputSchema": {**schema, "properties": properties | question}}
+
+    def split(self, params: Json) -> tuple[Json, str]:
+        """The call as its server knows it, and what its result is to be ranked against."""
+        name, arguments = str(params.get("name")), params.get("arguments")
+        if not isinstance(arguments, dict):
+            return params, ""
+        if name not in self._extended:
+            given = [own for key, own in arguments.items() if _QUERY_KEY.fullmatch(key)]
+            queries = [query for own in given for query in (own if isinstance(own, list) else [own])]
+            return params, " ".join(query for query in queries if isinstance(query, str))
+        own = {key: value for key, value in arguments.items() if key != _QUESTION}
+        return {**params, "arguments": own}, str(arguments.get(_QUESTION) or "")
+
+    def shorten(self, params: Json, question: str, result: Json) -> Json:
+        """`fit` decides what the text is, as it would for a wrapped agent, so that data and files stay exact."""
+        content = dicts(result.get("content"))
+        texts = [{"type": "text", "text": block.get("text")} for block in content if block.get("type") == "text"]
+        if not question.strip() or result.get("isError") or not texts:
+            return result
+        try:
+            fitted = self._job(params, question, texts).run()
+        except CannotFit:
+            return result
+        if (kept := fitted.request["messages"][-1]["content"]) == texts:
+            return result
+        runs_of_text = sum(is_text for is_text, _ in groupby(block.get("type") == "text" for block in content))
+        if runs_of_text > 1 and len(kept) < len(texts):  # merging them would part each image from its caption
+            return result
+        shorter: Json = {"content": _in_place_of_texts(content, kept)}
+        if data := result.get("structuredContent"):
+            shorter["structuredContent"] = self._structured(question, checked_copy({"": data}), texts, kept)[""]
+        return result | shorter
+
+    def screen(self, params: Json, result: Json) -> Json:
+        """Whatever was or was not shortened, nothing that is blocked or masked is passed on."""
+        if not self.blocking:
+            return result
+
+        def allowed(text: str) -> str:
+            return str(self._job(params, "", text).uncut[0]["messages"][-1]["content"])
+
+        def allowed_data(value: Any) -> Any:
+            if allowed(text := json.dumps(value, ensure_ascii=False)) == text:
+                return value
+            for holder, key in _prose(copy := checked_copy({"": value})):  # such a string may hold a whole reply
+                holder[key] = allowed(holder[key])
+            return self.blocking.data(copy)[""]
+
+        def allowed_block(block: Json) -> Json:
+            if self.blocking.blocks(str(block.get("uri") or at(block, "resource", "uri") or "")):
+                return {"type": "text", "text": GAP}
+            if isinstance(text := at(block, "resource", "text"), str):
+                return block | {"resource": block["resource"] | {"text": allowed(text)}}
+            return block | {key: allowed(block[key]) for key in ("text", "description") if block.get(key)}
+
+        data = {key: allowed_data(result[key]) for key in ("structuredContent",) if result.get(key)}
+        return (
+            result
+            | data
+            | ({"content": [*map(allowed_block, dicts(result["content"]))]} if "content" in result else {})
+        )
+
+    def _job(self, params: Json, question: str, content: object) -> Job:
+        arguments = json.dumps(params.get("arguments"), ensure_ascii=False)
+        messages = [
+            {"role": "user", "content": question},
+            {
+                "role": "assistant",
+                "tool_calls": [{"id": "call", "function": {"name": params["name"], "arguments": arguments}}],
+            },
+            {"role": "tool", "tool_call_id": "call", "content": content},
+        ]
+        return Job({"messages": messages}, self._budget, "chat", lambda _: Learned())
+
+    def _structured(self, question: str, data: Json, texts: list[Json], kept: list[Json]) -> Json:
+        """Only its long strings change, so it still meets the tool's output schema."""
+        places = list(_prose(data))
+        if [holder[key] for holder, key in places] == [texts[0]["text"]] and len(texts) == 1:  # a copy of the text
+            shorter = {0: kept[0]["text"]}
+        else:
+            documents = [(holder[key], holder if isinstance(holder, dict) else {}) for holder, key in places]
+            shorter = {place: own.text for place, own in excerpts(question, documents, self._budget).items()}
+        for place, (holder, key) in enumerate(places):
+            holder[key] = shorter.get(place, GAP)
+        return data
+
+
+def _in_place_of_texts(content: list[Json], kept: list[Json]) -> list[Json]:
+    """Each text block keeps its place and its other fields. Where texts were merged, the later blocks go."""
+    rest, blocks = iter(kept), []
+    for block in content:
+        if block.get("type") != "text":
+            blocks.append(block)
+        elif own := next(rest, None):
+            blocks.append(block | own)
+    return blocks
+
+
+def _prose(holder: Any) -> Iterator[tuple[Any, Any]]:
+    for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+        if isinstance(value, dict | list):
+            yield from _prose(value)
+        elif isinstance(value, str) and len(value) > _PROSE_CHARS and _SENTENCE_END.search(value):
+            yield holder, key

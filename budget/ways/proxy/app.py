@@ -1,0 +1,190 @@
+"""The ASGI app: who is calling, and which route."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import aiohttp
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from ctxbudget.calls import Call, Gate, end_all
+from ctxbudget.compressing import Compression, compress_given
+from ctxbudget.counting.limits import Learned
+from ctxbudget.errors import BudgetError, InvalidRequest, StoreUnavailable
+from ctxbudget.fitting import Fitted, Job, internal_error
+from ctxbudget.screening import screened, screens
+from ctxbudget.settings import without_helpers
+from ctxbudget.threads import off_loop
+from ctxbudget.wire import CONTROL_KEY
+
+from . import bodies, metrics
+from .access import Access
+from .config import Config
+from .exchange import Exchange, Refused, encode, refusal_of, with_plain_path
+from .lanes import Lanes
+from .relay import Relay, token_headers
+from .reloading import Reloader
+from .upstreams import AZURE_PATH, is_loopback
+
+log = logging.getLogger("ctxbudget")
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """A route for callers that have a deployment."""
+
+    reloader: Reloader
+    serve: Callable[[Exchange, Config, Access], Awaitable[None]]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange, config = Exchange(scope, receive, send), self.reloader.config
+        access = config.access_for(exchange.credentials)
+        try:
+            if access is None:
+                raise Refused(401, "invalid_api_key", "this key is not one of the proxy's")
+            if config.holds_key and not config.deployments and _from_a_web_page(exchange):
+                raise Refused(403, "forbidden", "a web page may not spend the upstream key; set proxy.keys")
+            await self.serve(exchange, config, access)
+        except ClientDisconnect:
+            exchange.status = exchange.status or 499
+        except Exception as error:
+            if isinstance(error, StoreUnavailable):
+                log.error("%s", error)
+            if not exchange.status:  # otherwise the reply breaks off, as the upstream's did
+                await exchange.refuse(_refusal(error))
+        api = exchange.route.wire.name if exchange.route else "other"
+        metrics.REQUESTS.labels(access.budget.deployment if access else "", api, exchange.status).inc()
+
+
+class App:
+    def __init__(self, path: Path | None, upstream: str | None, host: str) -> None:
+        self._reloader, self._lanes = Reloader(path, upstream, host), Lanes()
+        self._gate = Gate(on_alert=metrics.count_alert, always_counts=True)
+        keyed = partial(Keyed, self._reloader)
+        routes = [
+            Route("/healthz", _health),
+            Route("/metrics", _metrics),
+            Route("/fit", keyed(self._fit), methods=["POST"]),
+            Route("/compress", keyed(self._compress), methods=["POST"]),
+        ]
+        forward = Route("/{path:path}", keyed(self._forward))
+        self._router = Router([*routes, forward], lifespan=self._lifespan)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._router(with_plain_path(scope) if scope["type"] == "http" else scope, receive, send)
+
+    @asynccontextmanager
+    async def _lifespan(self, _: object) -> AsyncIterator[None]:
+        connector, no_cookies = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
+        async with aiohttp.ClientSession(connector=connector, cookie_jar=no_cookies) as self._session:
+            following = asyncio.create_task(self._reloader.follow())
+            yield
+            following.cancel()
+            await off_loop(end_all)  # uvicorn ends by raising the signal again, so no exit handler would run
+
+    async def _forward(self, exchange: Exchange, config: Config, access: Access) -> None:
+        budget, most_mb = access.budget, config.settings.max_body_mb
+        if {".", ".."} & set(exchange.path.split("/")) or "\\" in exchange.path:
+            raise Refused(404, "not_found", "no such route")
+        relay = Relay(self._session, config, exchange, access)
+        if not (route := exchange.route):
+            return await self._pass_on(exchange, relay, access, most_mb)
+        data = await exchange.unpacked_body(most_mb)
+        gate = replace(
+            self._gate,
+            on_report=partial(metrics.count_report, budget.deployment),
+            turn=partial(self._lanes.turn, len(data)),
+        )
+        body = _parse(exchange, data)  # a thread would not help, as the parser holds the interpreter
+        if (azure := AZURE_PATH.match(exchange.scope["given_path"])) and azure["model"] and "model" not in body.fields:
+            body = replace(body, fields={**body.fields, "model": azure["model"]}, is_plain=False)
+        if not access.is_shared:
+            await off_loop(partial(access.check_request, body.fields))
+        named = replace(body, fields=route.with_model(body.fields))
+        call = Call(gate, named.fields, route, bodies.adjusted(budget, named), relay.upstream.url)
+        await relay.carry(call, body, data)
+
+    async def _pass_on(self, exchange: Exchange, relay: Relay, access: Access, most_mb: float) -> None:
+        await off_loop(partial(access.check_route, exchange))
+        is_json = "json" in exchange.headers.get("content-type", "")
+        if not (access.reads_body(exchange) or (is_json and screens(access.budget))):
+            return await relay.pass_on(await exchange.packed_body(most_mb), is_unpacked=False)
+
+        def checked(data: bytes) -> bytes:
+            request = _parse(exchange, data).fields
+            if access.reads_body(exchange):
+                access.check_request(request)
+            return encode(screened(request, access.budget))
+
+        data = await exchange.unpacked_body(most_mb)
+        await relay.pass_on(data and await off_loop(partial(checked, data)), is_unpacked=True)
+
+    async def _fit(self, exchange: Exchange, config: Config, access: Access) -> None:
+        data, query = await exchange.unpacked_body(config.settings.max_body_mb), exchange.query_params
+
+        def work() -> Fitted:
+            with self._lanes.turn(len(data)):
+                body = _parse(exchange, data)
+                request = body.fields | ({CONTROL_KEY: False} if body.control is False else {})
+                own = without_helpers(bodies.adjusted(access.budget, body))
+                return Job(request, own, query.get("api") or None, lambda _: Learned()).run()
+
+        fitted = await off_loop(work)
+        wants_report = bool(query.get("report"))
+        reply = {"request": fitted.request, "report": fitted.report.to_dict()} if wants_report else fitted.request
+        await exchange.reply_json(200, reply, token_headers(fitted.report))
+
+    async def _compress(self, exchange: Exchange, config: Config, access: Access) -> None:
+        data = await exchange.unpacked_body(config.settings.max_body_mb)
+
+        def work() -> Compression:
+            with self._lanes.turn(len(data)):
+                body = _parse(exchange, data)
+                own, fields = without_helpers(bodies.adjusted(access.budget, body)), body.fields
+                if unknown := fields.keys() - {"question", "documents"}:
+                    raise InvalidRequest(f"unknown key {min(unknown)!r}; the body takes question and documents")
+                return compress_given(fields.get("question"), fields.get("documents"), own, download=False)
+
+        result = await off_loop(work)
+        # The caller has the full texts already.
+        documents = [{k: v for k, v in asdict(excerpt).items() if k != "full_text"} for excerpt in result.documents]
+        reply = {"text": result.text, "documents": documents, "report": result.report.to_dict()}
+        await exchange.reply_json(200, reply, token_headers(result.report))
+
+
+async def _health(_: Request) -> Response:
+    return JSONResponse({"status": "ok"})
+
+
+async def _metrics(_: Request) -> Response:
+    page, kind = await off_loop(metrics.exposition)
+    return Response(page, headers={"content-type": kind.decode()})
+
+
+def _parse(exchange: Exchange, data: bytes) -> bodies.Body:
+    return bodies.parse(data, exchange.headers.get(bodies.CONTROL_HEADER))
+
+
+def _from_a_web_page(exchange: Exchange) -> bool:
+    """A page in a browser can reach loopback too, even under a name of its own."""
+    try:
+        host = urlsplit(f"//{exchange.headers.get('host', 'localhost')}").hostname or ""
+    except ValueError:
+        return True
+    return "origin" in exchange.headers or not is_loopback(host)
+
+
+def _refusal(error: Exception) -> Refused:
+    if isinstance(error, Refused):
+        return error
+    if isinstance(error, BudgetError):
+        return refusal_of(error)
+    return Refused(500, "internal_error", internal_error(error))

@@ -1,0 +1,51 @@
+"""Prometheus metrics, summed over the workers."""
+
+import os
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    REGISTRY,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    generate_latest,
+    multiprocess,
+)
+
+from ctxbudget.report import Report
+from ctxbudget.spend import Alert
+
+REQUESTS = Counter(
+    "ctxbudget_requests", "Requests; status 499 means that the caller hung up", ["deployment", "api", "status"]
+)
+FIT_SECONDS = Histogram(
+    "ctxbudget_fit_seconds", "Time to fit and reserve", buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
+)
+RELOADS = Counter("ctxbudget_config_reloads", "Changes of the configuration file", ["outcome"])
+_TOKENS = Counter("ctxbudget_tokens", "Tokens before and after fitting, and as billed", ["deployment", "kind"])
+_USD = Counter("ctxbudget_usd", "Billed dollars", ["deployment"])
+_ALERTS = Counter("ctxbudget_alerts", "Limits of which 80% was passed", ["deployment", "limit"])
+
+
+def count_report(deployment: str, report: Report) -> None:
+    billed = (
+        {"billed_input": report.billed.input_tokens, "billed_output": report.billed.output_tokens}
+        if report.billed
+        else {}
+    )
+    for kind, tokens in {"before": report.tokens_before, "after": report.tokens_after, **billed}.items():
+        _TOKENS.labels(deployment, kind).inc(tokens)
+    _USD.labels(deployment).inc((report.billed_usd or 0) + report.helper_usd)
+
+
+def count_alert(alert: Alert) -> None:
+    _ALERTS.labels(alert.deployment, alert.limit).inc()
+
+
+def exposition() -> tuple[bytes, bytes]:
+    """The page, and its content type."""
+    registry = REGISTRY
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+        registry = CollectorRegistry()
+        multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    return generate_latest(registry), CONTENT_TYPE_LATEST.encode()
