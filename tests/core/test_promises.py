@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from builders import PAGES, PAGES_ZH, QUESTION, assistant, chat, fit, sample, tool_round, user
+from builders import PAGES, PAGES_ZH, QUESTION, assert_paired, assistant, chat, fit, sample, tool_round, user
 from hypothesis import strategies as st
 
 import ctxbudget
@@ -53,6 +53,17 @@ budgets = st.builds(
     max_turns=st.sampled_from([0, 1, 3, 10]),
     ranker=st.sampled_from(["fast", "lexical"]),
 )
+
+
+def assert_valid(fitted, original):
+    messages = fitted["messages"]
+    assert_paired(messages)
+    assert messages[0] == original["messages"][0] and messages[1]["role"] == "user"
+
+    def neighbours(request):
+        return {(a["role"], b["role"]) for a, b in pairwise(request["messages"])}
+
+    assert neighbours(fitted) <= neighbours(original) | {("user", "assistant"), ("assistant", "user")}
 
 
 def test_with_nothing_to_gain_the_request_goes_out_as_it_came():

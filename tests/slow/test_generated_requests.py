@@ -20,15 +20,15 @@ from builders import (
     tool_round,
     user,
 )
-from formats import as_anthropic, as_responses, blocks, check
+from formats import as_anthropic, as_responses, check
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from loopback import _event, message_events
 from test_formats import FORMATS
-from test_promises import TEXTS, budgets, conversations
+from test_promises import TEXTS, assert_valid, budgets, conversations
 
 import ctxbudget
-from ctxbudget.benchmarks.suites.hostile import TEXTS
+from ctxbudget.benchmarks.suites import hostile
 from ctxbudget.calls import Watcher
 from ctxbudget.compressors import blocks
 from ctxbudget.compressors.marks import RESULTS, read_entries
@@ -37,17 +37,6 @@ from ctxbudget.search import Searcher
 from ctxbudget.wire import wire_named
 
 EMBEDDED = re.compile(r"^<search_results>(\[.*\])</search_results>$", re.M)
-
-
-def assert_valid(fitted, original):
-    messages = fitted["messages"]
-    assert_paired(messages)
-    assert messages[0] == original["messages"][0] and messages[1]["role"] == "user"
-
-    def neighbours(request):
-        return {(a["role"], b["role"]) for a, b in pairwise(request["messages"])}
-
-    assert neighbours(fitted) <= neighbours(original) | {("user", "assistant"), ("assistant", "user")}
 
 
 def assert_whole_sentences(excerpt, original):
@@ -145,9 +134,9 @@ values = st.recursive(
 )
 
 
-@pytest.mark.parametrize("kind", TEXTS)
+@pytest.mark.parametrize("kind", hostile.TEXTS)
 def test_hostile_text_is_fitted_wherever_it_stands(kind):
-    text = TEXTS[kind](
+    text = hostile.TEXTS[kind](
         1_000_000
         if kind in ("spaces", "one letter", "chinese without a stop", "deep json", "deep html", "quotes")
         else 60_000

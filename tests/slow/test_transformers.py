@@ -82,7 +82,7 @@ def test_a_transformer_ranks_and_its_work_is_cached(ranker, monkeypatch):
 
 def test_the_cross_encoder_tells_a_passages_blocks_apart():
     answer, aside = "The boat leaves at six.", "Puffins eat sand eels."
-    passage = transformers.Passage(f"{aside} {answer}", ((0, len(aside)), (len(aside) + 1, len(aside + answer) + 1)))
+    passage = transformers.Stretch(f"{aside} {answer}", ((0, len(aside)), (len(aside) + 1, len(aside + answer) + 1)))
     (table,) = transformers.load("accurate", None, True).read("When does the boat leave?", [passage])
     of_aside, of_answer = table[:, 1:] @ weights.fitted("accurate")["states"][opinions.SCORES :]
     assert table[0, 0] == table[1, 0] and of_answer > of_aside + 0.3
@@ -97,7 +97,7 @@ def test_another_cross_encoder_gives_its_score_alone(tmp_path):
         other.model.classifier.out_proj.bias += 1
     other.save(str(tmp_path))
     (table,) = transformers.load("accurate", str(tmp_path), False).read(
-        "When?", [transformers.Passage("Six.", ((0, 4),))]
+        "When?", [transformers.Stretch("Six.", ((0, 4),))]
     )
     assert table.shape == (1, 1)
     request = search(question="Can I withdraw banknotes anywhere there?")
@@ -137,4 +137,4 @@ for place, example in enumerate(examples):
     own = inputs_of(example.question, Corpus([page]), False, words).topics
     assert (topics._unit(own.rows[1:]) @ own.asked).argmax() == place
 """
-    subprocess.run([sys.executable, "-c", program], cwd=ROOT / "compressors" / "ranking" / "fitted", check=True)
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT / "benchmarks" / "training", check=True)
