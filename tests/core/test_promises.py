@@ -1,6 +1,7 @@
 """The promises of `fit`, over generated conversations and over real ones."""
 
 import json
+from itertools import pairwise
 
 import pytest
 from builders import PAGES, PAGES_ZH, QUESTION, assert_paired, assistant, chat, fit, sample, tool_round, user
