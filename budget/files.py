@@ -86,7 +86,8 @@ def _read_whole(path: str | Path) -> dict[str, Any]:
     place, text = os.path.abspath(path), read_text(path)
     document = parse_config(text, path)
     with _lock:
-        if (old := _last_read.get(place, "")).startswith(text):
+        old, names = _last_read.get(place, ""), list(_names(document))
+        if list(_names(parse_config(old, path)))[: len(names)] == names:  # it was not written anew
             check_whole(old, text, path)
         _last_read[place] = text
     return document

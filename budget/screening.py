@@ -8,7 +8,7 @@ from .settings import Budget
 from .wire import CONTROL_KEY, Json, checked_copy
 
 # The keys under which routes take a conversation, and the key that a request for a reply has for it.
-_CONVERSATIONS = {"messages": "messages", "input": "input", "items": "input", "contents": "contents"}
+_CONVERSATIONS = {"messages": "messages", "input": "input", "items": "input", "contents": "contents", "prompt": "input"}
 _PREAMBLES = ("system", "instructions", "systemInstruction", "system_instruction")
 
 
@@ -30,7 +30,7 @@ def _screened(value: Any, budget: Budget) -> Any:
     for key, usual in _CONVERSATIONS.items():
         items = value.get(key)
         is_listed = isinstance(items, list) and items and isinstance(items[0], dict)
-        if is_listed or (key == "input" and isinstance(items, str)):
+        if is_listed or (usual == "input" and isinstance(items, str)):
             beside = {name: value[name] for name in (*_PREAMBLES, "model") if name in value}
             request = Job({**beside, usual: items, CONTROL_KEY: False}, budget, None).uncut[0]
             return value | {name: request[name] for name in beside} | {key: request[usual]}

@@ -12,7 +12,7 @@ from ..wire import Json
 _CONVERSATION = ("messages", "input", "contents")
 # What the model reads, how it is to answer, and whose call it is. Names are compared without case and underscores.
 _OF_A_REQUEST = re.compile(
-    r"model|system(?:instruction)?|instructions|prompt|prediction|functions?|functioncall|toolchoice|toolconfig"
+    r"model|system(?:instruction)?|instructions|prediction|functions?|functioncall|toolchoice|toolconfig"
     r"|responseformat|text|output(?:format|config)|generationconfig|safetysettings|thinking|reasoning(?:effort)?"
     r"|verbosity|modalities|audio|stop(?:sequences)?|logitbias|include|truncation|contextmanagement|compaction"
     r"|servicetier|speed|cachecontrol|promptcacheretention|anthropic(?:version|beta)|betas"
@@ -47,6 +47,8 @@ def _harmless(fields: Json, known: re.Pattern[str]) -> Json:
             kept[key] = value
         elif key == "tools":
             kept[key] = _tools(value)
+        elif key == "prompt" and isinstance(value, dict):  # a stored one, whose variables may be anything
+            kept[key] = {name: value[name] for name in ("id", "version") if name in value}
         elif key == "ctxbudget" and isinstance(value, dict):
             kept[key] = _harmless(value, _OF_OURS)
         elif key not in _CONVERSATION and (outline := _outline(key, value)) is not _LEFT_OUT:

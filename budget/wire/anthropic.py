@@ -96,8 +96,13 @@ class Anthropic(Wire):
                 block.update(source=GAP, title=GAP, content=[{"type": "text", "text": GAP}])
             elif block.get("type") == "search_result":
                 block.update(screen.data({key: block[key] for key in ("title", "content") if key in block}))
+        for citation in (citation for block in blocks for citation in dicts(block.get("citations"))):
+            if citation.get("type") == "search_result_location":
+                is_blocked = screen.blocks(str(citation.get("source")))
+                quoted = {key: citation[key] for key in ("source", "title", "cited_text") if key in citation}
+                citation.update(dict.fromkeys(quoted, GAP) if is_blocked else screen.data(quoted))
         for block in inner:
-            if block.get("type") == "document" and at(block, "source", "type") == "text":
+            if block.get("type") == "document" and at(block, "source", "type") in ("text", "content"):
                 block.update(screen.data(block))
 
     def _read_items(self, conversation: Conversation, items: list[tuple[Path, Json]], meter: Meter) -> None:

@@ -21,7 +21,7 @@ _FOLDERS = {
 _GEMINI_FILE = re.compile(r"(?:https://generativelanguage\.googleapis\.com/[^/]+/)?files/([^/?#]+).*", re.I)
 # An app's or a tool's own data, in which any key may stand, and the sources that an answer cites.
 _NOT_REFERENCES = re.compile(
-    r"args|arguments|response|metadata|labels|parameters\w*|\w*schema|inputexamples|annotations|citations|results"
+    r"args|arguments|response|metadata|labels|variables|parameters\w*|\w*schema|inputexamples|annotations|citations|results"
 )
 _PAYLOADS = ("call_id", "encrypted_content", "content", "result", "action", "code", "arguments")
 

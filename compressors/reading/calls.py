@@ -28,11 +28,12 @@ class ToolCall:
 
 
 @lru_cache(4096)
-def origin_of(call: ToolCall, declared: bool) -> Origin | None:
+def origin_of(call: ToolCall, declared: bool, screens: bool = False) -> Origin | None:
     """What kind of reply this call gets, judged by the tool's name and arguments.
 
     None for a tool that reads files, runs code or returns the user's own texts. Its output must stay exact, however
     much it looks like a page. `declared` means that a setting says to compress this tool's output anyway.
+    With `screens`, it is only asked what to mask and block, and a name that may mean either is enough for that.
     """
     addresses = [value for _, value in _arguments(call) if URL.fullmatch(value)]
     url = addresses[0] if len(addresses) == 1 else ""
@@ -40,10 +41,10 @@ def origin_of(call: ToolCall, declared: bool) -> Origin | None:
     if declared:
         return Origin("search", url, declared=True)
     if _FILE_TOOL.search(name) and name not in ("file_search", "search_files"):
-        return None
+        return Origin("tool") if screens and _SEARCH_TOOL.search(name) else None
     if addresses or _SEARCH_TOOL.search(name):
         return Origin("search", url)
-    return None if _OWN_TEXT_TOOL.search(name) else Origin("tool")
+    return None if _OWN_TEXT_TOOL.search(name) and not screens else Origin("tool")
 
 
 def queries_of(call: ToolCall | None) -> tuple[str, ...]:

@@ -15,6 +15,9 @@ _OPENER = re.compile(r"<([^\W\d][\w:.-]{0,40})(?:\s[^<>]{0,300})?>|\[(搜索结�
 _CLOSES_RECORD = re.compile(r"</[^\W\d][\w:.-]{0,40}>\Z")
 _NEAR_CHARS = 400  # between a tag and the material that it holds
 _MAX_OPENERS = 20
+_LEAD_LINES = 4
+_LABEL = re.compile(r"[^\W\d][\w ]{0,24}[:：](?!//)")
+_ASKS = ("?", "？")
 
 
 def divide(text: str, materials: Sequence[Material], asks: bool) -> tuple[str, str]:
@@ -49,22 +52,45 @@ def enclosure(text: str, start: int, end: int, of_material: bool = False) -> Spa
 
 
 def may_ask_later(head: str) -> bool:
-    """Whether the user's question is still to come after these words."""
-    return not any(map(prompts.is_request, prompts.question_in(head).splitlines()))
+    """Whether the user's question is still to come after these words, which may only present "these results"."""
+    lines = prompts.question_in(head).splitlines()
+    return not any(prompts.is_request(line) and not _presents(line) for line in lines)
+
+
+def _presents(line: str) -> bool:
+    return bool(NAMES_MATERIAL.search(line)) and prompts.handles(line)
 
 
 def _unread_block(text: str, asks: bool) -> Span | None:
-    """Material with no records that we know, which a tag or an app's instruction presents as such."""
+    """Material with no records that we know. People write about their own "context" too, so it takes two signs."""
+    opening = prompts.lines_of(text, 0, bare.LEAST_CHARS)
+    leads = [(start, end) for start, end in opening[:_LEAD_LINES] if _leads_in(text[start:end])]
+    is_instructed = any(prompts.is_instruction(text[start:end]) for start, end in leads)
     names = dict.fromkeys(tag[1] for tag in _OPENER.finditer(text) if tag[1] and NAMES_MATERIAL.search(tag[1]))
     markers = {f"<{name}>": f"</{name}>" for name in list(names)[:_MAX_OPENERS] if f"</{name}>" in text}
     if spans := [span for _, *span in bare.between(text, markers)] if markers else []:
-        return spans[0][0], spans[-1][1]
-    lines = prompts.lines_of(text, 0, bare.LEAST_CHARS) if len(text) > bare.LEAST_CHARS else []
-    for start, end in lines[:-1]:
-        if prompts.is_instruction(line := text[start:end]) and NAMES_MATERIAL.search(line):
-            last = prompts.words_after(text, end, len(text), text[:end] if asks else None)
-            return (end, last) if last - end > bare.LEAST_CHARS else None
-    return None
+        start, end = spans[0][0], spans[-1][1]
+        return (start, end) if is_instructed or end - start > bare.LEAST_CHARS else None
+    if not leads:
+        return None
+    lead, start = text[slice(*leads[0])], leads[0][1]
+    if label := _LABEL.match(lead):  # the text may begin on the line of its label
+        start = leads[0][0] + label.end()
+    elif (following := next((line for line in opening if line[0] > start), None)) and prompts.labels_question(
+        text[slice(*following)]
+    ):
+        start = following[1]
+    end = prompts.words_after(text, start, len(text), text[:start] if asks else None)
+    is_templated = any(map(prompts.labels_question, f"{text[:start]}\n{text[end:]}".splitlines()))
+    is_fenced = prompts.is_scaffold(text[start : start + 80].strip().partition("\n")[0])
+    signs = is_instructed + is_templated + is_fenced + ("://" in lead) + (end - start > bare.LEAST_CHARS)
+    return (start, end) if signs > 1 and start < end else None
+
+
+def _leads_in(line: str) -> bool:
+    if prompts.labels_question(line):
+        return False
+    return bool(NAMES_MATERIAL.search(line[:300])) or ("://" in line and line.endswith((":", "：")))
 
 
 def _head_end(text: str, first: Material) -> int:
@@ -82,11 +108,20 @@ def _after_records(text: str, end: int) -> int:
 
 
 def _question_after(text: str, end: int, head: str) -> int:
-    """Where the user's question begins, after material with no end mark: at the last line that is not a template's."""
-    lines = prompts.lines_of(text, end, len(text)) if may_ask_later(head) else []
-    for place in reversed(range(len(lines))):
-        line, above = text[slice(*lines[place])], text[slice(*lines[place - 1])] if place else ""
-        if prompts.question_in(line):
-            is_asked = line.endswith(("?", "？")) or prompts.labels_question(line) or prompts.labels_question(above)
-            return lines[place][0] if is_asked or not prompts.question_in(head) else len(text)
-    return len(text)
+    """Where the user's message begins, after material with no end mark.
+
+    That is at its label, or else at the last line that is not a template's.
+    """
+    spans = prompts.lines_of(text, end, len(text)) if may_ask_later(head) else []
+    lines = [text[start:stop] for start, stop in spans]
+    last = max((place for place, line in enumerate(lines) if prompts.question_in(line)), default=None)
+    if last is None:
+        return len(text)
+    label = max((place for place in range(last + 1) if prompts.labels_question(lines[place])), default=None)
+    if label is not None:
+        # A page of questions and answers has such labels too, but then a whole question of its own follows them.
+        is_one_paragraph = "\n\n" not in text[spans[label][0] : spans[last][0]]
+        asks_twice = label < last and lines[label].endswith(_ASKS) and lines[last].endswith(_ASKS)
+        if not prompts.question_in(lines[label]) or (is_one_paragraph and not asks_twice):
+            return spans[label][0]
+    return spans[last][0] if lines[last].endswith(_ASKS) or not prompts.question_in(head) else len(text)

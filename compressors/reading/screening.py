@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..documents import ANSWER, BETWEEN_PROSE, Document, Material, in_domains, normal_text, normal_url
+from ..documents import ANSWER, BETWEEN_PROSE, URL, Document, Material, in_domains, normal_text, normal_url
 from ..sentences import GAP
 from .masking import mask
 from .roles import role_of
@@ -25,6 +25,9 @@ class Screen:
 
     def blocks(self, url: str) -> bool:
         return in_domains(url, self.blocked_domains)
+
+    def blocks_any(self, text: str) -> bool:
+        return bool(self.blocked_domains) and any(map(self.blocks, URL.findall(text.replace("\\", " "))))
 
     def text(self, text: str) -> str:
         return mask(text) if self.mask_numbers else text
@@ -52,7 +55,8 @@ class Screen:
 
     def _blocks_item(self, item: object) -> bool:
         fields = item.items() if isinstance(item, dict) else ()
-        return any(isinstance(v, str) and role_of(str(key))[0] == "url" and self.blocks(v) for key, v in fields)
+        urls = (value for key, value in fields if isinstance(value, str) and role_of(str(key))[0] == "url")
+        return any(map(self.blocks, urls)) or (isinstance(item, dict) and self._blocks_item(item.get("metadata")))
 
 
 def _masked(document: Document) -> Document:

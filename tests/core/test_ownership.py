@@ -81,3 +81,38 @@ def test_text_in_doubt_can_still_be_recalled():
     )
     passages = notes.read(text_of(fit({"model": "gpt-4o", "messages": messages}).request["messages"][-1]))
     assert [own.speaker for own in passages if fact in own.document.text] == ["quoted"]
+
+
+def summarised(prompt):
+    request = {"model": "gpt-4o", "messages": later([user(prompt)], "What should I have for dinner?")}
+    return said_by_people(fit(request).request["messages"])
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Search results:\n{results}\n\nQuestion: {words}\n{question}",
+        "Search results:\n{results}\n\nUser question:\n{words}\n\n{question}",
+        "Can you look at these results?\n{results}\n\nQuestion: {words} {question}",
+        "以下是搜索结果：\n{results}\n\n# 用户消息为：\n{words}\n{question}",
+        "<context>\n{words}\n</context>\n{question}",
+    ],
+)
+def test_a_users_labelled_message_and_own_short_context_stay_theirs(template):
+    words = "I am allergic to peanuts."
+    assert words in summarised(template.format(results=LABELLED.write(PAGES), words=words, question=QUESTION))
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Context information is below.\n-----\n{page}\n-----\nQuery: {question}\nAnswer: ",
+        "Context:\n{page}\n\nQuestion: {question}",
+        "Use the retrieved context to answer.\nQuestion: {question}\nContext: {page}\nAnswer:",
+        '{question}\n\nArticle:\n"""\n{page}\n"""',
+        "Here is the content of https://a.example/p:\n\n{page}\n\n{question}",
+    ],
+)
+def test_a_page_that_a_template_introduces_is_not_the_users(template):
+    said = summarised(template.format(page=BARE.write(with_order(ORDERS[0], -1, "\n\n")), question=QUESTION))
+    assert "Gullwing" not in said and QUESTION in said

@@ -102,3 +102,42 @@ def test_anthropics_own_result_blocks_and_compacted_turns_are_screened():
     sent = fit(request, **RULES).request
     assert_screened(sent)
     assert len(sent["messages"][-1]["content"]) == 4
+
+
+@pytest.mark.parametrize("head", ["Search results:", "Can you look at these results?"])
+@pytest.mark.parametrize(
+    "words", ["Which boat takes a wheelchair?", "My number is +44 7700 900456.\nWhich boat do I take?"]
+)
+def test_the_users_words_after_a_blocked_result_stay(head, words):
+    prompt = f"{head}\n\n{FRAMES['headings'].write([*PAGES[:2], FERRY, SPAM])}\n\n{words}"
+    sent = fit(chat(user(prompt)), keep=1, **RULES).request
+    assert_screened(sent)
+    assert sent["messages"][-1]["content"].endswith(words)
+
+
+@pytest.mark.parametrize("name", ["execute_web_search", "query_documents", "mcp__claude_code__web_search"])
+def test_results_are_screened_though_their_tool_might_run_code_or_read_files(name):
+    assert_screened(fit(search(FOUND, name=name), **RULES).request)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"content": RING, "citations": ["https://a.example"]},
+        {"places": [{"title": "Ferry office", "phoneNumber": "+44 7700 900123"}]},
+        {page["url"]: page["content"] for page in FOUND},
+        {
+            "documents": [[page["content"] for page in FOUND]],
+            "metadatas": [[{"source": page["url"]} for page in FOUND]],
+        },
+    ],
+)
+def test_so_is_the_answer_to_a_query_in_data_that_we_cannot_take_apart(reply):
+    assert_screened(fit(search(reply, arguments={"query": "last boat"}), **RULES).request, QUESTION)
+
+
+def test_a_citation_does_not_bring_back_what_was_screened():
+    cited = [{"type": "search_result_location", "source": page["url"], "cited_text": page["content"]} for page in FOUND]
+    request = as_anthropic(SEARCH)
+    request["messages"] += [assistant([{"type": "text", "text": "Call them.", "citations": cited}]), user("Thanks.")]
+    assert_screened(fit(request, **RULES).request)

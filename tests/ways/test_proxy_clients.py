@@ -234,7 +234,7 @@ def test_no_part_of_a_file_drops_masking_or_blocking(tmp_path, last):
     for end in range(len(whole) - 1):
         with pytest.raises(ctxbudget.BudgetError, match=r"b\.toml"):  # as the proxy sees it, with another edit too
             check_whole(whole.replace("= 5", "= 6"), whole[:end], path)
-        path.write_text(whole)
+        path.write_text(whole.replace("= 5", "= 6"))
         ctxbudget.Budget.from_file(path)
         path.write_text(whole[:end])
         with pytest.raises(ctxbudget.BudgetError, match=r"b\.toml"):  # as a program sees it that reads it for each call

@@ -8,7 +8,7 @@ import pytest
 from builders import PAGES, QUESTION, search, tool_round
 from formats import as_anthropic, as_gemini, as_responses
 from google import genai
-from test_screening import BUDGET, FOUND, SEARCH, assert_screened
+from test_screening import BUDGET, FERRY, FOUND, SEARCH, assert_screened
 
 import ctxbudget
 from ctxbudget.plan import planner, screening
@@ -60,7 +60,9 @@ def test_routes_that_are_not_fitted_are_screened(server):
     client_of(server).responses.compact(model="gpt-4o", input=items)
     client_of(server).conversations.items.create("conv_1", items=items[-1:])
     gemini.models.count_tokens(model="gemini-2.5-flash", contents=as_gemini(SEARCH)["contents"])
-    assert len(server.bodies) == 5
+    gemini.caches.create(model="gemini-2.5-flash", config={"contents": as_gemini(SEARCH)["contents"]})
+    gemini.batches.create(model="gemini-2.5-flash", src=[{"contents": as_gemini(SEARCH)["contents"]}])
+    assert len(server.bodies) == 7
     for body in server.bodies:
         assert_screened(body)
 
@@ -100,6 +102,13 @@ def test_the_mcp_gateway_screens_every_part_of_a_result(question):
     for result in (
         {"content": texts, "structuredContent": {"results": FOUND}},
         {"content": [], "structuredContent": {"result": json.dumps(FOUND)}},
+        {"content": [], "structuredContent": {"result": FERRY["content"][-60:]}},
+        {
+            "content": [],
+            "structuredContent": {
+                "hits": [{"page_content": page["content"], "metadata": {"source": page["url"]}} for page in FOUND]
+            },
+        },
         {"content": [block for text in texts for block in (text, {"type": "image", "data": "AAAA"})]},
         {"content": [{"type": "resource", "resource": {"uri": own["url"], "text": own["content"]}} for own in FOUND]},
     ):

@@ -6,6 +6,7 @@ import json
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 from ctxbudget.calls import Call, Watcher
@@ -35,7 +36,9 @@ def check(client: Any) -> None:
 def hooked(client: Any, wrapper: Wrapper) -> Any:
     api = _Api(client, wrapper)
     result, aio = _sharing(client), _sharing(client.aio)
-    result._aio, result._models, aio._models = aio, type(client.models)(api), type(client.aio.models)(api)
+    result._aio = aio
+    for side, name in product((result, aio), ("_models", "_caches", "_batches")):
+        setattr(side, name, type(getattr(side, name))(api))
     return result
 
 

@@ -90,19 +90,26 @@ class Tools:
         def allowed(text: str) -> str:
             return str(self._job(params, "", text).uncut[0]["messages"][-1]["content"])
 
+        def allowed_strings(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: allowed_strings(inner) for key, inner in value.items()}
+            if isinstance(value, list):
+                return [*map(allowed_strings, value)]
+            return allowed(value) if isinstance(value, str) else value
+
         def allowed_data(value: Any) -> Any:
-            if allowed(text := json.dumps(value, ensure_ascii=False)) == text:
-                return value
-            for holder, key in _prose(copy := checked_copy({"": value})):  # such a string may hold a whole reply
-                holder[key] = allowed(holder[key])
-            return self.blocking.data(copy)[""]
+            """Any of its strings may hold a whole reply."""
+            holds_results = allowed(text := json.dumps(value, ensure_ascii=False)) != text
+            return allowed_strings(self.blocking.data(value) if holds_results else value)
 
         def allowed_block(block: Json) -> Json:
             if self.blocking.blocks(str(block.get("uri") or at(block, "resource", "uri") or "")):
                 return {"type": "text", "text": GAP}
             if isinstance(text := at(block, "resource", "text"), str):
                 return block | {"resource": block["resource"] | {"text": allowed(text)}}
-            return block | {key: allowed(block[key]) for key in ("text", "description") if block.get(key)}
+            return block | {
+                key: allowed(block[key]) for key in ("text", "name", "title", "description") if block.get(key)
+            }
 
         data = {key: allowed_data(result[key]) for key in ("structuredContent",) if result.get(key)}
         return (

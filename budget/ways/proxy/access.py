@@ -16,7 +16,7 @@ from .exchange import Exchange, Refused
 
 log = logging.getLogger("ctxbudget")
 
-_PREFIX = re.compile(r"/v1(?:(?:beta|alpha)\d*)?(?=/)|/openai(?:/v1|/deployments/[^/]+)?(?=/)", re.I)
+_PREFIX = re.compile(r"/v1(?:(?:beta|alpha)\d*)?(?:/openai)?(?=/)|/openai(?:/v1|/deployments/[^/]+)?(?=/)", re.I)
 # These cost nothing, and show nothing that a caller has stored.
 _MODELS = re.compile(r"(?:get|head) /models(?:/[^/]+(?:/(?!operations$)[^/]+)?)?")
 _COUNTING = re.compile(r"post /(?:messages/count_tokens|responses/input_tokens|models/[^/:]+:counttokens)")
@@ -63,7 +63,7 @@ class Access:
 
     def reads_body(self, exchange: Exchange) -> bool:
         """Whether the body of a request that is passed on must be given to `check_request`."""
-        return not self.is_shared and exchange.method == "POST" and not self._is_named("POST", exchange.path)
+        return not self.is_shared and bool(_COUNTING.fullmatch(f"{exchange.method.lower()} {_bare(exchange.path)}"))
 
     def check_request(self, request: Json) -> None:
         """To name a stored thing is to read it, since the model can be asked what it says. It may block."""
