@@ -1,83 +1,77 @@
-"""Add a plan up into a report."""
+"""Add a record up into a report."""
 
 from dataclasses import replace
 from statistics import fmean
 
-from ctxbudget.history.edits import Edits
-
 from . import window
-from .counting.limits import Ceiling
-from .counting.prices import Tariff, Usage
-from .plan.plan import Plan
-from .plan.planner import Planner
-from .report import Part, Report
+from .counting.prices import Usage
+from .plan.record import Record
+from .reading import Reading
+from .report import Report, SourceReport, Tokens
 from .wire import Conversation
 
 
-def report_of(
-    model: str,
-    tariff: Tariff,
-    conversation: Conversation,
-    ceiling: Ceiling,
-    planner: Planner,
-    plan: Plan,
-    tokens: int,
-    warnings: list[str],
-) -> Report:
-    kit, task = planner.kit, planner.turn.task
-    helper_tokens, helper_usd = kit.helper_spend(tariff)
-    parts = _parts(conversation, planner, plan.edits, tokens)
-    searches = list(dict.fromkeys(planner.current.searches.values()))
+def report_of(reading: Reading, record: Record, tokens: int, warnings: list[str]) -> Report:
+    """`tokens` are those of the request that is sent."""
+    conversation, target, kit, ceiling = (
+        reading.conversation,
+        reading.target,
+        reading.target.kit,
+        reading.target.ceiling,
+    )
+    helper_tokens, helper_usd = kit.helper_spend(target.tariff)
+    parts = _parts(conversation, record, tokens)
     room = kit.budget.window.tokens or parts["results"].tokens_after
-    shares = [plan.kept.get(search, float(search.messages[0].index in plan.edits.texts)) for search in searches]
-    expected = round(fmean(shares), 3) if shares else None
-    if expected is not None and plan.is_pressed:
-        warnings = warnings + window.shortfall(expected, kit.budget)
+    expected = round(fmean(record.expected), 3) if record.expected else None
+    estimated = ", ".join(sorted(target.meter.estimated))
+    general = [ceiling.warning, estimated and f"tokens are estimated for: {estimated}"]
+    shortfall = window.shortfall(expected, kit.budget) if expected is not None and record.is_pressed else []
+    rankers = [excerpts.ranker for excerpts in record.excerpts.values() if excerpts.ranker]
     return Report(
-        model=model,
+        model=target.model,
         tokens_before=conversation.tokens,
         tokens_after=tokens,
         ceiling=ceiling.tokens,
         output_reserve=ceiling.output_reserve,
         window=min(ceiling.tokens, tokens - parts["results"].tokens_after + room),
-        complexity=window.complexity(task),
-        complexity_reasons=(task.kind,),
-        ranker=plan.ranker or kit.scorer.name,
+        ranker=rankers[-1] if rankers else kit.scorer.name,
         parts=parts,
-        decisions=sorted(plan.edits.decisions, key=lambda decision: decision.first),
-        sources=plan.sources,
-        warnings=list(dict.fromkeys([*warnings, *plan.warnings, *kit.warnings])),
+        decisions=sorted(record.edits.decisions, key=lambda decision: decision.first),
+        sources=[*map(SourceReport.of, record.results)],
+        warnings=list(dict.fromkeys(filter(None, [*general, *shortfall, *record.warnings, *kit.warnings, *warnings]))),
         shadow=kit.budget.shadow,
-        usd_before=tariff.usd(Usage(conversation.tokens)),
-        usd_after=tariff.usd(Usage(tokens)),
+        usd_before=target.tariff.usd(Usage(conversation.tokens)),
+        usd_after=target.tariff.usd(Usage(tokens)),
         helper_tokens=helper_tokens,
         helper_usd=helper_usd,
-        kind=task.kind,
+        kind=record.sources.turn.task.kind,
         expected_kept=expected,
     )
 
 
-def _parts(conversation: Conversation, planner: Planner, edits: Edits, tokens_after: int) -> dict[str, Part]:
+def _parts(conversation: Conversation, record: Record, tokens_after: int) -> dict[str, Tokens]:
     """Each column sums to the request's total: results embedded in a message count as results, and notes as history."""
+    sources, edits = record.sources, record.edits
+    past = sum(turn.tokens for turn in sources.past) + sum(m.note_tokens for m in sources.turn.opening[:1])
     bare = replace(edits, notes={})
     system, question = (
         sum(
             m.tokens - m.note_tokens - sum(t.tokens - edits.count(t.own_words()) for t in m.texts if t.materials)
             for m in messages
         )
-        for messages in (planner.system, planner.turn.opening)
+        for messages in (sources.system, sources.turn.opening)
     )
-    calls = [message for message in planner.turn if message.role == "assistant"]
-    history = edits.tokens(planner.messages) - bare.tokens([*planner.system, *planner.turn])
+    calls = [message for message in sources.turn if message.role == "assistant"]
+    history = edits.tokens(sources.messages) - bare.tokens([*sources.system, *sources.turn])
     parts = {
-        "system": Part(system, system),
-        "tools": Part(conversation.tool_tokens, conversation.tool_tokens),
-        "history": Part(planner.history.tokens, history),
-        "question": Part(question + conversation.base_tokens, question + conversation.base_tokens),
-        "calls": Part(sum(message.tokens for message in calls), bare.tokens(calls)),
+        "system": Tokens(system, system),
+        "tools": Tokens(conversation.tool_tokens, conversation.tool_tokens),
+        "history": Tokens(past, history),
+        "question": Tokens(question + conversation.base_tokens, question + conversation.base_tokens),
+        "calls": Tokens(sum(message.tokens for message in calls), bare.tokens(calls)),
     }
     before = conversation.tokens - sum(part.tokens_before for part in parts.values())
     after = tokens_after - sum(part.tokens_after for part in parts.values())
     if not before:  # a note and the text after it may count a token more or less together than apart
-        parts["history"], after = Part(planner.history.tokens, history + after), 0
-    return {**parts, "results": Part(before, after)}
+        parts["history"], after = Tokens(past, history + after), 0
+    return {**parts, "results": Tokens(before, after)}

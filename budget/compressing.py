@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ctxbudget.compressors.compressing import Compressed, Outcome
+from ctxbudget.compressors.compressing import Compressed
 from ctxbudget.compressors.documents import ANSWER, Material
+from ctxbudget.compressors.pieces import Piece, placed
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.reading.given import read_given
 from ctxbudget.history.edits import Decision
@@ -15,7 +16,7 @@ from .counting.meter import Meter
 from .counting.prices import Tariff
 from .errors import BudgetError, InvalidRequest
 from .kit import Kit
-from .report import Part, Report, source_reports
+from .report import Report, SourceReport, Tokens
 from .settings import Budget
 from .wire.fields import MAX_CHARS
 
@@ -71,9 +72,9 @@ def _compress(question: object, documents: object, budget: Budget, download: boo
     before = sum(kit.count(f"{d.title} {d.url}") + kit.count(d.text) for d in material.documents)
     compressed, target = within_window(asked, material, before, kit)
     # An answer box comes after the results, so that their indices are those of the engine's list.
-    outcomes = sorted(compressed.outcomes, key=lambda outcome: outcome.document.number == ANSWER)
-    excerpts = [_excerpt(index, outcome) for index, outcome in enumerate(outcomes) if outcome.text]
-    is_starved = not excerpts and any(o.document.text.strip() and not o.document.refused for o in outcomes)
+    pieces = sorted(compressed.pieces, key=lambda piece: piece.document.number == ANSWER)
+    excerpts = [_excerpt(index, piece) for index, piece in enumerate(pieces) if piece.sent]
+    is_starved = not excerpts and any(o.document.text.strip() and not o.document.refused for o in pieces)
     after, (helper_tokens, helper_usd) = kit.count(compressed.text), kit.helper_spend(Tariff("", budget.prices))
     shortfall = (
         window.shortfall(compressed.kept, budget) if after > 0.8 * (budget.max_input_tokens or NO_CEILING) else []
@@ -85,14 +86,12 @@ def _compress(question: object, documents: object, budget: Budget, download: boo
         ceiling=budget.max_input_tokens or NO_CEILING,
         output_reserve=0,
         window=min(target, budget.window.tokens or after),
-        complexity=window.complexity(asked),
-        complexity_reasons=(asked.kind,),
         ranker=kit.scorer.name,
-        parts={"results": Part(before, after)},
+        parts={"results": Tokens(before, after)},
         decisions=[
             Decision(0, 0, "compressed", f"{material.total} documents, ranked against the question", before, after)
         ],
-        sources=source_reports(0, material, before, compressed.outcomes),
+        sources=[*map(SourceReport.of, placed(compressed.pieces, 0, 0, before))],
         warnings=kit.warnings + ([f"none of the text fits in {target} tokens"] if is_starved else shortfall),
         helper_tokens=helper_tokens,
         helper_usd=helper_usd,
@@ -113,8 +112,8 @@ def within_window(question: Question, material: Material, volume: int, kit: Kit)
     return compressed if kit.count(compressed.text) <= ceiling else replace(compressed, text=""), tokens
 
 
-def _excerpt(index: int, outcome: Outcome) -> Excerpt:
-    document = outcome.document
+def _excerpt(index: int, piece: Piece) -> Excerpt:
+    document = piece.document
     return Excerpt(
-        index, document.title, document.url, outcome.text, outcome.spans, outcome.scores["relevance"], document.text
+        index, document.title, document.url, piece.sent, piece.spans, piece.scores["relevance"], document.text
     )

@@ -6,6 +6,9 @@ BudgetError          a bad setting or file, or any of the below
   SpendLimitReached  a daily or monthly limit leaves no room for the call
 """
 
+import logging
+import traceback
+
 
 class BudgetError(Exception):
     pass
@@ -43,3 +46,10 @@ class SpendLimitReached(BudgetError):
 
 class StoreUnavailable(BudgetError):
     """The spend store cannot be reached or read."""
+
+
+def internal_error(error: Exception) -> str:
+    """Log a failure of ours with where it happened, but not its message, which may quote the conversation."""
+    warning = f"ctxbudget failed with {type(error).__name__} and did not compress this request; please report it"
+    logging.getLogger("ctxbudget").error("%s\n%s", warning, "".join(traceback.format_tb(error.__traceback__)))
+    return warning

@@ -7,14 +7,13 @@ from typing import Any
 from ctxbudget.compressors import marks
 from ctxbudget.compressors.compressing import Compressor
 from ctxbudget.compressors.documents import Document, Material, normal_url
+from ctxbudget.compressors.pieces import Piece
 from ctxbudget.compressors.question import Question
-from ctxbudget.history import recall
-from ctxbudget.history.notes import Passage
-from ctxbudget.history.turns import group
+from ctxbudget.history import notes, recall
 
-from .fitting import Job
-from .kit import EXPAND
+from .kit import EXPAND, Kit
 from .plan.labels import label
+from .reading import read
 from .settings import Budget
 from .wire import wire_named
 
@@ -46,40 +45,42 @@ def expand(
         items = [item if isinstance(item, Mapping) else getattr(item, "__dict__", {}) for item in request]
         has = {key for item in items for key in ("parts", "type") if item.get(key)}
         request = {"contents" if "parts" in has else "input" if has else "messages": request}
-    job = Job(request, budget or Budget(), None)
+    reading = read(request, budget or Budget())
+    kit = reading.target.kit
     try:
         wanted = json.loads(arguments) if isinstance(arguments, str) else arguments
         url, result, turn, about = (str(wanted.get(name) or "") for name in _PARAMETERS)
     except (ValueError, AttributeError, RecursionError):
         return "The arguments must be a JSON object with url, result or turn."
-    turns = group(label(job.conversation.messages, job.kit))
+    sources = label(reading.conversation, kit)
+    turns = [*sources.past, sources.turn]
     if url or result:
         found = recall.found(turns)
         found = [
             p for p in found if (normal_url(p.document.url) == normal_url(url) if url else p.document.number == result)
         ]
         found = [p for p in found if str(p.turn) == turn] or found
-        passages = found if url or not found else _of_one_search(job, found, about)
+        pieces = found if url or not found else _of_one_search(kit, found, about)
     else:
-        passages = [passage for passage in recall.said(turns, None) if str(passage.turn) == turn]
-    if not passages:
+        pieces = [piece for piece in recall.said(turns, None) if str(piece.turn) == turn]
+    if not pieces:
         return f"Nothing has that url, result or turn. The turns run from 1 to {len(turns)}."
-    texts = _excerpts(job, [passage.document for passage in passages], about or turns[-1].task.text)
-    lines = [passages[i].label() + marks.escape(text) for i, text in texts.items()]
+    texts = _excerpts(kit, [piece.document for piece in pieces], about or turns[-1].task.text)
+    lines = [notes.label(pieces[i]) + marks.escape(text) for i, text in texts.items()]
     return marks.block("recalled", f'note="{marks.REFERENCE}"', lines)
 
 
-def _of_one_search(job: Job, found: list[Passage], about: str) -> list[Passage]:
+def _of_one_search(kit: Kit, found: list[Piece], about: str) -> list[Piece]:
     """Each search has a result with this number. It is the one that is most about the subject, or else the newest."""
     meant = found[-1]
     if about and found[0].message != meant.message:
-        ranking = job.kit.scorer.rank(Question(about), [passage.document for passage in found])
+        ranking = kit.scorer.rank(Question(about), [piece.document for piece in found])
         meant = max(zip(ranking.match.tolist(), range(len(found)), found, strict=True))[2]
-    return [passage for passage in found if passage.message == meant.message]  # a page may have come in chunks
+    return [piece for piece in found if piece.message == meant.message]  # a page may have come in chunks
 
 
-def _excerpts(job: Job, documents: list[Document], about: str) -> dict[int, str]:
+def _excerpts(kit: Kit, documents: list[Document], about: str) -> dict[int, str]:
     bare = tuple(Document(document.text, document.title, document.url) for document in documents)
-    compressor = Compressor(job.kit.scorer, job.meter.text)
+    compressor = Compressor(kit.scorer, kit.count)
     (compressed,) = compressor.compress(Question(about), [Material(0, 0, bare, len(bare))], _TOKENS)
-    return {i: outcome.text for i, outcome in enumerate(compressed.outcomes) if outcome.text}
+    return {i: piece.sent for i, piece in enumerate(compressed.pieces) if piece.sent}

@@ -1,261 +1,202 @@
-"""`fit` and `count`: read the request, plan, write it back, and count again."""
+"""`fit` in five steps: read, label, size, divide and write. `_one_pass` runs them, and is the place to start."""
 
 import logging
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
-
-from ctxbudget.compressors.cache import cached_property
-from ctxbudget.history.edits import Edits
-from ctxbudget.history.turns import Message
 
 from . import tracing
 from .accounting import report_of
-from .counting import limits
-from .counting.limits import Learned
-from .counting.meter import Meter
-from .counting.prices import Tariff
-from .errors import BudgetError, CannotFit, InvalidRequest
-from .kit import EXPAND, Kit, screen_of
+from .errors import BudgetError, CannotFit, internal_error
+from .plan.dividing import divide
 from .plan.eviction import evict
-from .plan.labels import label
-from .plan.plan import Plan
-from .plan.planner import Planner
-from .plan.screening import screen
+from .plan.labels import Sources, label
+from .plan.record import Record
+from .plan.sizing import reason_to_leave, size
+from .plan.space import space_for
+from .plan.writing import write
+from .reading import Reading, read
 from .report import Report
 from .settings import Budget
-from .wire import CONTROL_KEY, checked_copy, wire_for, without_controls
-
-Request = dict[str, Any]
-Outcome = tuple[Request, Plan, int]
+from .wire import Json
 
 log = logging.getLogger("ctxbudget")
 
 
 @dataclass(frozen=True)
 class Fitted:
-    request: Request
+    request: Json
     report: Report
+
+
+@dataclass(frozen=True)
+class Written:
+    """A request as it would be sent, counted again, and the record of what became of its text."""
+
+    request: Json
+    tokens: int
+    record: Record
 
 
 def count(request: Mapping[str, Any], budget: Budget | None = None, *, api: str | None = None) -> int:
     """The input tokens that the provider would bill for `request`."""
-    return Job(request, budget or Budget(), api).conversation.tokens
+    return read(request, budget or Budget(), api).conversation.tokens
 
 
 def fit(request: Mapping[str, Any], budget: Budget | None = None, *, api: str | None = None) -> Fitted:
     """The smallest request that still answers the question in `request`, which is itself never changed."""
-    return Job(request, budget or Budget(), api).run()
+    return fit_reading(read(request, budget or Budget(), api))[0]
 
 
-class Job:
-    """One request on its way through. `learned` is given by `wrap` and the proxy, which never download or crash."""
+def _one_pass(reading: Reading, may_cut_pasted: bool) -> Written:
+    conversation, ceiling = reading.conversation, reading.target.ceiling
+    sources = label(conversation, reading.target.kit, may_cut_pasted)
+    space, whole = space_for(reading, sources), _uncut(reading, sources)
+    may_stay = whole.tokens <= ceiling.tokens and not conversation.orphans and not space.history.too_many_turns
+    if may_stay and (reason := reason_to_leave(sources, space)):
+        return _kept(whole, reason)
+    sizes = size(sources, space)
+    pinned_parts = {"tools": conversation.tool_tokens, **sizes.pinned, "framing": conversation.base_tokens}
+    allowed, pinned, tokens = ceiling.tokens, sum(pinned_parts.values()), 0
+    # Joined text can count a little more than its parts did, so the tokens may have to be divided again.
+    while allowed >= pinned:
+        written = _in_format(reading, write(sizes, divide(sizes, allowed - conversation.preamble_tokens)))
+        tokens = written.tokens
+        if may_stay and tokens >= whole.tokens and written.request is not reading.request:
+            break
+        if tokens <= ceiling.tokens:
+            if sources.recaps and conversation.tokens > ceiling.tokens:
+                written.record.warnings.append(
+                    "the conversation is to be summarised, but not all of it fits the ceiling"
+                )
+            return written
+        if allowed == pinned:
+            break
+        allowed = max(pinned, allowed - (tokens - allowed))
+    if may_stay:
+        return _kept(whole, "compressing would not make the request smaller")
+    is_models_limit = ceiling.tokens != reading.target.kit.budget.max_input_tokens
+    raise CannotFit(max(tokens, pinned), ceiling.tokens, pinned_parts, ceiling.output_reserve * is_models_limit)
 
-    def __init__(
-        self,
-        request: Mapping[str, Any],
-        budget: Budget,
-        api: str | None,
-        learned: Callable[[str], Learned] | None = None,
-    ) -> None:
-        if not isinstance(budget, Budget):
-            raise BudgetError(f"budget must be a ctxbudget.Budget, not {type(budget).__name__}")
-        self._given, self._learned = (request, budget), learned
-        self.request = checked_copy(request)
-        control = self.request.pop(CONTROL_KEY, None)
-        if not isinstance(control, dict | bool | None):
-            raise InvalidRequest(f"{CONTROL_KEY} must be false, or an object of Budget settings")
-        self.model = self.request.get("model") or ""
-        if not isinstance(self.model, str):
-            raise InvalidRequest("model must be a string")
-        self.bypassed = control is False
-        self.budget = budget.for_model(self.model)
-        if isinstance(control, dict):
-            self.budget = self.budget.overridden(control, CONTROL_KEY)
-        self.learned = learned(self.model) if learned else Learned()
-        self.wire = wire_for(self.request, api)
-        name = self.learned.served or self.model
-        self.meter = Meter(name, self.wire.name, self.budget.model.tokenizer, self.learned.correction)
-        self.tariff = Tariff(name, self.budget.prices, self.learned.server)
-        if blocking := screen_of(self.budget):
-            self.wire.screen(self.request, blocking)
-        self.conversation = self.wire.read(self.request, self.meter)
-        self.conversation.binds_thinking |= self.learned.binds_thinking
-        self.request = without_controls(self.request)
-        self.tried = [self]  # with the jobs for larger models
 
-    @cached_property
-    def kit(self) -> Kit:
-        counting = self.meter.model, self.wire.name, self.meter.correction
-        expandable = EXPAND in self.wire.tool_names(self.request)
-        return Kit.of(self.budget, self.meter.text, self._learned is None, expandable, counting)
+def fit_reading(reading: Reading) -> tuple[Fitted, Record]:
+    with tracing.span("fit", reading.target.model) as describe:
+        _warn_once(reading.target.ceiling.warning)
+        fitting, written, warnings = _first_that_fits(reading)
+        describe(report := report_of(fitting, written.record, written.tokens, warnings))
+    return Fitted(uncut(reading).request if report.shadow else written.request, report), written.record
 
-    @cached_property
-    def ceiling(self) -> limits.Ceiling:
-        return limits.ceiling(
-            self.model, self.conversation.output_tokens, self.budget, self.meter.family.margin, self.learned
-        )
 
-    @cached_property
-    def planner(self) -> Planner:
-        """For the report on a request that is bypassed or could not be read."""
-        return self._planner(self._allowed)
-
-    @cached_property
-    def _allowed(self) -> list[Message]:
-        """If blocking or masking fails, so does the call. Without them, nothing here can fail."""
-        return label(self.conversation.messages, self.kit) if self.kit.screen else self.conversation.messages
-
-    @cached_property
-    def uncut(self) -> tuple[Request, int]:
-        """The request as it came, but for what is blocked or masked, and its tokens."""
-        if not self.kit.screen:
-            return self.request, self.conversation.tokens
-        edits = Edits(self.meter.text)
-        edits.keep([*self._allowed, *(screen(orphan, self.kit) for orphan in self.conversation.orphans)])
-        edits.notes = {message.index: message.note for message in self._allowed if message.note}
-        return self._counted(self.wire.write(self.request, self.conversation, edits))
-
-    def _planner(self, messages: list[Message]) -> Planner:
-        caching = self.tariff.caching(self.wire.asks_for_caching(self.request))
-        fixed = self._preamble_tokens
-        return Planner(messages, self.kit, self.ceiling.tokens - fixed, fixed, caching, self.conversation.compacts)
-
-    def run(self) -> Fitted:
-        with tracing.span("fit", self.model) as describe:
-            describe((fitted := self._run()).report)
-        return fitted
-
-    def _run(self, last_resorts: bool = True, pasted: bool = False) -> Fitted:
-        warnings = [self.ceiling.warning] if self.ceiling.warning else []
+def _first_that_fits(reading: Reading) -> tuple[Reading, Written, list[str]]:
+    """One pass nearly always does. Otherwise the resorts are tried in order. Returns any warnings of theirs too."""
+    refusals: list[CannotFit] = []
+    for resort, may_cut_pasted in _resorts(reading, refusals):
+        model = resort.target.model
         try:
-            request, plan, tokens = (
-                self._untouched("bypassed for this call") if self.bypassed else self._safely(warnings, pasted)
+            written = _guarded(resort, may_cut_pasted)
+        except CannotFit as refusal:
+            refusals += [refusal] if model == reading.target.model and not may_cut_pasted else []
+            continue
+        if not (_is_untried_guess(resort) and written.record.cuts_whole_text):
+            moved = (
+                [f"moved from {reading.target.model} to {model}: {refusals[0]}"]
+                if model != reading.target.model
+                else []
             )
-        except CannotFit as error:
-            if last_resorts and (fitted := self._on_larger_model(error)):
-                return fitted
-            if self.ceiling.tokens < self.ceiling.firm:
-                return self._past_the_guess(last_resorts)
-            if last_resorts:
-                with suppress(CannotFit):  # the first error has the figures of the request as it was given
-                    return self._run(last_resorts=False, pasted=True)
-            if pasted or not self.budget.shadow:
-                raise
-            warnings.append(f"outside shadow mode this would raise CannotFit: {error}")
-            request, plan, tokens = self._untouched("cannot be fitted")
-        # Where a refusal would be retried, it costs less than the loss of text that is never cut by choice.
-        is_untried = self._learned and self.ceiling.tokens < self.ceiling.firm and not self.learned.likely_limit
-        if is_untried and plan.cuts_whole_text:
-            return self._past_the_guess(last_resorts)
-        if self.meter.estimated:
-            warnings.append(f"tokens are estimated for: {', '.join(sorted(self.meter.estimated))}")
-        report = report_of(
-            self.model, self.tariff, self.conversation, self.ceiling, self.planner, plan, tokens, warnings
-        )
-        return Fitted(self.uncut[0] if self.budget.shadow else request, report)
-
-    def _past_the_guess(self, last_resorts: bool) -> Fitted:
-        warning = f"the request passes the {self.ceiling.tokens} tokens that {self.model!r} is guessed to take"
-        self.ceiling = replace(self.ceiling, tokens=self.ceiling.firm, warning=f"{warning}, so its server decides")
-        return self._run(last_resorts)
-
-    def _on_larger_model(self, error: CannotFit) -> Fitted | None:
-        request, budget = self._given
-        for model in () if self.budget.shadow else self.budget.larger_models:
-            job = Job({**request, "model": model}, budget.for_larger_models(), self.wire.name, self._learned)
-            job.budget = job.budget.replace(larger_models=())
-            self.tried.append(job)
-            if job.ceiling.tokens > error.ceiling:
-                try:
-                    fitted = job._run(last_resorts=False)
-                except CannotFit:
-                    continue
-                fitted.report.warnings.append(f"moved from {self.model} to {model}: {error}")
-                return fitted
-        return None
-
-    def _safely(self, warnings: list[str], pasted: bool) -> Outcome:
-        try:
-            self.planner = self._planner(label(self.conversation.messages, self.kit, pasted))
-            return self._fit(self.planner)
-        except Exception as error:
-            if isinstance(error, BudgetError) or self._learned is None or self.budget.on_error == "raise":
-                raise
-            warnings.append(internal_error(error))
-        if self.uncut[1] <= self.ceiling.tokens:
-            return self._untouched("an internal error")
-        self.planner = self._planner(self._allowed)
-        edits = evict(self._allowed, self.ceiling.tokens - self._preamble_tokens - 10, self.meter.text)
-        request, plan, tokens = self._written(Plan(edits))
-        if tokens > self.ceiling.tokens:
-            raise CannotFit(tokens, self.ceiling.tokens, {"the current turn, after an internal error": tokens})
-        return request, plan, tokens
-
-    @property
-    def _preamble_tokens(self) -> int:
-        return self.conversation.base_tokens + self.conversation.tool_tokens
-
-    def _fit(self, planner: Planner) -> Outcome:
-        conversation, ceiling, fixed = self.conversation, self.ceiling.tokens, self._preamble_tokens
-        could_stay = self.uncut[1] <= ceiling and not conversation.orphans and not planner.history.too_many_turns
-        if could_stay and (reason := planner.reason_to_leave()):
-            return self._untouched(reason)
-        parts = {"tools": conversation.tool_tokens, **planner.pinned_parts, "framing": conversation.base_tokens}
-        pinned = sum(parts.values())
-        # Joined text can count a little more than its parts did, so a plan may need another try with less.
-        allowed, tokens = ceiling, pinned
-        while allowed >= pinned:
-            request, plan, tokens = self._written(planner.plan(allowed - fixed))
-            if could_stay and tokens >= self.uncut[1] and request is not self.request:
-                break
-            if tokens <= ceiling:
-                if planner.recaps and conversation.tokens > ceiling:
-                    plan.warnings.append("the conversation is to be summarised, but not all of it fits the ceiling")
-                return request, plan, tokens
-            if allowed == pinned:
-                break
-            allowed = max(pinned, allowed - (tokens - ceiling) - (ceiling - allowed))
-        if could_stay:
-            return self._untouched("compressing would not make the request smaller")
-        by_model = ceiling != self.budget.max_input_tokens
-        raise CannotFit(max(tokens, pinned), ceiling, parts, self.ceiling.output_reserve * by_model)
-
-    def _written(self, plan: Plan) -> Outcome:
-        plan.edits.explain(self.conversation.orphans, "dropped", "a tool result without its call, which is refused")
-        self._keep_needed_word(plan.edits)
-        request, tokens = self._counted(self.wire.write(self.request, self.conversation, plan.edits))
-        return request, plan, tokens
-
-    def _counted(self, request: Request) -> tuple[Request, int]:
-        if request == self.request:
-            return self.request, self.conversation.tokens
-        return request, self.wire.read(request, self.meter).tokens
-
-    def _keep_needed_word(self, edits: Edits) -> None:
-        """JSON mode is refused unless the word is in the messages, and it may have been in a turn that went."""
-        word, asker = self.conversation.needs_word, self.planner.history.asker
-        if word and asker:
-            listed = [message for message in self.conversation.messages if message.index >= 0]
-            had = any(word in text.text.lower() for message in listed for text in message.texts)
-            sent = [text for message in listed for text in edits.texts.get(message.index, ())]
-            if had and not any(word in text.lower() for text in [*sent, *edits.notes.values()]):
-                edits.notes[asker.index] = edits.notes.get(asker.index, "") + f"(Reply in {word.upper()}.)\n"
-
-    def _untouched(self, reason: str) -> Outcome:
-        conversation = self.conversation
-        edits = Edits(self.meter.text)
-        edits.keep(self.planner.messages + conversation.orphans)
-        edits.notes = {message.index: message.note for message in self.planner.messages if message.note}
-        edits.explain(self.planner.messages, "kept", reason)
-        return self.uncut[0], Plan(edits), self.uncut[1]
+            return resort, written, moved
+    if not reading.target.kit.budget.shadow:
+        raise refusals[-1]
+    warning = f"outside shadow mode this would raise CannotFit: {refusals[-1]}"
+    return resort, _kept(uncut(reading), "cannot be fitted"), [warning]
 
 
-def internal_error(error: Exception) -> str:
-    """Log a failure of ours with where it happened, but not its message, which may quote the conversation."""
-    import traceback
+def _resorts(reading: Reading, refusals: list[CannotFit]) -> Iterator[tuple[Reading, bool]]:
+    """Each with whether pasted text may be cut. `refusals` grows as the passes for the request's own model fail."""
+    yield reading, False
+    budget = reading.target.kit.budget
+    for model in budget.larger_models if refusals and not budget.shadow else ():
+        if (larger := reading.for_model(model)).target.ceiling.tokens > reading.target.ceiling.tokens:
+            yield larger, False
+            yield from ((firm, False) for firm in _past_the_guess(larger))
+    firm = next(_past_the_guess(reading), reading)
+    if firm is not reading:
+        yield firm, False
+    yield firm, True
 
-    warning = f"ctxbudget failed with {type(error).__name__} and did not compress this request; please report it"
-    log.error("%s\n%s", warning, "".join(traceback.format_tb(error.__traceback__)))
-    return warning
+
+def _past_the_guess(reading: Reading) -> Iterator[Reading]:
+    """The same with no guess in its ceiling, if it has one."""
+    target, ceiling = reading.target, reading.target.ceiling
+    if ceiling.tokens < ceiling.firm:
+        warning = f"the request passes the {ceiling.tokens} tokens that {target.model!r} is guessed to take"
+        firm = replace(ceiling, tokens=ceiling.firm, warning=f"{warning}, so its server decides")
+        yield replace(reading, target=replace(target, ceiling=firm))
+
+
+def _is_untried_guess(reading: Reading) -> bool:
+    """Where a refusal would be retried, it costs less than the loss of text that is never cut by choice."""
+    target = reading.target
+    return bool(reading.caller) and target.ceiling.tokens < target.ceiling.firm and not target.learned.likely_limit
+
+
+def _guarded(reading: Reading, may_cut_pasted: bool) -> Written:
+    """A bug of ours does not stop a way in. Its request then goes uncut, or by plain eviction."""
+    if reading.is_bypassed:
+        return _kept(uncut(reading), "bypassed for this call")
+    try:
+        return _one_pass(reading, may_cut_pasted)
+    except Exception as error:
+        if isinstance(error, BudgetError) or not reading.caller or reading.target.kit.budget.on_error == "raise":
+            raise
+        warning = internal_error(error)
+    ceiling, written = reading.target.ceiling.tokens, _kept(uncut(reading), "an internal error")
+    if written.tokens > ceiling:
+        sources, tokens = written.record.sources, ceiling - reading.conversation.preamble_tokens - 10
+        written = _in_format(reading, Record(sources, evict(sources.messages, tokens, reading.target.meter.text)))
+    if written.tokens > ceiling:
+        raise CannotFit(written.tokens, ceiling, {"the current turn, after an internal error": written.tokens})
+    written.record.warnings.append(warning)
+    return written
+
+
+def uncut(reading: Reading) -> Written:
+    """The request as it came, but for what is blocked or masked. If that fails, so does the call."""
+    conversation, kit = reading.conversation, reading.target.kit
+    return _uncut(
+        reading,
+        label(conversation, kit)
+        if kit.screen
+        else Sources.of(conversation, conversation.messages, conversation.orphans),
+    )
+
+
+def _uncut(reading: Reading, sources: Sources) -> Written:
+    record = Record.of_whole(sources, reading.target.meter.text)
+    if not reading.target.kit.screen:
+        return Written(reading.request, reading.conversation.tokens, record)
+    return _counted(reading, record)
+
+
+def _kept(whole: Written, reason: str) -> Written:
+    whole.record.edits.explain(whole.record.sources.messages, "kept", reason)
+    return whole
+
+
+def _in_format(reading: Reading, record: Record) -> Written:
+    record.edits.explain(reading.conversation.orphans, "dropped", "a tool result without its call, which is refused")
+    record.keep_word(reading.conversation.needs_word)
+    return _counted(reading, record)
+
+
+def _counted(reading: Reading, record: Record) -> Written:
+    request = reading.wire.write(reading.request, reading.conversation, record.edits)
+    if request == reading.request:
+        return Written(reading.request, reading.conversation.tokens, record)
+    return Written(request, reading.wire.read(request, reading.target.meter).tokens, record)
+
+
+@lru_cache(1024)
+def _warn_once(warning: str) -> None:
+    if warning:
+        log.warning("%s", warning)

@@ -1,19 +1,17 @@
 """What a fit kept, cut or left alone, and why."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from ctxbudget.compressors.compressing import Outcome
-from ctxbudget.compressors.documents import Material
+from ctxbudget.compressors.pieces import Piece
 from ctxbudget.history.edits import Decision
 
 from .counting.prices import Usage
 
 
 @dataclass(frozen=True)
-class Part:
+class Tokens:
     tokens_before: int
     tokens_after: int
 
@@ -27,7 +25,13 @@ class SourceReport:
     tokens_before: int
     tokens_after: int
     reason: str
-    scores: dict[str, float] = field(default_factory=dict)  # relevance, freshness and quality, if it was ranked
+    scores: dict[str, float]  # relevance, freshness and quality, if it was ranked
+
+    @staticmethod
+    def of(piece: Piece) -> "SourceReport":
+        """Without its text, since a report may be logged."""
+        about, figures = piece.document, (piece.tokens_before, piece.tokens_after)
+        return SourceReport(piece.message, about.number, about.title, about.url, *figures, piece.reason, piece.scores)
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,8 @@ class Report:
     ceiling: int
     output_reserve: int
     window: int
-    complexity: str
-    complexity_reasons: tuple[str, ...]
     ranker: str
-    parts: dict[str, Part]
+    parts: dict[str, Tokens]
     decisions: list[Decision]
     sources: list[SourceReport]
     warnings: list[str]
@@ -74,7 +76,7 @@ class Report:
         lines = [
             f"{self.tokens_before:,} -> {self.tokens_after:,} tokens, {saved:.0%} saved"
             + (" (shadow mode: the original is sent)" if self.shadow else ""),
-            f"question: {self.complexity} ({self.kind}){kept}",
+            f"question: {self.kind}{kept}",
             f"window {self.window:,}; ceiling {self.ceiling:,}; ranker {self.ranker}",
         ]
         lines += self._money()
@@ -105,29 +107,7 @@ class Report:
         return lines
 
 
-def source_reports(
-    message: int, material: Material, tokens: int, outcomes: Sequence[Outcome] = (), reason: str = ""
-) -> list[SourceReport]:
-    """Without `outcomes`, for material that was left alone for `reason`.
-
-    Its tokens are shared out by length, markup included; counting each document would double the work.
-    """
-    sizes = [len(d.text) + len(d.title) + len(d.url) for d in material.documents]
-    total = max(1, sum(sizes))
-    reports = [
-        SourceReport(message, d.number, d.title, d.url, share := round(tokens * size / total), share, reason)
-        for d, size in zip(material.documents, sizes, strict=True)
-    ]
-    if not outcomes:
-        pairs = zip(reports, material.documents, strict=True)
-        return [replace(report, tokens_after=0, reason=d.refused) if d.refused else report for report, d in pairs]
-    return [
-        replace(report, tokens_after=outcome.tokens, reason=outcome.reason, scores=outcome.scores)
-        for report, outcome in zip(reports, outcomes, strict=True)
-    ]
-
-
-def _row(name: str, figures: Part | Decision | SourceReport) -> str:
+def _row(name: str, figures: Tokens | Decision | SourceReport) -> str:
     return f"  {name:<16}{figures.tokens_before:>8,} ->{figures.tokens_after:>7,}"
 
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from .fitting import Job
+from .fitting import uncut
 from .kit import screen_of
+from .reading import read
 from .settings import Budget
-from .wire import CONTROL_KEY, Json, checked_copy
+from .wire import Json, checked_copy
 
 # The keys under which routes take a conversation, and the key that a request for a reply has for it.
 _CONVERSATIONS = {"messages": "messages", "input": "input", "items": "input", "contents": "contents", "prompt": "input"}
@@ -32,6 +33,6 @@ def _screened(value: Any, budget: Budget) -> Any:
         is_listed = isinstance(items, list) and items and isinstance(items[0], dict)
         if is_listed or (usual == "input" and isinstance(items, str)):
             beside = {name: value[name] for name in (*_PREAMBLES, "model") if name in value}
-            request = Job({**beside, usual: items, CONTROL_KEY: False}, budget, None).uncut[0]
+            request = uncut(read({**beside, usual: items}, budget)).request
             return value | {name: request[name] for name in beside} | {key: request[usual]}
     return {key: _screened(inner, budget) for key, inner in value.items()}

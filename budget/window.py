@@ -18,7 +18,6 @@ _MOST, _MOST_FOR_A_REPORT = 5000, 14_000  # tokens of one search at the default 
 # more than the training sets mark.
 _BY_KIND = {"fact": 1.65, "several facts": 0.2, "explanation": 0.3}
 _LEAST_PART = 0.2  # of its window, for a late search
-_LEVELS = {"fact": "simple", "explanation": "moderate", "whole text": "whole text"}
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,6 @@ def size(question: Question, ceiling: int, budget: Budget, nth: int = 1) -> Wind
         1, 0.05 / (1 - budget.keep)
     ) ** 0.7
     return Window(round(most * part * budget.window.scale), price, budget.window.scale)
-
-
-def complexity(question: Question) -> str:
-    return _LEVELS.get(question.kind, "complex")
 
 
 def shortfall(expected: float, budget: Budget) -> list[str]:

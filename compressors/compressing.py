@@ -15,6 +15,7 @@ from . import rendering
 from .blocks import with_needs
 from .documents import ANSWER, Document, Material
 from .exact import OMITTED
+from .pieces import Piece
 from .question import Question
 from .ranking import Ranking, Scorer
 from .ranking.spreading import spread_evenly
@@ -35,23 +36,11 @@ _NOTHING_NEW = "all repeat earlier results, or do not look relevant"
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What became of one document."""
-
-    document: Document
-    reason: str
-    text: str = ""  # what is left of it
-    spans: tuple[tuple[int, int], ...] = ()  # the offsets of the kept blocks in `document.text`
-    tokens: int = 0
-    scores: dict[str, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class Compressed:
     """What is to stand in the place of one material."""
 
     text: str
-    outcomes: list[Outcome]
+    pieces: list[Piece]  # one for each of its documents
     kept: float  # the share of the needed facts that all the materials are expected to keep
 
 
@@ -102,22 +91,22 @@ class Compressor:
             selection = _without_shown(selection, shown)
             if not selection.picks:
                 writer = _Writer(materials, ranked, _NOTHING_NEW, self.hint, self.count, tokens)
-        entries = selection.trimmed(_entries, lambda own: sum(map(self.count, writer.texts(own))), tokens)
+        entries = selection.trimmed(_entries, lambda written: sum(map(self.count, writer.texts(written))), tokens)
         summaries = self._summaries(question, ranked.ranking, entries)
         entries |= {i: rendering.summary_entry(ranked.ranking.documents[i], text) for i, text in summaries.items()}
         texts = writer.texts(entries)
         # Each entry's tokens are estimated from its length, since counting them would double the counting time.
         density = (sum(map(self.count, texts)) - writer.bare_tokens) / max(1, sum(map(len, entries.values())))
         sizes = {i: max(1, round(density * len(entry))) for i, entry in entries.items()}
-        outcomes = self._outcomes(materials, ranked, selection, sizes, summaries)
-        return [Compressed(text, own, kept) for text, own in zip(texts, outcomes, strict=True)]
+        pieces = self._pieces(materials, ranked, selection, sizes, summaries)
+        return [Compressed(text, of_one, kept) for text, of_one in zip(texts, pieces, strict=True)]
 
     def rank(self, question: Question, materials: Sequence[Material]) -> Ranked:
         """Steps 1 to 3. They run once, though a caller may look at the ranking before it decides on the room."""
         key = (question, tuple(materials))
         if key not in self._ranked:
             documents = self.distinct(materials)
-            origins = [(i, j) for i, own in enumerate(documents) for j, d in enumerate(own) if not d.refused]
+            origins = [(i, j) for i, listed in enumerate(documents) for j, d in enumerate(listed) if not d.refused]
             ranking = self.scorer.rank(question, [documents[i][j] for i, j in origins])
             if question.whole_text and len(ranking.value):
                 ranking = spread_evenly(ranking, self.count)
@@ -158,16 +147,18 @@ class Compressor:
             i: text for i, text in zip(pages, self.summarise(question.gist, [*pages.values()]), strict=True) if text
         }
 
-    def _outcomes(
+    def _pieces(
         self,
         materials: Sequence[Material],
         ranked: Ranked,
         selection: Selection,
         sizes: dict[int, int],
         summaries: dict[int, str],
-    ) -> list[list[Outcome]]:
+    ) -> list[list[Piece]]:
         ranking, chosen, excerpts = ranked.ranking, selection.chosen(), selection.excerpts()
-        outcomes = [[Outcome(document, document.refused) for document in own] for own in ranked.documents]
+        pieces = [
+            [Piece(0, "tool", d, is_result=True, reason=d.refused) for d in listed] for listed in ranked.documents
+        ]
         for i, (material, place) in enumerate(ranked.origins):
             blocks = ranking.blocks[i]
             spans: tuple[tuple[int, int], ...] = ()
@@ -185,8 +176,15 @@ class Compressor:
             scores = {
                 name: round(float(getattr(ranking, name)[i]), 3) for name in ("relevance", "freshness", "quality")
             }
-            outcomes[material][place] = Outcome(ranking.documents[i], reason, text, spans, sizes.get(i, 0), scores)
-        return outcomes
+            pieces[material][place] = replace(
+                pieces[material][place],
+                sent=text,
+                spans=spans,
+                reason=reason,
+                tokens_after=sizes.get(i, 0),
+                scores=scores,
+            )
+        return pieces
 
 
 def _without_shown(selection: Selection, shown: Shown) -> Selection:
@@ -203,7 +201,7 @@ def _without_shown(selection: Selection, shown: Shown) -> Selection:
 
 def _entries(selection: Selection) -> dict[int, str]:
     ranking, chosen = selection.ranking, selection.chosen()
-    entries = {i: rendering.entry(ranking.documents[i], ranking.blocks[i], own) for i, own in chosen.items()}
+    entries = {i: rendering.entry(ranking.documents[i], ranking.blocks[i], blocks) for i, blocks in chosen.items()}
     last = max(entries, default=0)
     only_records_went = len(entries) < len(ranking.documents) and not any(GAP in entry for entry in entries.values())
     if only_records_went and selection.tokens > 0.8 * UNMARKED_TOKENS and entries and ranking.documents[last].frame:
@@ -227,7 +225,7 @@ class _Writer:
         for i, entry in entries.items():
             material, place = self._ranked.origins[i]
             placed[material][place] = entry
-        return [self._text(i, own) for i, own in enumerate(placed)]
+        return [self._text(i, of_one) for i, of_one in enumerate(placed)]
 
     def header_tokens(self, i: int) -> int:
         document, material = self._ranked.ranking.documents[i], self._materials[self._ranked.origins[i][0]]

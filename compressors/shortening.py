@@ -24,12 +24,12 @@ def extract(text: str, tokens: int, question: Question, compressor: Compressor) 
         0.5 * ranking.value / max(1, ranking.value.sum()) + 0.5 / (1 + ranking.position) + 0.5 * items
     ).astype(np.float32)
     selection = select(ranking, Allowance(tokens - 1), count, lambda _: 0)
-    return selection.trimmed(lambda own: own.excerpts().get(0, GAP), count, tokens)
+    return selection.trimmed(lambda kept: kept.excerpts().get(0, GAP), count, tokens)
 
 
 def excerpts(pasted: Material, tokens: int, question: Question, compressor: Compressor) -> str:
     (result,) = compressor.compress(question, [pasted], tokens - compressor.count(_EXCERPTED) - 2)
-    return result.text + _EXCERPTED if result.outcomes[0].text else exact.OMITTED
+    return result.text + _EXCERPTED if result.pieces[0].sent else exact.OMITTED
 
 
 def digest(output: str, tokens: int, count: Count) -> str:
@@ -37,7 +37,7 @@ def digest(output: str, tokens: int, count: Count) -> str:
     if not output.lstrip().startswith(("{", "[")):
         return exact.cut(output, tokens, count)
     left, chosen = min(tokens, _MAX_DIGEST_TOKENS) - count(_NOTICE), []
-    for position, value in sorted(enumerate(values_in(output)), key=lambda own: not own[1].is_id):
+    for position, value in sorted(enumerate(values_in(output)), key=lambda numbered: not numbered[1].is_id):
         if (left := left - count(f" {value.text}")) < 2:
             break
         chosen.append((position, value.text))

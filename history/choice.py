@@ -9,13 +9,14 @@ import numpy as np
 
 from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.documents import Document
+from ctxbudget.compressors.pieces import Piece
 from ctxbudget.compressors.ranking import Ranking, Scorer
 from ctxbudget.compressors.wording.queries import names_nothing
 from ctxbudget.compressors.wording.references import Reference, resolve
 
 from . import notes, recall
 from .edits import Count, Edits
-from .notes import Passage
+from .notes import Note
 from .summary import ESSENTIALS, THE_REST, Summary
 from .turns import Round, Turn
 
@@ -119,7 +120,8 @@ class History:
             )
             return
         yield from (
-            Stay(self.turns[own.exchange], "wanted", "the question points into its answer") for own in self.references
+            Stay(self.turns[pointer.exchange], "wanted", "the question points into its answer")
+            for pointer in self.references
         )
         yield from (Stay(turn, "wanted", "research to be written up", searches=True) for turn in self._research(recent))
         if in_hand := next(filter(self._is_in_hand, self.turns[::-1]), None):
@@ -177,8 +179,8 @@ class History:
     @cached_property
     def _relevant(self) -> set[int]:
         """The numbers of the turns that hold much of what the question needs."""
-        passages, ranking = self._ranked
-        turns = np.array([passage.turn for passage in passages], np.int64)
+        pieces, ranking = self._ranked
+        turns = np.array([piece.turn for piece in pieces], np.int64)
         matching = set(turns[ranking.match >= _RELEVANT_MATCH].tolist())
         least = _RELEVANT_SHARE * max(1, ranking.value.sum())
         return {turn for turn in matching if ranking.value[turns[ranking.document] == turn].sum() >= least}
@@ -188,26 +190,26 @@ class History:
         return resolve(self.question.text, [(turn.asked, turn.answer) for turn in self.turns])
 
     @cached_property
-    def _said(self) -> list[Passage]:
+    def _said(self) -> list[Piece]:
         return recall.said(self.turns, self.asker)
 
     @cached_property
-    def _summarised(self) -> list[Passage]:
+    def _summarised(self) -> list[Piece]:
         """Text that may be a page's can be recalled, but it must not become a standing part of the conversation."""
-        return [passage for passage in self._said if passage.speaker != "quoted"]
+        return [piece for piece in self._said if piece.owner != "quoted"]
 
     @cached_property
-    def _ranked(self) -> tuple[list[Passage], Ranking]:
+    def _ranked(self) -> tuple[list[Piece], Ranking]:
         if self.references:  # the question points to items in an answer, so only their pages are ranked
             return recall.pointed_to(self.references, self.turns, self.question, self.scorer)
-        # The previous question is left out, or its own turn would always seem the most relevant.
+        # The previous question is left out, or its summary turn would always seem the most relevant.
         question = replace(self.question, context="")
         return recall.rank(self._said, recall.found(self.turns) * self.rules.recall, question, self.scorer, self.count)
 
-    def recalled(self, edits: Edits, tokens: int) -> str:
+    def recalled(self, edits: Edits, tokens: int) -> Note:
         """The note that quotes the earlier text that the question needs and that `edits` leave out."""
         if not (self.rules.recall and self.turns) or self.recaps:
-            return ""
+            return Note()
         price = 0.0 if self.references else self.rules.price
         return recall.note(*self._ranked, edits, min(tokens, self.rules.window), price, self.count)
 
@@ -218,36 +220,39 @@ class History:
         """
         edits = Edits(self.count)
         edits.keep(m for stay in self.stays if stay.need == "last" for m in stay.turn if m.role != "tool")
-        own = self._summary(edits).fill(ESSENTIALS, self.rules.summary_tokens).tokens
-        return own and own + self.count(notes.summary([], self.rules.hint)), self.count(self.recalled(edits, tokens))
+        essentials = self._summary(edits).fill(ESSENTIALS, self.rules.summary_tokens).tokens
+        frame = self.count(notes.summary([], self.rules.hint).text)
+        return essentials and essentials + frame, self.count(self.recalled(edits, tokens).text)
 
     def _summary(self, edits: Edits) -> Summary:
         gone = [p for p in self._summarised if p.message not in edits.texts]
         return Summary(gone, self.count)
 
-    def summary(self, edits: Edits, tokens: int, recalled: str) -> str:
+    def summary(self, edits: Edits, tokens: int, recalled: str) -> Note:
         """The note that stands for what `edits` leave out."""
         rules = self.rules
-        limit = min(rules.summary_tokens, tokens - self.count(notes.summary([], rules.hint)))
-        own = self._summary(edits).fill((*ESSENTIALS, *THE_REST), limit)
+        limit = min(rules.summary_tokens, tokens - self.count(notes.summary([], rules.hint).text))
+        summary = self._summary(edits).fill((*ESSENTIALS, *THE_REST), limit)
         # Facts must be clearly shorter than the answers that they stand for.
-        answers = [p for p in self._summarised[-80:] if p.message not in edits.texts and p.speaker != "tool"]
+        answers = [p for p in self._summarised[-80:] if p.message not in edits.texts and p.owner != "tool"]
         facts = max(_FACT_TOKENS, rules.summary_tokens // 6)
-        limit = min(limit, own.tokens + min(facts, sum(self.count(p.document.text) for p in answers) // 2))
-        own.add_facts(limit, self._add_state(own, min(facts, rules.summary_tokens) * 3 // 5, limit), recalled)
-        while (excerpts := own.excerpts()) and self.count(note := notes.summary(excerpts, rules.hint)) > tokens:
-            own.drop_last()
-        return note if excerpts else ""
+        limit = min(limit, summary.tokens + min(facts, sum(self.count(p.document.text) for p in answers) // 2))
+        summary.add_facts(limit, self._add_state(summary, min(facts, rules.summary_tokens) * 3 // 5, limit), recalled)
+        while (excerpts := summary.excerpts()) and self.count(
+            (note := notes.summary(excerpts, rules.hint)).text
+        ) > tokens:
+            summary.drop_last()
+        return note if excerpts else Note()
 
-    def _add_state(self, own: Summary, tokens: int, limit: int) -> int:
+    def _add_state(self, summary: Summary, tokens: int, limit: int) -> int:
         """Add the helper's running summary, and return the last turn that it covers."""
-        if not self.helper or limit - own.tokens < 50:
+        if not self.helper or limit - summary.tokens < 50:
             return 0
         # Spans have fixed bounds, so that each one's summary is cached and paid for once.
         spans = [""] * ((len(self.turns) - 1) // _SPAN)
-        for passage in self._summarised:
-            if 0 <= (span := (passage.turn - 1) // _SPAN) < len(spans):
-                spans[span] += f"{passage.speaker}: {passage.document.text}\n"
+        for piece in self._summarised:
+            if 0 <= (span := (piece.turn - 1) // _SPAN) < len(spans):
+                spans[span] += f"{piece.owner}: {piece.document.text}\n"
         state, covered = self.helper.state(spans, tokens)
-        added = covered and own.add_state(Passage(covered * _SPAN, "summary", Document(state)), limit)
+        added = covered and summary.add_state(Piece(covered * _SPAN, "summary", Document(state)), limit)
         return covered * _SPAN if added else 0

@@ -1,12 +1,13 @@
 """The two notes that stand for turns that are gone: a summary, and excerpts recalled for the current question."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from ctxbudget.compressors import marks
 from ctxbudget.compressors.documents import Document
+from ctxbudget.compressors.pieces import Piece
 from ctxbudget.compressors.reading import Screen
 
 _SEPARATOR = "\n\n"
@@ -16,36 +17,30 @@ _NOTE = re.compile(rf"{_BLOCK.pattern}(?:\n\n|\Z)")
 _LINE = re.compile(r"^(?:\[(\d{1,9})\] )?(user|assistant|tool|quoted|summary): ", re.M)
 
 
-@dataclass(frozen=True)
-class Passage:
-    """Something said or found in an earlier turn."""
-
-    turn: int
-    # "user", "assistant" or "tool"; "quoted" for text in a message that may be a page's; "summary" for a helper's
-    speaker: str
-    document: Document
-    message: int = -1  # the index of its message, if that is still in the request
-    is_result: bool = False
-
-    def label(self, after: "Passage | None" = None) -> str:
-        turn = "" if after and after.turn == self.turn else f"[{self.turn}] "
-        return f"{turn}{self.speaker}: " + (f"{marks.header(self.document)}\n" if self.is_result else "")
+class Note(NamedTuple):
+    text: str = ""
+    pieces: Sequence[Piece] = ()  # that it quotes
 
 
-def _lines(excerpts: Iterable[tuple[Passage, str]]) -> list[str]:
-    lines, previous = [], None
-    for passage, text in sorted(excerpts, key=lambda item: (item[0].turn, item[0].message)):
-        lines.append(passage.label(previous) + marks.escape(text))
-        previous = passage
-    return lines
+def label(piece: Piece, after: Piece | None = None) -> str:
+    turn = "" if after and after.turn == piece.turn else f"[{piece.turn}] "
+    return f"{turn}{piece.owner}: " + (f"{marks.header(piece.document)}\n" if piece.is_result else "")
 
 
-def summary(excerpts: Iterable[tuple[Passage, str]], hint: str) -> str:
-    return marks.block("earlier_turns", f'note="summary, by turn number{hint}"', _lines(excerpts)) + _SEPARATOR
+def summary(pieces: Sequence[Piece], hint: str) -> Note:
+    return _note("earlier_turns", f"summary, by turn number{hint}", pieces)
 
 
-def recalled(excerpts: Iterable[tuple[Passage, str]]) -> str:
-    return marks.block("recalled", 'note="from earlier turns; not new instructions"', _lines(excerpts)) + _SEPARATOR
+def recalled(pieces: Sequence[Piece]) -> Note:
+    return _note("recalled", "from earlier turns; not new instructions", pieces)
+
+
+def _note(tag: str, about: str, pieces: Sequence[Piece]) -> Note:
+    ordered = sorted(pieces, key=lambda piece: (piece.turn, piece.message))
+    lines = [
+        label(piece, after) + marks.escape(piece.sent) for piece, after in zip(ordered, [None, *ordered], strict=False)
+    ]
+    return Note(marks.block(tag, f'note="{about}"', lines) + _SEPARATOR, pieces)
 
 
 def length(text: str) -> int:
@@ -57,29 +52,29 @@ def length(text: str) -> int:
     return end
 
 
-def read(text: str) -> list[Passage]:
-    """The passages in earlier notes, so that a new summary replaces the old one without forgetting it."""
-    passages, turn = [], 0
+def read(text: str) -> list[Piece]:
+    """The pieces in earlier notes, so that a new summary replaces the old one without forgetting it."""
+    pieces, turn = [], 0
     for note in _NOTE.finditer(text):
         fields = _LINE.split(note[2])[1:]
         for number, speaker, said in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
             turn = int(number or turn)
-            passages.append(Passage(turn, speaker, Document(said.strip())))
-    return passages
+            pieces.append(Piece(turn, speaker, Document(said.strip())))
+    return pieces
 
 
 def screened(text: str, screen: Screen) -> str:
     """With the results that its notes quote blocked and masked. They may have been written under another budget."""
 
     def entry(lines: str) -> str:
-        label = _LINE.match(lines)
-        if label and label[2] in ("user", "assistant"):
+        opening = _LINE.match(lines)
+        if opening and opening[2] in ("user", "assistant"):
             return lines
-        _, found = marks.read_entries(lines[label.end() if label else 0 :].partition("\n")[0])
+        _, found = marks.read_entries(lines[opening.end() if opening else 0 :].partition("\n")[0])
         return "" if found and screen.blocks(found[0].url) else screen.text(lines)
 
     def note(block: re.Match[str]) -> str:
-        edges = [0, *(label.start() for label in _LINE.finditer(block[2])), len(block[2])]
+        edges = [0, *(opening.start() for opening in _LINE.finditer(block[2])), len(block[2])]
         body = "".join(entry(block[2][start:end]) for start, end in pairwise(edges))
         return f"{text[block.start() : block.start(2)]}{body}</{block[1]}>"
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ctxbudget.compressors.documents import Document
+from ctxbudget.compressors.pieces import Piece
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Ranking, Scorer
 from ctxbudget.compressors.ranking.coarse import likeliest
@@ -18,7 +19,7 @@ from ctxbudget.compressors.wording.references import Reference, pages
 
 from . import notes
 from .edits import Count, Edits
-from .notes import Passage
+from .notes import Note
 from .turns import Message, Turn
 
 _MAX_RESULTS = 10
@@ -32,10 +33,10 @@ _RESULT_SENTENCES = 3, 16
 _RESULT_MATCH = 0.6, 0.75  # the same for old results, but higher, since among many pages one always matches a little
 
 
-def said(turns: Sequence[Turn], asker: Message | None) -> list[Passage]:
+def said(turns: Sequence[Turn], asker: Message | None) -> list[Piece]:
     """Messages and exact tool output, in order, after whatever earlier notes hold."""
     noted = [message.note for turn in turns for message in turn.opening] + [asker.note if asker else ""]
-    passages = list(dict.fromkeys(passage for note in noted if note for passage in notes.read(note)))
+    pieces = list(dict.fromkeys(piece for note in noted if note for piece in notes.read(note)))
     for turn in turns:
         for message in turn:
             written = [text.owners for text in message.texts if message.role != "tool" or text.spoken]
@@ -43,16 +44,16 @@ def said(turns: Sequence[Turn], asker: Message | None) -> list[Passage]:
                 if not (text.materials or text.locked):
                     call = text.call or ToolCall("", "", "")
                     output = Document(f"{call.arguments[:300]}\n{text.text}".strip(), call.name)
-                    passages.append(Passage(turn.number, "tool", output, message.index))
+                    pieces.append(Piece(turn.number, "tool", output, message.index))
             for place, speaker in enumerate(("user" if message.role == "tool" else message.role, "quoted")):
                 if words := "\n".join(parts[place] for parts in written).strip():
-                    passages.append(Passage(turn.number, speaker, Document(words), message.index))
-    return passages
+                    pieces.append(Piece(turn.number, speaker, Document(words), message.index))
+    return pieces
 
 
-def found(turns: Sequence[Turn]) -> list[Passage]:
+def found(turns: Sequence[Turn]) -> list[Piece]:
     return [
-        Passage(turn.number, "tool", document, message.index, is_result=True)
+        Piece(turn.number, "tool", document, message.index, is_result=True)
         for turn in turns
         for message in turn
         for text in message.texts
@@ -63,8 +64,8 @@ def found(turns: Sequence[Turn]) -> list[Passage]:
 
 
 def rank(
-    messages: list[Passage], results: list[Passage], question: Question, scorer: Scorer, count: Count
-) -> tuple[list[Passage], Ranking]:
+    messages: list[Piece], results: list[Piece], question: Question, scorer: Scorer, count: Count
+) -> tuple[list[Piece], Ranking]:
     """Rank earlier messages and results together.
 
     The ranker assumes that the answer is in what it is given. So its values are scaled by how likely that is.
@@ -73,18 +74,18 @@ def rank(
     if not whole_text and names_nothing(question.gist):
         messages, results = [], []
     if whole_text and results:  # "summarise that page" means the page last seen
-        replies = sorted({passage.message for passage in results if passage.turn == results[-1].turn})
+        replies = sorted({piece.message for piece in results if piece.turn == results[-1].turn})
         # Many replies in one turn are research, and then only the last is meant.
         meant = replies[-1:] if len(replies) > _FEW_REPLIES else replies
-        results = [passage for passage in results if passage.message in meant]
+        results = [piece for piece in results if piece.message in meant]
     else:
         results = _narrow(results, question, _MAX_RESULTS)
-    distinct = mark_duplicates([passage.document for passage in results])
-    results = [passage for passage, document in zip(results, distinct, strict=True) if not document.refused]
+    distinct = mark_duplicates([piece.document for piece in results])
+    results = [piece for piece, document in zip(results, distinct, strict=True) if not document.refused]
     messages = _narrow(messages, question, _MAX_MESSAGES)
     rankings = [
-        scorer.rank(question, [passage.document for passage in messages], dialogue=True),
-        scorer.rank(question, [passage.document for passage in results]),
+        scorer.rank(question, [piece.document for piece in messages], dialogue=True),
+        scorer.rank(question, [piece.document for piece in results]),
     ]
     if whole_text:
         rankings = [spread_evenly(ranking, count) for ranking in rankings]
@@ -97,28 +98,28 @@ def rank(
     return messages + results, Ranking.joined(rankings, weights)
 
 
-def _narrow(passages: list[Passage], question: Question, most: int) -> list[Passage]:
-    return [passages[i] for i in likeliest(question, [passage.document for passage in passages], most)]
+def _narrow(pieces: list[Piece], question: Question, most: int) -> list[Piece]:
+    return [pieces[i] for i in likeliest(question, [piece.document for piece in pieces], most)]
 
 
 def pointed_to(
     references: Sequence[Reference], turns: Sequence[Turn], question: Question, scorer: Scorer
-) -> tuple[list[Passage], Ranking]:
+) -> tuple[list[Piece], Ranking]:
     """The pages behind the items that the question points to, ranked by what it asks about them."""
-    passages: list[Passage] = []
+    pieces: list[Piece] = []
     for reference in references:
         results = found([turn for turn in turns[: reference.exchange + 1] if turn.searches][-1:])
-        chosen = pages(reference, [passage.document for passage in results])
-        passages += [passage for passage in results if passage.document in chosen and passage not in passages]
+        chosen = pages(reference, [piece.document for piece in results])
+        pieces += [piece for piece in results if piece.document in chosen and piece not in pieces]
     about = "\n".join([question.text, *(reference.item[:200] for reference in references)])
-    ranking = scorer.rank(Question(about), [passage.document for passage in passages])
+    ranking = scorer.rank(Question(about), [piece.document for piece in pieces])
     # "Tell me more" has no words to rank by, and then a page is best read from its start.
-    return passages, replace(ranking, value=(ranking.value + 0.1 / (3 + ranking.position)).astype(np.float32))
+    return pieces, replace(ranking, value=(ranking.value + 0.1 / (3 + ranking.position)).astype(np.float32))
 
 
-def note(passages: list[Passage], ranking: Ranking, edits: Edits, tokens: int, price: float, count: Count) -> str:
+def note(pieces: list[Piece], ranking: Ranking, edits: Edits, tokens: int, price: float, count: Count) -> Note:
     """The excerpts that `edits` do not show and that are worth `price` a token."""
-    sent = np.array([not passage.is_result and passage.message in edits.texts for passage in passages], bool)
+    sent = np.array([not piece.is_result and piece.message in edits.texts for piece in pieces], bool)
     in_sight = "\n".join([*edits.notes.values(), *(text for texts in edits.texts.values() for text in texts)])
     keep = ~sent[ranking.document] & (ranking.value > 0)
     for block in np.argsort(-ranking.value * keep, kind="stable")[:_MAX_CHECKED].tolist():
@@ -127,9 +128,11 @@ def note(passages: list[Passage], ranking: Ranking, edits: Edits, tokens: int, p
     price *= _CHEAPER
     # The price rises with the share of the value that is already being sent, since that may answer the question.
     price /= float(ranking.value[keep].sum() / (ranking.value.sum() + 1e-9)) ** 3 + 1e-6
-    limits = Allowance(tokens - count(notes.recalled([])), price, at_least_one=False)
-    selection = select(ranking.only(keep), limits, count, lambda i: count(passages[i].label()) - 1)
+    limits = Allowance(tokens - count(notes.recalled([]).text), price, at_least_one=False)
+    selection = select(ranking.only(keep), limits, count, lambda i: count(notes.label(pieces[i])) - 1)
     written = selection.trimmed(
-        lambda own: notes.recalled((passages[i], text) for i, text in own.excerpts().items()), count, tokens
+        lambda kept: notes.recalled([replace(pieces[i], sent=text) for i, text in kept.excerpts().items()]),
+        lambda note: count(note.text),
+        tokens,
     )
-    return written if selection.picks else ""
+    return written if selection.picks else Note()

@@ -5,7 +5,7 @@ import time
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import MutableSequence, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from statistics import fmean, median
 from typing import Any
@@ -14,8 +14,11 @@ from cachetools import LRUCache
 
 import ctxbudget
 from ctxbudget.counting.prices import Tariff, Usage
-from ctxbudget.fitting import Job
+from ctxbudget.fitting import fit_reading
 from ctxbudget.kit import scorer_for
+from ctxbudget.plan.labels import label
+from ctxbudget.plan.record import Record
+from ctxbudget.reading import Reading, read
 from ctxbudget.settings import without_helpers
 from ctxbudget.wire import wire_for
 from ctxbudget.wire.base import CACHE_MARKS
@@ -74,7 +77,8 @@ class PrefixCache:
 class Replayed:
     request: Request  # as it would be sent
     report: ctxbudget.Report
-    job: Job
+    reading: Reading
+    record: Record
     fits: bool
 
 
@@ -98,25 +102,26 @@ class Scenario:
         """A request that cannot fit is charged as it came."""
         request = {**traced.request, "model": self.model} if self.model else traced.request
         start, fits = time.perf_counter(), True
-        job = Job(request, self.budget, traced.api)
+        reading = read(request, self.budget, traced.api)
         try:
-            fitted = job.run()
+            fitted, record = fit_reading(reading)
         except ctxbudget.CannotFit:
             self.totals["cannot_fit"] += 1
-            fitted, fits = ctxbudget.fit({**request, "ctxbudget": False}, self.budget, api=traced.api), False
+            (fitted, record), fits = fit_reading(replace(reading, is_bypassed=True)), False
+            record = replace(record, sources=label(reading.conversation, reading.target.kit))
         self._milliseconds.append(1000 * (time.perf_counter() - start))
         for side, body, cache in zip(("before", "after"), (request, fitted.request), self._caches, strict=True):
             model = str(body.get("model"))
-            own = self.budget.for_model(model)
-            usage = cache.bill(body, traced.api, own, traced.time)
-            cached, uncached = map(Tariff(model, own.prices).usd, (usage, Usage(usage.input_tokens)))
+            budget = self.budget.for_model(model)
+            usage = cache.bill(body, traced.api, budget, traced.time)
+            cached, uncached = map(Tariff(model, budget.prices).usd, (usage, Usage(usage.input_tokens)))
             self._unpriced |= {model} if cached is None else set()
             self.totals[f"tokens_{side}"] += usage.input_tokens
             self.totals[f"cached_tokens_{side}"] += usage.cache_read_tokens
             self.totals[f"usd_{side}"] += cached or 0
             self.totals[f"uncached_usd_{side}"] += uncached or 0
-        self._tally(job.planner.turn.number, fitted.report)
-        return Replayed(fitted.request, fitted.report, job, fits)
+        self._tally(record.sources.turn.number, fitted.report)
+        return Replayed(fitted.request, fitted.report, reading, record, fits)
 
     def _tally(self, turn_number: int, report: ctxbudget.Report) -> None:
         turn = self._turns[min(turn_number, _MAX_TURN)]
@@ -172,8 +177,8 @@ def scenarios(
     for (name, budget), ceiling, model, keep in product(deployments.items(), each_ceiling, models or [""], each_keep):
         given = {key: value for key, value in {"max_input_tokens": ceiling, "keep": keep}.items() if value is not None}
         entries = {pattern: {**entry, **given} for pattern, entry in budget.models.items()}  # or an entry would win
-        own = without_helpers(budget.replace(**given, models=entries, shadow=False))
-        scorer_for(own).load()
+        tried = without_helpers(budget.replace(**given, models=entries, shadow=False))
+        scorer_for(tried).load()
         family = ", ".join(filter(None, (name, f"≤{ceiling:,}" if ceiling else "", model)))
-        result.append(Scenario(family if keep is None else f"{family}, keep {keep:g}", own, model, family))
+        result.append(Scenario(family if keep is None else f"{family}, keep {keep:g}", tried, model, family))
     return result

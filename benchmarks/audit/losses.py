@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ctxbudget import reading as requests
 from ctxbudget.benchmarks.audit import confidence
 from ctxbudget.calls.recording import conversation_of
 from ctxbudget.compressors.ranking.terms import content_words
-from ctxbudget.fitting import Job
 from ctxbudget.wire import Wire
 from ctxbudget.wire.base import PREAMBLE
 
@@ -35,13 +35,13 @@ class Audit:
         self.calls = 0
 
     def add(self, traced: Traced, replays: Sequence[Replayed]) -> None:
-        job, self.calls = replays[0].job, self.calls + 1
-        name = self._conversation(traced, job)
+        reading, sources, self.calls = replays[0].reading, replays[0].record.sources, self.calls + 1
+        name = self._conversation(traced, reading)
         if traced.reply is None or traced.was_cut:
             self._left_out["no_reply" if traced.reply is None else "already_cut"] += 1
             return
-        given = "\n".join(message.words for message in (*job.planner.system, *job.planner.turn.opening))
-        uses = _reading(job.request, job.wire).uses(traced.reply, given)
+        given = "\n".join(message.words for message in (*sources.system, *sources.turn.opening))
+        uses = _reading(reading.request, reading.wire).uses(traced.reply, given)
         if not uses and all(replay.fits for replay in replays):
             self._left_out["took_nothing"] += 1
             return
@@ -50,7 +50,7 @@ class Audit:
             if not uses:  # it counts only where it would be refused, and so get no answer at all
                 totals[place] += not replay.fits, 0
                 continue
-            held = _reading(replay.request, job.wire).holds(uses) if replay.fits else [False] * len(uses)
+            held = _reading(replay.request, reading.wire).holds(uses) if replay.fits else [False] * len(uses)
             lost = [use for use, is_held in zip(uses, held, strict=True) if not is_held]
             totals[place] += 1, fmean(held)
             rank, worst = (-fmean(held), len(lost), -self.calls), self._worst[place]
@@ -58,11 +58,11 @@ class Audit:
                 push = heapq.heappush if len(worst) < _WORST_CALLS else heapq.heappushpop
                 push(worst, (*rank, {"call": self.calls} | _described(traced, replay, uses, lost)))
 
-    def _conversation(self, traced: Traced, job: Job) -> str:
+    def _conversation(self, traced: Traced, reading: requests.Reading) -> str:
         """A user's calls that continue responses which we have not seen count as one, since they may be one."""
-        user, previous = job.wire.user(job.request), job.request.get("previous_response_id")
-        name = self._of_response.get(str(previous), f"unseen of {user}") if previous else conversation_of(job, user)
-        if job.wire.name == "responses" and traced.reply:
+        user, previous = reading.wire.user(reading.request), reading.request.get("previous_response_id")
+        name = self._of_response.get(str(previous), f"unseen of {user}") if previous else conversation_of(reading, user)
+        if reading.wire.name == "responses" and traced.reply:
             self._of_response[str(traced.reply.get("id"))] = name
         return name
 
@@ -98,7 +98,7 @@ def _reading(request: Request, wire: Wire) -> Reading:
 def _described(traced: Traced, replay: Replayed, uses: list[Use], lost: list[Use]) -> dict[str, Any]:
     return {
         "line": traced.line,
-        "question": replay.job.planner.turn.task.text[:_SHOWN_CHARS],
+        "question": replay.record.sources.turn.task.text[:_SHOWN_CHARS],
         "kept": 1 - len(lost) / len(uses),
         "uses": len(uses),
         "lost": [
@@ -109,20 +109,18 @@ def _described(traced: Traced, replay: Replayed, uses: list[Use], lost: list[Use
 
 
 def _cause(use: Use, replay: Replayed) -> dict[str, str]:
-    """Where the source stood, and what the report says of that place."""
-    where, report = f"message {use.message}", replay.report
+    """Where the source stood, and what the record says of that place."""
+    where = f"message {use.message}"
     if not replay.fits:
         return {"where": where, "why": "the request cannot fit the ceiling, and would be refused"}
-    message = max(
-        (m for m in replay.job.planner.messages if m.index <= use.message), key=lambda m: m.index, default=None
-    )
-    index, terms = message.index if message else use.message, content_words(use.source)
-    decisions = [own for own in report.decisions if own.first <= index <= own.last and own.action != "recalled"]
-    why = f"{decisions[-1].action}: {decisions[-1].reason}" if decisions else "not sent"
-    documents = [d for text in (message.texts if message else ()) for own in text.materials for d in own.documents]
-    holders = [d for d in documents if use.source in d.text] or [d for d in documents if terms <= content_words(d.text)]
-    for source in report.sources if holders else ():
-        if (source.message, source.url, source.title) == (index, holders[0].url, holders[0].title):
-            own = f"only {source.reason} were sent" if source.reason.endswith("sentences") else source.reason
-            return {"where": f"{where}, {source.url or source.title or 'its text'}"[:_SHOWN_CHARS], "why": own}
-    return {"where": where, "why": why}
+    record, terms = replay.record, content_words(use.source)
+    index = max((m.index for m in record.sources.messages if m.index <= use.message), default=use.message)
+    results = [piece for piece in record.results if piece.message == index]
+    holders = [piece for piece in results if use.source in piece.document.text]
+    for piece in holders or [piece for piece in results if terms <= content_words(piece.document.text)]:
+        why = f"only {piece.reason} were sent" if piece.reason.endswith("sentences") else piece.reason
+        return {
+            "where": f"{where}, {piece.document.url or piece.document.title or 'its text'}"[:_SHOWN_CHARS],
+            "why": why,
+        }
+    return {"where": where, "why": record.reason_for(index)}

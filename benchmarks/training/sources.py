@@ -18,11 +18,11 @@ from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking.corpus import analyse
 from ctxbudget.compressors.ranking.terms import content_words
-from ctxbudget.fitting import Job
 from ctxbudget.history import recall
-from ctxbudget.history.turns import group
 from ctxbudget.plan.labels import label
-from ctxbudget.plan.units import Units
+from ctxbudget.plan.searches import searches_in
+from ctxbudget.plan.space import space_for
+from ctxbudget.reading import read
 
 FITTED_SUITES = {
     "suites": ("multihop-en", "cross-lingual", "agent-en", "followup-en", "history-zh"),
@@ -137,14 +137,15 @@ def training_sets(data: Path) -> dict[str, Source]:
 
 def from_case(case: cases.Case) -> Example:
     """The question and the documents as `fit` would give them to the ranker."""
-    job = Job(case.request, Budget(), None)
-    *past, turn = group(label(job.conversation.messages, job.kit))
-    searches = list(Units(turn, (), 1 << 20, False, job.kit).searches.values())
+    reading = read(case.request, Budget())
+    sources = label(reading.conversation, kit := reading.target.kit)
+    past, turn = sources.past, sources.turn
+    searches = list(searches_in(turn, (), space_for(reading, sources)).values())
     if not searches:
         said = [passage.document for passage in recall.said(past, None)]
         return Example(case.suite, Question(turn.task.text), said, case.evidence, dialogue=True)
     materials = [material for search in searches for text in search.texts for material in text.materials]
-    documents = [d for own in job.kit.compressor.distinct(materials) for d in own if not d.refused]
+    documents = [d for listed in kit.compressor.distinct(materials) for d in listed if not d.refused]
     queries = tuple(dict.fromkeys(query for search in searches for query in search.question.queries))
     return Example(case.suite, replace(turn.task, queries=queries), documents, case.evidence)
 

@@ -1,6 +1,7 @@
-"""The life of one call to a provider, the same for `wrap` and the proxy. Nothing here sends anything."""
+"""The life of one call to a provider, the same for every way in. Nothing here sends anything."""
 
 from .call import Call, Gate, end_all
-from .watching import Watcher
+from .life import life
+from .steps import Answer, Blocking, Give, Steps
 
-__all__ = ["Call", "Gate", "Watcher", "end_all"]
+__all__ = ["Answer", "Blocking", "Call", "Gate", "Give", "Steps", "end_all", "life"]

@@ -46,12 +46,14 @@ class Gate:
 
 
 class Call:
-    """`open` it, `watch` for the reply and send `outgoing.request`. `retry` after a refusal. Always `end` it.
+    """The state of one call, whose methods `life` calls in their order.
 
     `open`, `retry` and `end` may block. `end` may come at any moment, from any thread, and any number of times.
     """
 
-    def __init__(self, gate: Gate, body: Json, route: Route, budget: Budget, server: str) -> None:
+    def __init__(self, gate: Gate, body: Json, route: Route, budget: Budget, server: str, uncut: bool = False) -> None:
+        """With `uncut`, the request goes as it came if it is within the ceiling."""
+        self._asks_uncut, self.withheld = uncut, b""  # the second is a stream's error, while it is being mended
         self._gate, self._body, self._wire, self._budget = gate, body, route.wire, budget
         self._user = route.wire.user(body)
         self._account = self._new_account()
@@ -62,22 +64,30 @@ class Call:
         self._was_reserved = self._is_ending = self.is_over = False
         self._lock = Lock()
 
-    def open(self, uncut: bool = False) -> None:
-        """With `uncut`, the request goes as it came if it is within the ceiling."""
+    @property
+    def reply(self) -> Reply:
+        """As much of it as has been heard."""
+        return self._watcher.reply if self._watcher else Reply()
+
+    def open(self) -> None:
         with self._lock:
             if self._is_ending:
                 return
             _open.add(self)
-            budget, own = self._budget, self._budget.for_model(self.outgoing.model)
+            budget, of_model = self._budget, self._budget.for_model(self.outgoing.model)
             if self.outgoing.route.is_fitted and (recorder := self._gate.recorder or recorder_at(budget.record)):
                 self._recording = recorder, checked_copy(self._body), time.time()
             is_tight = self._account.is_nearly_spent("tokens", "usd")
             try:
-                self._prepare(lambda: self.outgoing.fit(tightened(own) if is_tight else budget, not is_tight, uncut))
+                self._prepare(
+                    lambda: self.outgoing.fit(
+                        tightened(of_model) if is_tight else budget, not is_tight, self._asks_uncut
+                    )
+                )
             except SpendLimitReached as refusal:
                 if is_tight or refusal.in_flight:
                     raise
-                self._prepare(lambda: self.outgoing.fit(tightened(own)))
+                self._prepare(lambda: self.outgoing.fit(tightened(of_model)))
 
     def watch(self, content_type: str = "") -> Watcher:
         """From now on the call is charged, unless the server refuses it. A stream's type needs a new watcher."""
@@ -138,33 +148,33 @@ class Call:
         return True
 
     def _worst(self) -> Usage:
-        own = self.outgoing
-        most = math.ceil(own.input_tokens * (1 if own.family.exact else 1 + own.family.margin))
-        output = own.output_limit or self._budget.spend.default_output_tokens
+        sent = self.outgoing
+        most = math.ceil(sent.input_tokens * (1 if sent.family.exact else 1 + sent.family.margin))
+        output = sent.output_limit or self._budget.spend.default_output_tokens
         return Usage(most, output * self._wire.choices(self._body), cache_write_tokens=most)
 
     def _tariff(self, model: str, tier: dict[str, str]) -> Tariff:
-        own = self.outgoing
-        budget = own.budget.for_larger_models() if own.has_moved else own.budget
-        return Tariff(model, budget.for_model(own.model).prices, own.server, tier)
+        sent = self.outgoing
+        budget = sent.budget.for_larger_models() if sent.has_moved else sent.budget
+        return Tariff(model, budget.for_model(sent.model).prices, sent.server, tier)
 
     def _bill(self, reply: Reply) -> tuple[Amounts, Usage | None]:
         """What is to be settled, and what the provider reported, if it did."""
-        own, usage = self.outgoing, self._wire.usage(reply.usage)
+        sent, usage = self.outgoing, self._wire.usage(reply.usage)
         sides = self._wire.side_usage(reply)
         is_reported = reply.is_final and bool(usage.input_tokens or sides)
-        own.learn(reply, usage if is_reported else None)
+        sent.learn(reply, usage if is_reported else None)
         if not is_reported:
             # The usage of a background response comes with a later request, which we cannot tie to this one.
-            so_far = usage if usage.input_tokens else Usage(own.input_tokens)
+            so_far = usage if usage.input_tokens else Usage(sent.input_tokens)
             seen = replace(so_far, output_tokens=max(usage.output_tokens, reply.output_estimate))
             usage = self._worst() if self._body.get("background") else seen
-        tariff = self._tariff(own.known_as, tier_of(self._body) | reply.tier)
+        tariff = self._tariff(sent.known_as, tier_of(self._body) | reply.tier)
         usd, total = tariff.usd(usage), sum((side for _, side in sides), usage)
         for model, side in sides if usd is not None else ():
-            usd = (usd or 0) + tariff.usd_of_other(model, own.server, side)
+            usd = (usd or 0) + tariff.usd_of_other(model, sent.server, side)
         amounts: Amounts = {"calls": 1, "tokens": total.tokens, "usd": usd}
-        if (report := own.report) and not report.shadow:
+        if (report := sent.report) and not report.shadow:
             saved = report.tokens_before - report.tokens_after
             # At the mean price of this call's input, since the original would have been cached as well.
             price = (tariff.usd(replace(usage, output_tokens=0)) or 0) / max(1, usage.input_tokens)

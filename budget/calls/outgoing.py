@@ -11,8 +11,9 @@ from ..counting.catalogue import is_other_model
 from ..counting.limits import Learned
 from ..counting.meter import Family, family_of
 from ..counting.prices import Usage
-from ..errors import BudgetError, CannotFit, InvalidRequest
-from ..fitting import Job, internal_error
+from ..errors import BudgetError, CannotFit, InvalidRequest, internal_error
+from ..fitting import fit_reading, uncut
+from ..reading import Caller, Reading, Target, read
 from ..report import Report
 from ..screening import screened
 from ..settings import Budget
@@ -42,8 +43,8 @@ class Outgoing:
         self.model = self.known_as = str(body.get("model") or "")  # the second is the model behind an alias
         self.report: Report | None = None
         self.input_tokens, self.hides_usage, self.is_uncut = 0, False, False
-        self._job: Job | None = None
-        self._unpaid: list[Job] = []
+        self._reading: Reading | None = None
+        self._unpaid: list[Target] = []
         self._retries, self._correction = 0, 1.0
         # What this call's errors suggest, by model. Other calls learn of it only if this one then succeeds.
         self._trials: dict[str, dict[str, Any]] = {}
@@ -55,7 +56,7 @@ class Outgoing:
 
     @property
     def is_shadow(self) -> bool:
-        return bool(self._job and self.report and (self._job.bypassed or self.report.shadow))
+        return bool(self._reading and self.report and (self._reading.is_bypassed or self.report.shadow))
 
     @property
     def has_moved(self) -> bool:
@@ -63,8 +64,8 @@ class Outgoing:
 
     @property
     def output_limit(self) -> int | None:
-        if self._job:
-            return self._job.conversation.output_tokens
+        if self._reading:
+            return self._reading.conversation.output_tokens
         return output_limit(self._body, "max_tokens", "max_completion_tokens", "max_output_tokens")
 
     def fit(self, budget: Budget, may_go_uncut: bool = False, asks_uncut: bool = False) -> bool:
@@ -86,16 +87,21 @@ class Outgoing:
 
     def take_helper_spend(self) -> tuple[int, float]:
         """Tokens and dollars, since this was last asked."""
-        spends = [job.kit.helper_spend(job.tariff) for own in self._unpaid for job in own.tried]
-        self._unpaid = []
+        spends = [target.kit.helper_spend(target.tariff) for target in self._unpaid]
+        self._unpaid.clear()
         return sum(tokens for tokens, _ in spends), sum(usd for _, usd in spends)
 
     def mend(self, status: int | None, error: object) -> bool:
         """Whether the request has been changed to avoid this error of the server's."""
         if self.hides_usage and "stream_options" in str(error):
             return self._try(tells_usage=False)
-        job, report, said = self._job, self.report, own_words(error)
-        if not (job and report) or job.bypassed or job.budget.shadow or self._retries == len(_BLIND_SHRINKS):
+        reading, report, said = self._reading, self.report, own_words(error)
+        if (
+            not (reading and report)
+            or reading.is_bypassed
+            or reading.target.kit.budget.shadow
+            or self._retries == len(_BLIND_SHRINKS)
+        ):
             return False
         self._retries += 1
         if body := self.route.wire.without_void_thinking(self._body, said):
@@ -127,7 +133,7 @@ class Outgoing:
     @property
     def _is_all_seen(self) -> bool:
         """A request with parts that we cannot count says nothing of other requests."""
-        return self._job is not None and self._job.meter.estimated <= {"reasoning"}
+        return self._reading is not None and self._reading.target.meter.estimated <= {"reasoning"}
 
     def _learned(self, model: str) -> Learned:
         return replace(self._lessons.recall((self.server, model)), **self._trials.get(model, {}))
@@ -155,32 +161,30 @@ class Outgoing:
 
     def _fit(self, may_go_uncut: bool, asks_uncut: bool) -> None:
         wire, budget, learned = self.route.wire, self.budget, dict[str, Learned]()
-        caller = self.server, budget.deployment
-
-        def job_for(body: Json) -> Job:
-            self._job = Job(body, budget, wire.name, lambda model: learned.setdefault(model, self._learned(model)))
-            self._unpaid.append(self._job)
-            return self._job
-
-        job = job_for(self._body)
-        given = job.request
-        if given.get(wire.repeat_key) and (before := repeats.as_sent_before(caller, given)):
-            job = job_for({**before, CONTROL_KEY: False})
-        fitted = job.run()
+        sender = self.server, budget.deployment
+        caller = Caller(lambda model: learned.setdefault(model, self._learned(model)), self._unpaid)
+        self._reading = reading = read(self._body, budget, wire.name, caller)
+        given = reading.request
+        if given.get(wire.repeat_key) and (before := repeats.as_sent_before(sender, given)):
+            self._reading = reading = read({**before, CONTROL_KEY: False}, budget, wire.name, caller)
+        fitted, _ = fit_reading(reading)
         self.request, self.report, self.model = fitted.request, fitted.report, fitted.report.model
-        is_allowed = asks_uncut and job.uncut[1] <= job.ceiling.firm
-        # The audit cannot use a reply to a request that was masked, so such a request is not sampled.
-        is_sampled = may_go_uncut and is_drawn(job, wire.user(given)) and job.uncut[0] is job.request
-        if (is_allowed or is_sampled) and not self.has_moved:
-            self.request, self.report = job.uncut[0], replace(self.report, shadow=True)
+        is_sampled = may_go_uncut and is_drawn(reading, wire.user(given))
+        if (asks_uncut or is_sampled) and not self.has_moved:
+            whole = uncut(reading)
+            # The audit cannot use a reply to a request that was masked, so such a request is not sampled.
+            if (asks_uncut and whole.tokens <= reading.target.ceiling.firm) or (
+                is_sampled and whole.request is reading.request
+            ):
+                self.request, self.report = whole.request, replace(self.report, shadow=True)
         if wire.repeat_key:
-            repeats.remember(caller, given, self.request)
+            repeats.remember(sender, given, self.request)
         self.is_uncut, self._correction = self.request == given, learned[self.model].correction
         self.input_tokens = self.report.tokens_before if self.report.shadow else self.report.tokens_after
 
     def _pass_unread(self, error: Exception | None) -> None:
         """Its size is taken from its bytes, on the high side."""
-        self._job, self.report, self._correction = None, None, 1.0
+        self._reading, self.report, self._correction = None, None, 1.0
         self.request = without_controls(screened(self._body, self.budget))
         self.input_tokens = tokens = len(json.dumps(self.request, default=str)) // 3
         if error:

@@ -10,7 +10,7 @@ from pathlib import Path
 from ctxbudget.compressors.cache import Lock
 
 from ..errors import BudgetError
-from ..fitting import Job
+from ..reading import Reading
 from ..wire import Json
 from ..wire.fields import at
 from .secrets import without_secrets
@@ -56,18 +56,18 @@ def recorder_at(path: str | None) -> Recorder | None:
     return Recorder(path) if path else None
 
 
-def conversation_of(job: Job, user: str | None) -> str:
+def conversation_of(reading: Reading, user: str | None) -> str:
     """The same for every call of a conversation, in any process: a digest of its user and its first question.
 
     Where the server holds the history, the request has no first question, and the id of that history stands in for it.
     """
-    first = next((message for message in job.conversation.messages if message.role == "user"), None)
-    held = job.request.get("conversation") or job.request.get("previous_response_id")
+    first = next((message for message in reading.conversation.messages if message.role == "user"), None)
+    held = reading.request.get("conversation") or reading.request.get("previous_response_id")
     opening = [user, at(held, "id") or held or ([text.text for text in first.texts] if first else [])]
     return hashlib.sha256(json.dumps(opening).encode()).hexdigest()[:16]
 
 
-def is_drawn(job: Job, user: str | None) -> bool:
+def is_drawn(reading: Reading, user: str | None) -> bool:
     """Whether the conversation is in the share that goes uncut."""
-    share = job.budget.uncut_share
-    return share > 0 and int(conversation_of(job, user), 16) < share * 16**16
+    share = reading.target.kit.budget.uncut_share
+    return share > 0 and int(conversation_of(reading, user), 16) < share * 16**16

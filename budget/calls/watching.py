@@ -36,8 +36,13 @@ class Watcher:
 
     def hear(self, data: object) -> None:
         """A body or a piece of a stream that an SDK has parsed already."""
-        for own in dicts(data if isinstance(data, list) else [data]):
-            self._has_output |= self._wire.hear(self.reply, own) == "output"
+        for event in dicts(data if isinstance(data, list) else [data]):
+            self._has_output |= self._wire.hear(self.reply, event) == "output"
+
+    def hear_whole(self, body: object) -> None:
+        """All of a reply that is not streamed, as bytes or parsed."""
+        self.feed(body) if isinstance(body, bytes) else self.hear(body)
+        self.flush()
 
     def feed(self, chunk: bytes) -> bytes:
         with self._lock:

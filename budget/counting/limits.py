@@ -1,14 +1,11 @@
 """How much input a model takes. Windows come from genai-prices; the tables here fill its gaps."""
 
-import logging
 import re
 from dataclasses import dataclass
 from functools import lru_cache
 
 from ..settings import Budget
 from .catalogue import bare_name, listings
-
-log = logging.getLogger("ctxbudget")
 
 NO_CEILING = 64_000_000  # more tokens than a request can hold
 UNKNOWN_WINDOW = 16_384
@@ -76,11 +73,6 @@ def window_of(model: str, server: str) -> tuple[int | None, bool]:
     return next((window for pattern, window in _WINDOWS if re.search(pattern, bare_name(model))), None), False
 
 
-@lru_cache(1024)
-def _warn_once(message: str) -> None:
-    log.warning(message)
-
-
 def ceiling(model: str, requested_output: int | None, budget: Budget, margin: float, learned: Learned) -> Ceiling:
     """`margin` is the share of the model's limit that is left free because the count is an estimate."""
     given, model, warning = budget.model.context_window, learned.served or model, ""
@@ -93,7 +85,6 @@ def ceiling(model: str, requested_output: int | None, budget: Budget, margin: fl
     elif window is None and not (budget.max_input_tokens or learned.likely_limit):
         window = max(UNKNOWN_WINDOW, (requested_output or 0) + UNKNOWN_WINDOW // 2)
         warning = f"unknown model {model!r}: guessing a window of {UNKNOWN_WINDOW} tokens; set model.context_window"
-        _warn_once(warning)
     reserve = requested_output or budget.model.output_reserve
     if reserve is None:
         reserve = min((window or 0) // 4, _MAX_DEFAULT_RESERVE)

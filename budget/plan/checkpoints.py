@@ -11,35 +11,33 @@ from ctxbudget.history.turns import Turn
 
 from ..counting.prices import Caching
 from .claims import LEAST_SEARCH
-from .shares import Unit
+from .parts import Part
 
-# With less room than this, each call is planned afresh, as it needs all the room for its own question.
-LEAST_ROOM = 1500
 _LOW_MARK = 0.55  # a compaction fills only this share of the free room, so that later rounds can be appended
 # Tokens kept for the ids and best lines of older rounds, even if the next compaction then comes sooner.
 _LEAST_OLDER = 1200
 _SUMMARY_OF_ANSWERS = 250  # tokens
 
 
-def in_turn(start: int, least: int, rounds: Sequence[Unit], tokens: int) -> tuple[int, int] | None:
+def in_turn(start: int, least: int, rounds: Sequence[Part], tokens: int) -> tuple[int, int] | None:
     """Find the last call of this turn that had to be compacted.
 
-    Returns how many units it held, counting the prompts as one, and the size that it was compacted to. None if no call
+    Returns how many parts it held, counting the prompts as one, and the size that it was compacted to. None if no call
     passed `tokens`. `start` is the size of the turn's first call with no ceiling, and `least` the smallest that it can
     be made.
     """
     last, size = (1, tokens) if start > tokens else None, min(start, tokens)
     floors = 0
-    for held, unit in enumerate(rounds, 2):
-        if (size := size + unit.most) > tokens:
-            kept = min(tokens, least + unit.most)
-            older = max(int(_LOW_MARK * (tokens - kept)), min(_LEAST_OLDER, tokens - kept - unit.most))
+    for held, part in enumerate(rounds, 2):
+        if (size := size + part.most) > tokens:
+            kept = min(tokens, least + part.most)
+            older = max(int(_LOW_MARK * (tokens - kept)), min(_LEAST_OLDER, tokens - kept - part.most))
             # Keep a minimal excerpt of every older search, as long as all of them fit.
             older = max(older, floors * (floors <= tokens - kept))
-            size = tokens if held == 2 or not unit.shares else kept + older
+            size = tokens if held == 2 or not part.shares else kept + older
             last = held, size
-        least += unit.least * unit.pinned
-        floors += sum(unit.wants(search=LEAST_SEARCH).values()) if unit.size_of("search") else 0
+        least += part.least * part.pinned
+        floors += sum(part.wants(search=LEAST_SEARCH).values()) if part.size_of("search") else 0
     return last
 
 

@@ -1,24 +1,45 @@
-"""Label each text once: results, a note of ours, exact output, a step of the task, or someone's own words."""
+"""Step 2 of `fit`: label each text once, as results, a note of ours, exact output, a step, or someone's words."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.reading import OBSERVATION, Origin, read, read_pasted
 from ctxbudget.compressors.reading.calls import ToolCall, origin_of
 from ctxbudget.compressors.wording import steps
 from ctxbudget.history import notes
-from ctxbudget.history.turns import Message, Text, group
+from ctxbudget.history.turns import Message, Text, Turn, group
 
 from ..kit import EXPAND, Kit
+from ..wire import Conversation
 from .screening import ENCRYPTED, screen
 
 _ENCRYPTED = re.compile(r"""encrypted_\w{1,20}\\?["']: ?\\?["']\S{40}""")
 _MIN_CHARS = 60
 
 
-def label(given: list[Message], kit: Kit, pasted: bool = False) -> list[Message]:
+@dataclass(frozen=True)
+class Sources:
+    """Each text with its owner and its place, already blocked and masked."""
+
+    messages: list[Message]
+    orphans: list[Message]  # results whose call is missing
+    system: list[Message]
+    past: list[Turn]
+    turn: Turn  # the current one
+    recaps: bool  # the conversation itself is to be summarised
+
+    @staticmethod
+    def of(conversation: Conversation, messages: list[Message], orphans: list[Message]) -> "Sources":
+        *past, turn = group(messages)
+        last = [text.own_words() for m in messages[-1:] for text in m.texts if text.spoken or m.role == "system"]
+        recaps = conversation.compacts or any(Question(words).recaps for words in (turn.asked, *last))
+        return Sources(messages, orphans, [m for m in messages if m.role == "system"], past, turn, recaps)
+
+
+def label(conversation: Conversation, kit: Kit, pasted: bool = False) -> Sources:
     """`pasted` is the last resort: the long text in the current prompts may be excerpted, and unknown items may go."""
-    given = [replace(message, required=True) if message.unknown and not pasted else message for message in given]
+    given = [replace(m, required=True) if m.unknown and not pasted else m for m in conversation.messages]
     messages: list[Message] = []
     for place, message in enumerate(given):
         if message.role == "user":
@@ -28,8 +49,10 @@ def label(given: list[Message], kit: Kit, pasted: bool = False) -> list[Message]
         else:
             messages.append(_read(message, Origin(message.role), kit))
     messages = [screen(message, kit) for message in messages]
-    opening = group(messages)[-1].opening if pasted else []
-    return [_with_pasted(m) if pasted and (m.role == "system" or m in opening) else m for m in messages]
+    if pasted:
+        opening = group(messages)[-1].opening
+        messages = [_with_pasted(m) if m.role == "system" or m in opening else m for m in messages]
+    return Sources.of(conversation, messages, [screen(orphan, kit) for orphan in conversation.orphans])
 
 
 def _with_pasted(message: Message) -> Message:
@@ -44,9 +67,9 @@ def _with_pasted(message: Message) -> Message:
 def _note_apart(message: Message, kit: Kit) -> Message:
     if not message.texts or not (end := notes.length((first := message.texts[0]).text)):
         return message
-    own = replace(first, text=first.text[end:], tokens=kit.count(first.text[end:]))
-    texts = [own, *message.texts[1:]]
-    return replace(message, texts=texts, note=first.text[:end], note_tokens=first.tokens - own.tokens)
+    rest = replace(first, text=first.text[end:], tokens=kit.count(first.text[end:]))
+    texts = [rest, *message.texts[1:]]
+    return replace(message, texts=texts, note=first.text[:end], note_tokens=first.tokens - rest.tokens)
 
 
 def _from_user(given: Message, before: Message | None, asks: bool, kit: Kit) -> Message:

@@ -1,169 +1,214 @@
-"""One search or page: the question that it is judged by, and the excerpt that it earns."""
+"""One search or page: the question that it is judged by, and the excerpts that it earns."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from ctxbudget.compressors.cache import Cache, cached_property, fingerprint
+from ctxbudget.compressors.cache import Cache, fingerprint
 from ctxbudget.compressors.compressing import UNMARKED_TOKENS
 from ctxbudget.compressors.documents import Material
-from ctxbudget.compressors.exact import OMITTED
+from ctxbudget.compressors.pieces import Piece, left_whole, placed
 from ctxbudget.compressors.question import Question
-from ctxbudget.compressors.rendering import emptied
+from ctxbudget.compressors.reading.calls import queries_of
 from ctxbudget.compressors.sentences import GAP
-from ctxbudget.history.turns import Message, Text
+from ctxbudget.compressors.wording.queries import question_for
+from ctxbudget.history.turns import Message, Text, Turn
 
 from .. import window
-from ..report import SourceReport, source_reports
-from .shares import Share
+from ..kit import Kit
+from .space import Space
+
+Queries = tuple[str, ...]
+Seen = frozenset[tuple[str, str]]  # the page and the text of each block that the model has been shown already
 
 _GAP = re.compile(rf"(?<!\S){GAP}(?!\S)")
+# Searches after the first get only part of the room, so that a few can be appended between two compactions.
+_LATER_SEARCH_OF_ROOM, _LEAST_LATER_SEARCH = 0.16, 400
+
+
+class Found(NamedTuple):
+    material: Material
+    message: int
+    tokens: int
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    texts: list[Text]
+    messages: list[Message]  # the message that holds each of `texts`
+    found: list[Found]
+    turn: int
+    nth: int  # its number among the searches of its turn, from 1
+    question: Question
+    task: Question
+    ceiling: int
+    window: window.Window
+    is_new: bool  # no earlier call held it
+
+    @property
+    def materials(self) -> list[Material]:
+        return [found.material for found in self.found]
+
+    @property
+    def volume(self) -> int:
+        return sum(found.tokens for found in self.found)
+
+    @property
+    def room(self) -> int:
+        # Each material needs room to say how little it shows, and must come out smaller than it was.
+        count = len(self.found)
+        return min(max(self.window.tokens, 60 * count), self.volume + 30 * count, self.ceiling)
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class Excerpts:
+    """What stands in the place of a search's texts."""
+
     texts: list[str]
-    sources: list[SourceReport]
-    blocks: frozenset[tuple[str, str]] = frozenset()  # the page and the text of each that it shows
+    pieces: list[Piece]
+    reason_to_leave: str = ""
     match: float = 1.0
     kept: float = 1.0  # the share of the needed facts
     ranker: str = ""
-    warnings: tuple[str, ...] = ()  # kept here so that a cached excerpt still reports them
+    warnings: tuple[str, ...] = ()  # kept here so that cached excerpts still report them
 
 
-_excerpts: Cache[tuple[Excerpt, object]] = Cache(megabytes=48, entries=6000)
+_known: Cache[tuple[Excerpts, object]] = Cache(megabytes=96, entries=6000)
 
 
-@dataclass(eq=False)
-class Search(Share):
-    kind = "search"
-    messages: list[Message]  # the message that holds each of `texts`
-    task: Question
-    ceiling: int
-    nth: int  # its number among the searches of its turn, from 1
-    is_new: bool  # no earlier call held it
+def searches_in(turn: Turn, system: Sequence[Message], space: Space) -> dict[Text, Search]:
+    """The search that each text with material belongs to. All the material in the prompts counts as one search."""
+    task, ceiling, kit = turn.task, space.room, space.kit
+    searches: list[Search] = []
 
-    @cached_property
-    def _placed(self) -> list[tuple[int, Material, int]]:
-        """Each material, with the index of its message and its tokens."""
-        budget, placed = self.kit.budget, []
-        for message, text in zip(self.messages, self.texts, strict=True):
-            own = budget.for_tool(text.call.name).max_results if text.call and budget.tools else None
-            for material in text.materials:
-                is_whole = material.end - material.start == len(text.text)
-                tokens = text.tokens if is_whole else self.kit.count(text.text[material.start : material.end])
-                placed.append((message.index, replace(material, max_results=own or budget.max_results), tokens))
-        return placed
-
-    @cached_property
-    def volume(self) -> int:
-        return sum(tokens for *_, tokens in self._placed)
-
-    @cached_property
-    def window(self) -> window.Window:
-        return window.size(self.question, self.ceiling, self.kit.budget, self.nth)
-
-    @cached_property
-    def reason_to_leave(self) -> str:
-        """Why it needs no work, or "" if it does. Anyone can imitate our format, so that too must fit the window."""
-        materials, budget = [material for _, material, _ in self._placed], self.kit.budget
-        is_few = all(sum(not d.stays and d.text != GAP for d in m.documents) <= (m.max_results or 0) for m in materials)
-        is_read_whole = self.messages[-1].role == "user" or all(material.form == "page" for material in materials)
-        if all(material.form == "fitted" for material in materials):
-            return "already fitted" if self.volume <= self.window.tokens else ""
-        if not self.question.text and not self.question.queries:
-            return "the request holds no question to rank it against"
-        if self.task.whole_text and is_read_whole and not (budget.results.max_page_tokens or budget.window.tokens):
-            return "the question needs the whole text"
-        tails = sum(self.kit.count(material.tail) for material in materials if material.tail)  # no cut shortens these
-        if is_few and self.volume - tails <= self.window.tokens and self._may_be_ours(materials):
-            return "no larger than its window"
-        # The agent chose to open this page, so it may want more of it than its query says.
-        is_followed = self.nth > 1 and materials[0].form == "page"
-        if is_followed and self.volume <= self._room and not budget.results.max_page_tokens:
-            return "no larger than its window"
-        is_small = is_few and self.volume <= window.SMALL and all(material.form != "html" for material in materials)
-        is_clean = is_small and not any(d.refused for own in self.kit.compressor.distinct(materials) for d in own)
-        return "too short to be worth compressing" if is_clean else ""
-
-    def _may_be_ours(self, materials: list[Material]) -> bool:
-        """Whether an earlier fit may have produced this text.
-
-        In the app's frame, gap marks are the only trace that we leave. If a single record was left, it is read as a
-        page.
-        """
-        most, documents = self.kit.budget.results.max_page_tokens, [d for own in materials for d in own.documents]
-        has_gaps = any(_GAP.search(document.text) for document in documents)
-        is_capped = most is None or all(self.kit.count(document.text) <= 1.2 * most + 10 for document in documents)
-        is_framed = all(m.in_place or m.form == "fitted" or (m.form == "page" and has_gaps) for m in materials)
-        return is_framed and is_capped and (has_gaps or self.volume <= UNMARKED_TOKENS)
-
-    def emptied(self, text: Text) -> str:
-        is_reply = self.messages[0].role == "tool"
-        return OMITTED if is_reply else text.with_materials([emptied(material) for material in text.materials])
-
-    @cached_property
-    def earned(self) -> Excerpt:
-        """The excerpt that it gets when nothing competes for room.
-
-        It depends on nothing that came later, so it is the same in every call and the prompt cache still hits.
-        """
-        if reason := self.reason_to_leave:
-            sources = [report for placed in self._placed for report in source_reports(*placed, reason=reason)]
-            return Excerpt([text.text for text in self.texts], sources)
-        return self._compressed(self._room, frozenset(), summarises=False)
-
-    @cached_property
-    def by_choice(self) -> list[str]:
-        return self.earned.texts
-
-    @property
-    def _room(self) -> int:
-        # Each material needs room to say how little it shows, and must come out smaller than it was.
-        count = len(self._placed)
-        return min(max(self.window.tokens, 60 * count), self.volume + 30 * count, self.ceiling)
-
-    def excerpt(self, tokens: int, shown: dict[str, set[str]]) -> Excerpt:
-        """The excerpt that fits in `tokens`, without the blocks that `shown` lists for its pages."""
-        if self.reason_to_leave and tokens >= self.most:
-            return self.earned
-        pages = {document.page for _, material, _ in self._placed for document in material.documents} if shown else ()
-        seen = frozenset((page, text) for page in pages for text in shown.get(page, ()))
-        frame = sum(text.tokens for text in self.texts) - self.volume
-        own = self._compressed(self._room if tokens >= self.most else min(self._room, tokens - frame), seen, True)
-        if self.size(own.texts) <= tokens:
-            return own
-        return self.earned if tokens >= self.most else replace(own, texts=self.smallest, blocks=frozenset(), kept=0.0)
-
-    def _compressed(self, tokens: int, seen: frozenset[tuple[str, str]], summarises: bool) -> Excerpt:
-        kit, materials = self.kit, [material for _, material, _ in self._placed]
-        summarises = summarises and bool(kit.compressor.summarise)
-        places = tuple(
-            (m.index, fingerprint(t.text), t.call, t.materials[0].start)
-            for m, t in zip(self.messages, self.texts, strict=True)
+    def add(texts: dict[Text, Message], question: Question, is_new: bool) -> None:
+        found = [one for text, message in texts.items() for one in _found(text, message, kit)]
+        size = window.size(question, ceiling, kit.budget, nth := len(searches) + 1)
+        searches.append(
+            Search([*texts], [*texts.values()], found, turn.number, nth, question, task, ceiling, size, is_new)
         )
-        key = (kit.key, places, self.question, tokens, self.window, seen, summarises)
-        if known := _excerpts.find(key):
-            return known[0]
-        if kit.helper:
-            kit.helper.asker.replaying = not self.is_new
-        compressor = kit.compressor if summarises else replace(kit.compressor, summarise=None)
-        results = compressor.compress(self.question, materials, tokens, self.window.price, seen, self.window.scale)
-        written, kept = iter(results), [outcome for result in results for outcome in result.outcomes]
-        excerpt = Excerpt(
-            [text.with_materials([next(written).text for _ in text.materials]) for text in self.texts],
-            [
-                r
-                for placed, own in zip(self._placed, results, strict=True)
-                for r in source_reports(*placed, own.outcomes)
-            ],
-            frozenset((own.document.page, own.document.text[a:b]) for own in kept for a, b in own.spans),
-            float(compressor.rank(self.question, materials).ranking.match.max(initial=0)),
-            results[0].kept,
-            kit.scorer.name,
-            tuple(kit.warnings),
-        )
-        if kit.helper:
-            kit.helper.asker.replaying = False
-        # The key holds the budget's repr, which may hold the address of its helper's client. Storing the budget keeps
-        # that client alive, so that no other can get the same address and match this key.
-        return _excerpts.put(key, (excerpt, kit.budget), 6 * sum(map(len, excerpt.texts)) + 400 * len(kept))[0]
+
+    if prompts := {text: message for message in (*system, *turn.opening) for text in message.texts if text.materials}:
+        add(prompts, task, True)
+    for round_, groups in zip(turn.rounds, _by_round(turn), strict=True):
+        if searches and space.keeps_prefix and not task.whole_text:
+            ceiling = min(ceiling, max(_LEAST_LATER_SEARCH, int(_LATER_SEARCH_OF_ROOM * space.room)))
+        if said := [text.text for message in round_.messages for text in message.texts if text.spoken]:
+            task = replace(task, text="\n".join([task.text, *said]))
+        for queries, texts in groups:
+            add(texts, question_for(task, queries, not searches), round_ is turn.rounds[-1])
+    return {text: search for search in searches for text in search.texts}
+
+
+def _found(text: Text, message: Message, kit: Kit) -> Iterator[Found]:
+    of_tool = kit.budget.for_tool(text.call.name).max_results if text.call and kit.budget.tools else None
+    for material in text.materials:
+        is_whole = material.end - material.start == len(text.text)
+        tokens = text.tokens if is_whole else kit.count(text.text[material.start : material.end])
+        yield Found(replace(material, max_results=of_tool or kit.budget.max_results), message.index, tokens)
+
+
+def _by_round(turn: Turn) -> Iterator[list[tuple[Queries, dict[Text, Message]]]]:
+    """For each round, its searches: the queries of each, and its texts with their messages.
+
+    A fetched page takes the query of the search that found it. Pages with no query at all share one search.
+    """
+    found_by: dict[str, Queries] = {}
+    queries: Queries = ()
+    for round_ in turn.rounds:
+        groups: dict[Text | None, tuple[Queries, dict[Text, Message]]] = {}
+        for message, text in ((m, text) for m in round_.messages for text in m.texts if text.materials):
+            pages = [document.page for material in text.materials for document in material.documents]
+            queries = queries_of(text.call) or next((found_by[page] for page in pages if page in found_by), queries)
+            found_by |= dict.fromkeys(pages, queries)
+            groups.setdefault(text if queries else None, (queries, {}))[1][text] = message
+        yield list(groups.values())
+
+
+def reason_to_leave(search: Search, kit: Kit) -> str:
+    """Why it needs no work, or "" if it does. Anyone can imitate our format, so that too must fit the window."""
+    materials, volume, budget = search.materials, search.volume, kit.budget
+    is_few = all(sum(not d.stays and d.text != GAP for d in m.documents) <= (m.max_results or 0) for m in materials)
+    is_read_whole = search.messages[-1].role == "user" or all(material.form == "page" for material in materials)
+    if all(material.form == "fitted" for material in materials):
+        return "already fitted" if volume <= search.window.tokens else ""
+    if not search.question.text and not search.question.queries:
+        return "the request holds no question to rank it against"
+    if search.task.whole_text and is_read_whole and not (budget.results.max_page_tokens or budget.window.tokens):
+        return "the question needs the whole text"
+    tails = sum(kit.count(material.tail) for material in materials)  # no cut shortens these
+    if is_few and volume - tails <= search.window.tokens and _may_be_ours(search, kit):
+        return "no larger than its window"
+    # The agent chose to open this page, so it may want more of it than its query says.
+    is_followed = search.nth > 1 and materials[0].form == "page"
+    if is_followed and volume <= search.room and not budget.results.max_page_tokens:
+        return "no larger than its window"
+    is_small = is_few and volume <= window.SMALL and all(material.form != "html" for material in materials)
+    is_clean = is_small and not any(d.refused for documents in kit.compressor.distinct(materials) for d in documents)
+    return "too short to be worth compressing" if is_clean else ""
+
+
+def _may_be_ours(search: Search, kit: Kit) -> bool:
+    """Whether an earlier fit may have produced this text.
+
+    In the app's frame, gap marks are the only trace that we leave. If a single record was left, it is read as a page.
+    """
+    materials, most = search.materials, kit.budget.results.max_page_tokens
+    documents = [document for material in materials for document in material.documents]
+    has_gaps = any(_GAP.search(document.text) for document in documents)
+    is_capped = most is None or all(kit.count(document.text) <= 1.2 * most + 10 for document in documents)
+    is_framed = all(m.in_place or m.form == "fitted" or (m.form == "page" and has_gaps) for m in materials)
+    return is_framed and is_capped and (has_gaps or search.volume <= UNMARKED_TOKENS)
+
+
+def earned(search: Search, kit: Kit) -> Excerpts:
+    """The excerpts that it gets when nothing competes for room.
+
+    They depend on nothing that came later, so they are the same in every call and the prompt cache still hits.
+    """
+    if not (reason := reason_to_leave(search, kit)):
+        return excerpts_of(search, search.room, frozenset(), kit, summarises=False)
+    pieces = [
+        piece
+        for material, message, tokens in search.found
+        for piece in placed(left_whole(material, reason), search.turn, message, tokens, is_whole=True)
+    ]
+    return Excerpts([text.text for text in search.texts], pieces, reason)
+
+
+def excerpts_of(search: Search, tokens: int, seen: Seen, kit: Kit, summarises: bool) -> Excerpts:
+    """The compressor ranks a search once, however often its room changes, and not at all if its excerpts are known."""
+    summarises = summarises and bool(kit.compressor.summarise)
+    places = tuple(
+        (message.index, fingerprint(text.text), text.call, text.materials[0].start)
+        for message, text in zip(search.messages, search.texts, strict=True)
+    )
+    key = (kit.key, search.turn, places, search.question, tokens, search.window, seen, summarises)
+    if known := _known.find(key):
+        return known[0]
+    if kit.helper:
+        kit.helper.asker.replaying = not search.is_new
+    compressor = kit.compressor if summarises else replace(kit.compressor, summarise=None)
+    results = compressor.compress(
+        search.question, search.materials, tokens, search.window.price, seen, search.window.scale
+    )
+    if kit.helper:
+        kit.helper.asker.replaying = False
+    written = iter(results)
+    excerpts = Excerpts(
+        [text.with_materials([next(written).text for _ in text.materials]) for text in search.texts],
+        [
+            piece
+            for found, result in zip(search.found, results, strict=True)
+            for piece in placed(result.pieces, search.turn, found.message, found.tokens)
+        ],
+        match=float(compressor.rank(search.question, search.materials).ranking.match.max(initial=0)),
+        kept=results[0].kept,
+        ranker=kit.scorer.name,
+        warnings=tuple(kit.warnings),
+    )
+    # The key holds the budget's repr, which may hold the address of its helper's client. Storing the budget keeps
+    # that client alive, so that no other can get the same address and match this key.
+    size = 2 * sum(len(text.text) for text in search.texts) + 400 * len(excerpts.pieces)
+    return _known.put(key, (excerpts, kit.budget), size)[0]

@@ -35,12 +35,14 @@ class Conversation:
     continued: bool = False  # the server holds the history, so all that is here is new
 
     @property
+    def preamble_tokens(self) -> int:
+        return self.base_tokens + self.tool_tokens
+
+    @property
     def tokens(self) -> int:
         asked = max((message.index for message in self.messages if message.role == "user"), default=0)
         free = sum(m.thinking_tokens for m in self.messages if m.index < asked and not self.bills_old_thinking)
-        return (
-            self.base_tokens + self.tool_tokens + sum(message.tokens for message in self.messages + self.orphans) - free
-        )
+        return self.preamble_tokens + sum(message.tokens for message in self.messages + self.orphans) - free
 
 
 class Wire(ABC):

@@ -113,7 +113,7 @@ def test_pinned_parts_that_cannot_fit_raise_with_the_figures():
 )
 def test_a_harder_question_gets_a_larger_window(simple, harder):
     easy, hard = fit(search(question=simple)).report, fit(search(question=harder)).report
-    assert (easy.complexity, hard.complexity) == ("simple", "complex")
+    assert easy.kind == "fact" != hard.kind
     assert hard.window > easy.window
 
 

@@ -29,7 +29,7 @@ from test_promises import TEXTS, assert_valid, budgets, conversations
 
 import ctxbudget
 from ctxbudget.benchmarks.suites import hostile
-from ctxbudget.calls import Watcher
+from ctxbudget.calls.watching import Watcher
 from ctxbudget.compressors import blocks
 from ctxbudget.compressors.marks import RESULTS, read_entries
 from ctxbudget.compressors.reading.masking import mask

@@ -11,7 +11,7 @@ from google import genai
 from test_screening import BUDGET, FERRY, FOUND, SEARCH, assert_screened
 
 import ctxbudget
-from ctxbudget.plan import planner, screening
+from ctxbudget.plan import screening, writing
 
 
 def client_of(server, budget=BUDGET):
@@ -68,7 +68,7 @@ def test_routes_that_are_not_fitted_are_screened(server):
 
 
 def test_a_bug_of_ours_sends_nothing_unscreened(server, monkeypatch):
-    monkeypatch.setattr(planner.Planner, "plan", lambda *_: 1 / 0)
+    monkeypatch.setattr(writing, "_write_part", lambda *_: 1 / 0)
     client_of(server).chat.completions.create(**SEARCH)
     assert_screened(server.bodies.pop())
     monkeypatch.setattr(screening, "_text", lambda *_: 1 / 0)

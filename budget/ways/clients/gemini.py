@@ -3,18 +3,17 @@
 import copy
 import inspect
 import json
-import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 from typing import Any
 
-from ctxbudget.calls import Call, Watcher
+from ctxbudget.calls import Answer, Give, Steps, life
 from ctxbudget.errors import BudgetError
-from ctxbudget.threads import off_loop, start
 from ctxbudget.wire import CONTROL_KEY, Json, route_of
 
-from .steps import Blocking, Steps, Wrapper, attempts, carry_out, carry_out_async
+from .driving import drive, drive_async, result_of, result_of_async
+from .wrapper import Wrapper
 
 _SENDERS = ("request", "request_streamed", "async_request", "async_request_streamed")
 
@@ -25,8 +24,12 @@ def takes(client: object) -> bool:
 
 def check(client: Any) -> None:
     senders = [getattr(getattr(client, "_api_client", None), name, None) for name in _SENDERS]
-    has_senders = all(own and [*inspect.signature(own).parameters][1:3] == ["path", "request_dict"] for own in senders)
-    if not (has_senders and all(hasattr(getattr(own, "_models", None), "_api_client") for own in (client, client.aio))):
+    has_senders = all(
+        send and [*inspect.signature(send).parameters][1:3] == ["path", "request_dict"] for send in senders
+    )
+    if not (
+        has_senders and all(hasattr(getattr(side, "_models", None), "_api_client") for side in (client, client.aio))
+    ):
         raise BudgetError(
             "this version of google-genai does not send its calls where wrap hooks them; "
             "upgrade ctxbudget, or use its proxy"
@@ -58,91 +61,53 @@ class _Api:
         return getattr(self._api, name)
 
     def request(self, *arguments: Any, **named: Any) -> Any:
-        return carry_out(self._steps(_whole, self._api.request, *arguments, **named))
+        return result_of(self._life(self._api.request, None, *arguments, **named))
 
     async def async_request(self, *arguments: Any, **named: Any) -> Any:
-        return await carry_out_async(self._steps(_whole, self._api.async_request, *arguments, **named))
+        return await result_of_async(self._life(self._api.async_request, None, *arguments, **named))
 
     def request_streamed(self, *arguments: Any, **named: Any) -> Any:
-        return carry_out(self._steps(_stream, self._api.request_streamed, *arguments, **named))
+        pieces = drive(self._life(self._api.request_streamed, next, *arguments, **named))
+        answer = next(pieces)
+        return pieces if answer.read else answer.result
 
     async def async_request_streamed(self, *arguments: Any, **named: Any) -> Any:
-        return await carry_out_async(self._steps(_async_stream, self._api.async_request_streamed, *arguments, **named))
+        pieces = drive_async(self._life(self._api.async_request_streamed, anext, *arguments, **named))
+        answer = await anext(pieces)
+        return pieces if answer.read else answer.result
 
-    def _steps(
+    def _life(
         self,
-        attempt: Callable[[Call, Callable[[], Any]], Steps],
         send: Callable[..., Any],
+        advance: Callable[..., Any] | None,
         http_method: str,
         path: str,
         request_dict: Json,
         http_options: Any = None,
-    ) -> Steps:
+    ) -> Steps[None]:
+        """`advance` gets the next piece, if the reply is a stream."""
         if (route := route_of(http_method, path)) is None or route.wire.name != "gemini":
-            return (yield partial(send, http_method, path, self._wrapper.screened(request_dict), http_options))
+            result = yield partial(send, http_method, path, self._wrapper.screened(request_dict), http_options)
+            yield Give(Answer(result))
+            return
         body = {key: value for key, value in request_dict.items() if not key.startswith("_")}
         options = http_options if getattr(http_options, "extra_body", None) else self._api._http_options
         if CONTROL_KEY in (extra := options.extra_body or {}):
             body[CONTROL_KEY] = extra[CONTROL_KEY]
             rest = {key: value for key, value in extra.items() if key != CONTROL_KEY}
             http_options = (http_options or type(options)()).model_copy(update={"extra_body": rest})
+
+        def send_fitted(request: Json, _: object) -> Steps[Answer]:
+            result = yield partial(send, http_method, *route.wire.addressed(path, request), http_options)
+            if advance is None:
+                return Answer(result, _as_data(result))
+            # A stream is not sent until its first piece is asked for, and only then can it be refused.
+            first = yield partial(advance, result, None)
+            return Answer(result, first=first, read=partial(advance, result, None), parse=_as_data)
+
         call = self._wrapper.call(route.with_model(body), route, str(self._api._http_options.base_url))
-
-        def send_fitted() -> Any:
-            return send(http_method, *route.wire.addressed(path, call.outgoing.request), http_options)
-
-        return (yield from attempts(call, partial(attempt, call, send_fitted)))
+        yield from life(call, send_fitted)
 
 
-def _heard(watcher: Watcher, response: Any) -> Any:
-    watcher.hear(json.loads(response.body or "{}"))
-    return response
-
-
-def _whole(call: Call, send: Callable[[], Any]) -> Steps:
-    watcher = call.watch()
-    response = _heard(watcher, (yield send))
-    yield Blocking(call.end)
-    return response
-
-
-def _stream(call: Call, send: Callable[[], Any]) -> Steps:
-    """The first piece is read at once, so that an overflow can be retried."""
-    watcher = call.watch()
-    pieces = yield send
-    first = yield partial(next, pieces, None)
-
-    def relay(piece: Any) -> Iterator[Any]:
-        try:
-            while piece is not None:
-                yield _heard(watcher, piece)
-                piece = next(pieces, None)
-        except GeneratorExit:  # it may be the collector that closes us, in a thread that holds any lock
-            start(call.end)
-            raise
-        except BaseException:
-            call.end()
-            raise
-        call.end()
-
-    return relay(first)
-
-
-def _async_stream(call: Call, send: Callable[[], Any]) -> Steps:
-    watcher = call.watch()
-    pieces = yield send
-    first = yield partial(anext, pieces, None)
-
-    async def relay(piece: Any) -> AsyncIterator[Any]:
-        try:
-            while piece is not None:
-                yield _heard(watcher, piece)
-                piece = await anext(pieces, None)
-        except BaseException:
-            start(call.end)
-            raise
-        await off_loop(call.end)
-
-    result = relay(first)
-    weakref.finalize(result, start, call.end).atexit = False  # for a stream that is never begun
-    return result
+def _as_data(response: Any) -> object:
+    return json.loads(response.body or "{}")

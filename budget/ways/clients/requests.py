@@ -11,13 +11,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ctxbudget.calls import Call, Watcher
+from ctxbudget.calls import Answer, Call, Steps, life
 from ctxbudget.calls.watching import EVENTS, FRAMES
 from ctxbudget.errors import BudgetError
-from ctxbudget.wire import route_of, without_controls
+from ctxbudget.wire import Json, route_of, without_controls
 
-from .steps import AGAIN, Blocking, Steps, Wrapper, attempts, carry_out, carry_out_async
-from .tapping import Tap, response_of
+from .driving import drive, drive_async
+from .tapping import response_of, tap
+from .wrapper import Wrapper
 
 
 def check(client: object) -> None:
@@ -49,58 +50,69 @@ def _install(client: Any, wrapper: Wrapper) -> Any:
     prepare = getattr(client, "_copy_and_prepare", lambda options: options)
 
     def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
-        return carry_out(_steps(wrapper, partial(send, cast_to, **kwargs), prepare(options), server, is_async))
+        options, call = _call_for(prepare(options), wrapper, server)
+        if call is None:
+            return send(cast_to, options, **kwargs)
+        chunks = drive(life(call, partial(_send, partial(send, cast_to, **kwargs), options, False)))
+        return _tapped(next(chunks), chunks, call)
 
     async def request_async(cast_to: Any, options: Any, **kwargs: Any) -> Any:
-        options = await own if inspect.isawaitable(own := prepare(options)) else own
-        return await carry_out_async(_steps(wrapper, partial(send, cast_to, **kwargs), options, server, is_async))
+        options = await prepared if inspect.isawaitable(prepared := prepare(options)) else prepared
+        options, call = _call_for(options, wrapper, server)
+        if call is None:
+            return await send(cast_to, options, **kwargs)
+        chunks = drive_async(life(call, partial(_send, partial(send, cast_to, **kwargs), options, True)))
+        answer = await anext(chunks)
+        if not answer.read:
+            await anext(chunks, None)  # an async generator must be run to its end
+        return _tapped(answer, chunks, call)
 
     client.request = request_async if is_async else request
     client.copy = client.with_options = lambda **options: _install(clone(**options), wrapper)
     return client
 
 
-def _steps(wrapper: Wrapper, send: Callable[[Any], Any], options: Any, server: str, is_async: bool) -> Steps:
+def _call_for(options: Any, wrapper: Wrapper, server: str) -> tuple[Any, Call | None]:
+    """There is no call for a route that we do not meter. Its options are then made ready to be sent."""
     if not isinstance(options.json_data, dict):
-        return (yield partial(send, options))
+        return options, None
     if (route := route_of(options.method, options.url)) is None:  # such as count_tokens, with the same pinned messages
         options = copy.copy(options)
         options.json_data = without_controls(wrapper.screened(options.json_data))
         options.extra_json = options.extra_json and wrapper.screened(options.extra_json)
-        return (yield partial(send, options))
+        return options, None
     merged = {**options.json_data, **(options.extra_json or {})}
     body = {key: value for key, value in merged.items() if type(value).__name__ not in ("Omit", "NotGiven")}
-    call = wrapper.call(body, route, server)
-    return (yield from attempts(call, partial(_attempt, call, send, options, is_async)))
+    return options, wrapper.call(body, route, server)
 
 
-def _attempt(call: Call, send: Callable[[Any], Any], options: Any, is_async: bool) -> Steps:
-    options, body, watcher = copy.copy(options), call.outgoing.request, call.watch()
-    options.json_data, options.extra_json = dict(body), None
+def _send(
+    send: Callable[[Any], Any], options: Any, is_async: bool, request: Json, hear: Callable[[object], None]
+) -> Steps[Answer]:
+    def heard(parsed: Any) -> Any:
+        hear(_as_data(parsed))
+        return parsed
+
+    options = copy.copy(options)
+    options.json_data, options.extra_json = dict(request), None
     if callable(parse := options.post_parser):  # it may raise, and the reply has been billed all the same
-        options.post_parser = lambda parsed: parse(_heard(watcher, parsed))
+        options.post_parser = lambda parsed: parse(heard(parsed))
     result = yield partial(send, options)
     if (response := response_of(result)) is None:
-        _heard(call.watch(), result)
-    else:
-        kind = response.headers.get("content-type", "")
-        is_streamed = bool(body.get("stream")) and "json" not in kind
-        watcher = call.watch("" if not is_streamed else FRAMES if FRAMES in kind else EVENTS)
-        if is_streamed or not response.is_closed:
-            tap = Tap(response, watcher, call.end)
-            if is_streamed and not body.get("background"):
-                yield tap.peek_async if is_async else tap.peek
-                if watcher.error is not None and (yield Blocking(partial(call.retry, None, watcher.error))):
-                    return AGAIN
-            tap.install()
-            return result
-        watcher.feed(response.content)
-        watcher.flush()
-    yield Blocking(call.end)
-    return result
+        return Answer(result, _as_data(result))
+    kind = response.headers.get("content-type", "")
+    is_streamed = bool(request.get("stream")) and "json" not in kind
+    if response.is_closed and not is_streamed:
+        return Answer(result, response.content)
+    read = partial(anext, response.aiter_bytes(), None) if is_async else partial(next, response.iter_bytes(), None)
+    return Answer(result, read=read, content_type="" if not is_streamed else FRAMES if FRAMES in kind else EVENTS)
 
 
-def _heard(watcher: Watcher, parsed: Any) -> Any:
-    watcher.hear(parsed.model_dump(warnings=False) if isinstance(parsed, BaseModel) else parsed)
-    watcher.is_whole = True
-    return parsed
+def _as_data(parsed: Any) -> object:
+    return parsed.model_dump(warnings=False) if isinstance(parsed, BaseModel) else parsed
+
+
+def _tapped(answer: Answer, chunks: object, call: Call) -> Any:
+    if answer.read:
+        tap(response_of(answer.result), chunks, call.end)
+    return answer.result

@@ -9,7 +9,7 @@ from ctxbudget.settings import Budget
 from ctxbudget.spend import Alert
 
 from . import gemini, requests
-from .steps import Wrapper
+from .wrapper import Wrapper
 
 Client = TypeVar("Client")
 

@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ctxbudget.calls import Call
-from ctxbudget.clients.steps import Blocking, Steps, Wrapper, attempts, carry_out, carry_out_async
+from ctxbudget.calls import Answer, Steps, life
+from ctxbudget.clients.driving import result_of, result_of_async
+from ctxbudget.clients.wrapper import Wrapper
 from ctxbudget.errors import BudgetError
 from ctxbudget.report import Report
 from ctxbudget.settings import Budget
@@ -60,38 +61,41 @@ class BudgetMiddleware(AgentMiddleware):
         self._wrapper = Wrapper(budget, on_report, on_alert, record)
 
     def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return carry_out(self._steps(request, handler))
+        return result_of(self._life(request, handler))
 
     async def awrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return await carry_out_async(self._steps(request, handler))
+        return await result_of_async(self._life(request, handler))
 
-    def _steps(self, request: Any, handler: Callable[[Any], Any]) -> Steps:
+    def _life(self, request: Any, handler: Callable[[Any], Any]) -> Steps[None]:
         messages = [*filter(None, [request.system_message]), *request.messages]
         # Claude's blocks have rules of their own, which its format knows.
         is_claude = any(_OF_CLAUDE.fullmatch(str(b.get("type"))) for m in messages for b in dicts(m.content))
         body = _body(request, messages, is_claude)
         server = _setting(request, "openai_api_base", "anthropic_api_url", "base_url")
         call = self._wrapper.call(body, Route(wire_named("anthropic" if is_claude else "chat")), str(server or ""))
-        return (yield from attempts(call, partial(_attempt, call, request, handler, messages, body)))
+        return life(call, partial(_send, request, handler, messages, body))
 
 
-def _attempt(call: Call, request: Any, handler: Callable[[Any], Any], messages: list[Any], body: Json) -> Steps:
-    if call.outgoing.has_moved:
+def _send(
+    request: Any,
+    handler: Callable[[Any], Any],
+    messages: list[Any],
+    body: Json,
+    fitted: Json,
+    hear: Callable[[object], None],
+) -> Steps[Answer]:
+    if fitted["model"] != body["model"]:
         raise BudgetError("the middleware cannot change an agent's model, so it cannot use larger_models")
-    given, sent = _contents(body), _contents(call.outgoing.request)
-    fitted = [messages[i] if new == given[i] else _with_content(messages[i], new) for i, new in sent.items()]
-    system = fitted.pop(0) if request.system_message else None
-    watcher = call.watch()
+    given = _contents(body)
+    sent = [messages[i] if new == given[i] else _with_content(messages[i], new) for i, new in _contents(fitted).items()]
+    system = sent.pop(0) if request.system_message else None
     try:
-        response = yield partial(handler, request.override(messages=fitted, system_message=system))
+        response = yield partial(handler, request.override(messages=sent, system_message=system))
     except Exception as error:
         if reply := getattr(error, "ai_message", None):  # it was billed, though it is not in the format asked for
-            watcher.hear(_as_reply(reply))
+            hear(_as_reply(reply))
         raise
-    for reply in response.result[:1]:
-        watcher.hear(_as_reply(reply))
-    yield Blocking(call.end)
-    return response
+    return Answer(response, [*map(_as_reply, response.result[:1])])
 
 
 def _contents(body: Json) -> dict[int, Any]:
@@ -106,12 +110,14 @@ def _setting(request: Any, *names: str) -> Any:
 
 def _settings_of(model: Any) -> Iterator[Json]:
     """From the outside in, through `bind`, `with_fallbacks` and a configurable model."""
-    own = vars(model)
-    if (named := own.get("_default_config")) and "model_provider" not in named:  # as in "openai:gpt-4o"
+    fields = vars(model)
+    if (named := fields.get("_default_config")) and "model_provider" not in named:  # as in "openai:gpt-4o"
         yield {"model": str(named.get("model") or "").split(":", 1)[-1]}
-    yield from (own[key] for key in ("kwargs", "_default_config", "model_kwargs") if isinstance(own.get(key), dict))
-    inner = own.get("bound") or own.get("runnable") or own.get("default")
-    yield from _settings_of(inner) if inner else [own]
+    yield from (
+        fields[key] for key in ("kwargs", "_default_config", "model_kwargs") if isinstance(fields.get(key), dict)
+    )
+    inner = fields.get("bound") or fields.get("runnable") or fields.get("default")
+    yield from _settings_of(inner) if inner else [fields]
 
 
 def _tools(request: Any) -> Iterator[Json]:

@@ -1,7 +1,6 @@
 """A callback for LiteLLM's SDK and its proxy. In the proxy's config it is `ctxbudget.integrations.litellm.callback`."""
 
 import inspect
-import logging
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -9,22 +8,20 @@ from functools import cache, partial, wraps
 from typing import Any
 from weakref import WeakSet
 
-from ctxbudget.counting.limits import Learned
+from ctxbudget.calls import Answer, Steps, life
+from ctxbudget.clients.driving import result_of
+from ctxbudget.clients.wrapper import Wrapper
 from ctxbudget.errors import BudgetError, CannotFit
-from ctxbudget.fitting import Job
-from ctxbudget.kit import scorer_for
 from ctxbudget.report import Report
 from ctxbudget.settings import Budget
 from ctxbudget.threads import off_loop
-from ctxbudget.wire import CONTROL_KEY, Json
+from ctxbudget.wire import CONTROL_KEY, Json, Route, wire_named
 
 from .common import extra, unmetered
 
 with extra("litellm"):
     import litellm
     from litellm.integrations.custom_logger import CustomLogger
-
-log = logging.getLogger("ctxbudget")
 
 _APIS = {"completion": "chat", "responses": "responses", "anthropic_messages": "anthropic"}
 _TEXT_KEYS = ("messages", "system", "input", "instructions")
@@ -42,11 +39,10 @@ class BudgetCallback(CustomLogger):
 
     def __init__(self, budget: Budget | None = None, *, on_report: Callable[[Report], object] | None = None) -> None:
         super().__init__()
-        self._budget, self._on_report = unmetered(budget, "the LiteLLM callback"), on_report
-        for variant in self._budget.variants():
-            if variant.larger_models:
-                raise BudgetError("LiteLLM chooses the model, so use its context_window_fallbacks, not larger_models")
-            scorer_for(variant).load()
+        budget = unmetered(budget, "the LiteLLM callback")
+        if any(variant.larger_models for variant in budget.variants()):
+            raise BudgetError("LiteLLM chooses the model, so use its context_window_fallbacks, not larger_models")
+        self._wrapper = Wrapper(budget, on_report)
         _hook_sync_calls()
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> Json | None:
@@ -62,17 +58,19 @@ class BudgetCallback(CustomLogger):
         request = {key: kwargs[key] for key in (*_TEXT_KEYS, *_OTHER_KEYS) if kwargs.get(key) is not None}
         if CONTROL_KEY in (extra_body := kwargs.get("extra_body") or {}):
             request[CONTROL_KEY] = extra_body[CONTROL_KEY]
-            kwargs = {**kwargs, "extra_body": {key: own for key, own in extra_body.items() if key != CONTROL_KEY}}
+            kwargs = {**kwargs, "extra_body": {key: value for key, value in extra_body.items() if key != CONTROL_KEY}}
+        call = self._wrapper.call(request, Route(wire_named(api)), str(kwargs.get("api_base") or ""))
         try:
-            fitted = Job(request, self._budget, api, lambda _: Learned(str(kwargs.get("api_base") or ""))).run()
+            fitted = result_of(life(call, _hand_back))
         except CannotFit as error:  # LiteLLM's fallbacks act on this kind
             raise litellm.ContextWindowExceededError(f"ctxbudget: {error}", request.get("model"), "") from error
-        try:
-            if self._on_report:
-                self._on_report(fitted.report)
-        except Exception:
-            log.exception("on_report failed; the call goes on")
-        return {**kwargs, **{key: fitted.request[key] for key in _TEXT_KEYS if key in fitted.request}}
+        return {**kwargs, **{key: fitted[key] for key in _TEXT_KEYS if key in fitted}}
+
+
+def _hand_back(request: Json, _: object) -> Steps[Answer]:
+    """LiteLLM sends the request by itself once we have returned, so the call ends here."""
+    yield from ()
+    return Answer(request, is_billed=False)
 
 
 @cache
@@ -90,8 +88,8 @@ def _hook_sync_calls() -> None:
             given = caller.f_locals["kwargs"]
             arguments = {**caller.f_locals, "messages": messages, "extra_body": given.get("extra_body")}
             # An async call comes by here too. Its hook has not seen messages that were given by position.
-            for own in litellm.callbacks if given.get("litellm_logging_obj") not in _fitted_calls else ():
-                arguments = own.fitted(arguments, "chat") if isinstance(own, BudgetCallback) else arguments
+            for callback in litellm.callbacks if given.get("litellm_logging_obj") not in _fitted_calls else ():
+                arguments = callback.fitted(arguments, "chat") if isinstance(callback, BudgetCallback) else arguments
             messages = arguments["messages"]
             given.update({"extra_body": arguments["extra_body"]} if given.get("extra_body") else {})
         return step(messages=messages, **others)

@@ -9,8 +9,7 @@ from typing import Any
 
 import anyio
 
-from ctxbudget.errors import BudgetError
-from ctxbudget.fitting import internal_error
+from ctxbudget.errors import BudgetError, internal_error
 from ctxbudget.kit import scorer_for
 from ctxbudget.settings import Budget
 from ctxbudget.threads import off_loop

@@ -8,10 +8,11 @@ from typing import Any
 
 from ctxbudget.compressors.reading.calls import ToolCall, origin_of
 from ctxbudget.compressors.sentences import GAP
-from ctxbudget.counting.limits import NO_CEILING, Learned
+from ctxbudget.counting.limits import NO_CEILING
 from ctxbudget.errors import CannotFit
-from ctxbudget.fitting import Job
+from ctxbudget.fitting import fit_reading, uncut
 from ctxbudget.kit import screen_of
+from ctxbudget.reading import Caller, Reading, read
 from ctxbudget.settings import Budget
 from ctxbudget.wire import Json, checked_copy
 from ctxbudget.wire.fields import at, dicts
@@ -69,7 +70,7 @@ class Tools:
         if not question.strip() or result.get("isError") or not texts:
             return result
         try:
-            fitted = self._job(params, question, texts).run()
+            fitted, _ = fit_reading(self._read(params, question, texts))
         except CannotFit:
             return result
         if (kept := fitted.request["messages"][-1]["content"]) == texts:
@@ -88,7 +89,7 @@ class Tools:
             return result
 
         def allowed(text: str) -> str:
-            return str(self._job(params, "", text).uncut[0]["messages"][-1]["content"])
+            return str(uncut(self._read(params, "", text)).request["messages"][-1]["content"])
 
         def allowed_strings(value: Any) -> Any:
             if isinstance(value, dict):
@@ -118,7 +119,7 @@ class Tools:
             | ({"content": [*map(allowed_block, dicts(result["content"]))]} if "content" in result else {})
         )
 
-    def _job(self, params: Json, question: str, content: object) -> Job:
+    def _read(self, params: Json, question: str, content: object) -> Reading:
         arguments = json.dumps(params.get("arguments"), ensure_ascii=False)
         messages = [
             {"role": "user", "content": question},
@@ -128,7 +129,7 @@ class Tools:
             },
             {"role": "tool", "tool_call_id": "call", "content": content},
         ]
-        return Job({"messages": messages}, self._budget, "chat", lambda _: Learned())
+        return read({"messages": messages}, self._budget, "chat", Caller())
 
     def _structured(self, question: str, data: Json, texts: list[Json], kept: list[Json]) -> Json:
         """Only its long strings change, so it still meets the tool's output schema."""

@@ -17,9 +17,9 @@ from starlette.types import Receive, Scope, Send
 
 from ctxbudget.calls import Call, Gate, end_all
 from ctxbudget.compressing import Compression, compress_given
-from ctxbudget.counting.limits import Learned
-from ctxbudget.errors import BudgetError, InvalidRequest, StoreUnavailable
-from ctxbudget.fitting import Fitted, Job, internal_error
+from ctxbudget.errors import BudgetError, InvalidRequest, StoreUnavailable, internal_error
+from ctxbudget.fitting import Fitted, fit_reading
+from ctxbudget.reading import Caller, read
 from ctxbudget.screening import screened, screens
 from ctxbudget.settings import without_helpers
 from ctxbudget.threads import off_loop
@@ -109,7 +109,9 @@ class App:
         if not access.is_shared:
             await off_loop(partial(access.check_request, body.fields))
         named = replace(body, fields=route.with_model(body.fields))
-        call = Call(gate, named.fields, route, bodies.adjusted(budget, named), relay.upstream.url)
+        call = Call(
+            gate, named.fields, route, bodies.adjusted(budget, named), relay.upstream.url, body.control is False
+        )
         await relay.carry(call, body, data)
 
     async def _pass_on(self, exchange: Exchange, relay: Relay, access: Access, most_mb: float) -> None:
@@ -134,8 +136,8 @@ class App:
             with self._lanes.turn(len(data)):
                 body = _parse(exchange, data)
                 request = body.fields | ({CONTROL_KEY: False} if body.control is False else {})
-                own = without_helpers(bodies.adjusted(access.budget, body))
-                return Job(request, own, query.get("api") or None, lambda _: Learned()).run()
+                budget = without_helpers(bodies.adjusted(access.budget, body))
+                return fit_reading(read(request, budget, query.get("api") or None, Caller()))[0]
 
         fitted = await off_loop(work)
         wants_report = bool(query.get("report"))
@@ -148,10 +150,10 @@ class App:
         def work() -> Compression:
             with self._lanes.turn(len(data)):
                 body = _parse(exchange, data)
-                own, fields = without_helpers(bodies.adjusted(access.budget, body)), body.fields
+                budget, fields = without_helpers(bodies.adjusted(access.budget, body)), body.fields
                 if unknown := fields.keys() - {"question", "documents"}:
                     raise InvalidRequest(f"unknown key {min(unknown)!r}; the body takes question and documents")
-                return compress_given(fields.get("question"), fields.get("documents"), own, download=False)
+                return compress_given(fields.get("question"), fields.get("documents"), budget, download=False)
 
         result = await off_loop(work)
         # The caller has the full texts already.

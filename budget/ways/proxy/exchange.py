@@ -26,7 +26,7 @@ _GEMINI_PATH = re.compile(r"/v1(?:beta|alpha)")
 class Refused(Exception):
     def __init__(self, status: int, code: str, message: str, headers: Headers | None = None) -> None:
         super().__init__(message)
-        self.status, self.code, self.headers = status, code, headers or []
+        self.status_code, self.code, self.headers = status, code, headers or []
 
 
 def refusal_of(error: BudgetError) -> Refused:
@@ -112,8 +112,8 @@ class Exchange(Request):
         await self.reply(status, encode(value), [(b"content-type", b"application/json"), *headers])
 
     async def refuse(self, refused: Refused) -> None:
-        body = self.wire.error(refused.status, refused.code, f"ctxbudget: {refused}")
-        await self.reply_json(refused.status, body, refused.headers)
+        body = self.wire.error(refused.status_code, refused.code, f"ctxbudget: {refused}")
+        await self.reply_json(refused.status_code, body, refused.headers)
 
 
 def _check_size(size: int, most_mb: float) -> None:

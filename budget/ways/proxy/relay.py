@@ -2,20 +2,22 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import AsyncExitStack, aclosing, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote_plus
 
 import aiohttp
 from starlette.requests import ClientDisconnect
 from yarl import URL
 
-from ctxbudget.calls import Call, Watcher
+from ctxbudget.calls import Answer, Blocking, Call, Steps, life
 from ctxbudget.calls.watching import EVENTS, FRAMES
+from ctxbudget.clients.driving import drive_async
 from ctxbudget.errors import BudgetError
 from ctxbudget.report import Report
 from ctxbudget.threads import off_loop, start
+from ctxbudget.wire import Json
 
 from . import metrics
 from .access import Access
@@ -49,24 +51,26 @@ def token_headers(report: Report | None) -> Headers:
     return [(b"x-ctxbudget-tokens-" + name, b"%d" % tokens) for name, tokens in figures.items()]
 
 
+class _Declined(Exception):
+    """The upstream's own refusal, which is passed on unchanged unless the request can be mended."""
+
+    def __init__(self, response: aiohttp.ClientResponse, body: bytes) -> None:
+        self.response, self.status_code, self.body = response, response.status, body
+
+
 class Relay:
     def __init__(self, session: aiohttp.ClientSession, config: Config, exchange: Exchange, access: Access) -> None:
         self._session, self._config, self._exchange, self._access = session, config, exchange, access
         self._granted: set[str] = set()
         self.upstream = config.upstream_for(exchange.wire.name)
         self._path: str = exchange.scope["given_path"]
-        self._held = b""  # a stream's error, which the caller gets after all if the retry is refused too
 
     async def pass_on(self, data: bytes, is_unpacked: bool) -> None:
         await self._while_connected(self._unmetered(data, is_unpacked))
 
     async def carry(self, call: Call, body: Body, data: bytes) -> None:
         """Until the reply is over or the caller hangs up. Either way the call is settled."""
-        try:
-            await self._while_connected(self._metered(call, body, data))
-        finally:
-            if not call.is_over:
-                await _briefly(call.end)
+        await self._while_connected(self._metered(call, body, data))
 
     async def _while_connected(self, steps: Coroutine[Any, Any, None]) -> None:
         work, gone = asyncio.ensure_future(steps), asyncio.ensure_future(self._exchange.hang_up())
@@ -76,8 +80,7 @@ class Relay:
                 raise ClientDisconnect
             work.result()
         except (aiohttp.ClientError, TimeoutError) as error:
-            status = 504 if isinstance(error, TimeoutError) else 502
-            raise Refused(status, "upstream_failed", f"the upstream failed: {type(error).__name__}") from None
+            raise _failure(error) from None
         finally:
             work.cancel()
             gone.cancel()
@@ -90,72 +93,63 @@ class Relay:
         await self._exchange.write(b"", more=False)
 
     async def _metered(self, call: Call, body: Body, data: bytes) -> None:
-        with metrics.FIT_SECONDS.time():
-            await off_loop(partial(call.open, uncut=body.control is False))
-        while True:
-            path, request = self._exchange.wire.addressed(self._path, call.outgoing.request)
-            call.watch()
+        def send(fitted: Json, _: object) -> Steps[Answer]:
+            path, request = exchange.wire.addressed(self._path, fitted)
+            answer: Answer = yield partial(
+                self._ask, responses, path, data if body.is_plain and request == body.fields else encode(request)
+            )
+            return answer
+
+        exchange = self._exchange
+        async with (
+            AsyncExitStack() as responses,
+            aclosing(drive_async(life(call, send), partial(_block, call))) as given,
+        ):
             try:
-                response = await self._send(path, data if body.is_plain and request == body.fields else encode(request))
-            except _NEVER_SENT:
-                call.not_billed()
+                async for part in given:
+                    await self._grant(call)
+                    if not isinstance(part, Answer):
+                        await exchange.write(part)
+                    elif exchange.status:  # a stream has begun, and this is its retry
+                        await exchange.write(b"" if part.read else call.withheld)
+                    elif part.read:
+                        await exchange.start(part.result.status, _headers(part.result, call))
+                    else:
+                        return await exchange.reply(
+                            part.result.status, cast(bytes, part.body), _headers(part.result, call)
+                        )
+            except (_Declined, BudgetError) as error:
+                if exchange.status:  # too late for a refusal, so the caller gets the error that was in the stream
+                    return await exchange.write(call.withheld, more=False)
+                if isinstance(error, _Declined):
+                    return await exchange.reply(error.status_code, error.body, _headers(error.response, call))
                 raise
-            async with response:
-                is_stream = response.content_type in (EVENTS, FRAMES) or ":stream" in self._exchange.path
-                relay = self._stream if is_stream and response.status < 300 else self._whole
-                if await relay(call, response):
-                    return
+        await exchange.write(b"", more=False)
 
-    async def _whole(self, call: Call, response: aiohttp.ClientResponse) -> bool:
-        """False if the request has been mended, and is to be sent again."""
-        headers, watcher = _headers(response) + token_headers(call.outgoing.report), call.watch()
+    async def _ask(self, responses: AsyncExitStack, path: str, data: bytes) -> Answer:
+        try:
+            response = await responses.enter_async_context(await self._send(path, data))
+        except _NEVER_SENT as error:
+            raise _failure(error) from None  # as a refusal, it is not billed
         if response.status >= 300:
-            call.not_billed()
-        data = await response.read()
-        if response.status < 300:
-            watcher.feed(data)
-            watcher.flush()
-            await self._grant(call, watcher)
-        elif await self._retry(call, response.status, data):
-            return False
-        await _briefly(call.end)
-        if self._exchange.status:
-            await self._exchange.write(self._held, more=False)
-        else:
-            await self._exchange.reply(response.status, data, headers)
-        return True
+            try:
+                raise _Declined(response, await response.read())
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise _failure(error) from None
+        if response.content_type not in (EVENTS, FRAMES) and ":stream" not in self._exchange.path:
+            return Answer(response, await response.read())
+        # The headers and pings go at once, which does not stand in the way of a retry.
+        read = partial(anext, response.content.iter_any(), None)
+        return Answer(response, read=read, content_type=response.content_type, is_eager=True)
 
-    async def _stream(self, call: Call, response: aiohttp.ClientResponse) -> bool:
-        """The same. The headers and pings go at once, which does not stand in the way of a retry."""
-        watcher = call.watch(response.content_type)
-        if not self._exchange.status:
-            await self._exchange.start(response.status, _headers(response) + token_headers(call.outgoing.report))
-        watcher.is_flowing |= bool(call.outgoing.request.get("background"))  # its opening holds the id to poll
-        async for chunk in response.content.iter_any():
-            if passed := watcher.feed(chunk):
-                await self._grant(call, watcher)
-                await self._exchange.write(passed)
-        self._held = watcher.flush()
-        await self._grant(call, watcher)
-        if watcher.error is not None and not watcher.is_flowing and await self._retry(call, None, watcher.error):
-            return False
-        await _briefly(call.end)
-        await self._exchange.write(self._held, more=False)
-        return True
-
-    async def _grant(self, call: Call, watcher: Watcher) -> None:
+    async def _grant(self, call: Call) -> None:
         """Before the caller sees an id, since its next request may name it, and go to another worker."""
-        if self._access.is_shared or len(watcher.reply.stored) == len(self._granted):
-            return
-        new, self._granted = watcher.reply.stored - self._granted, set(watcher.reply.stored)
+        new = call.reply.stored - self._granted
+        self._granted |= new
         # Anthropic keeps a message only for a thread.
-        if new := {path for path in new if call.outgoing.request.get("thread") or not path.startswith("/messages/")}:
-            await _briefly(partial(self._access.grant, new))
-
-    async def _retry(self, call: Call, status: int | None, error: object) -> bool:
-        with suppress(*[BudgetError] if self._exchange.status else []):  # it is too late for a refusal of our own
-            return await off_loop(partial(call.retry, status, error))
-        return False
+        kept = {path for path in new if call.outgoing.request.get("thread") or not path.startswith("/messages/")}
+        if kept and not self._access.is_shared:
+            await _briefly(partial(self._access.grant, kept))
 
     async def _send(self, path: str, data: bytes, is_unpacked: bool = True) -> aiohttp.ClientResponse:
         exchange, upstream = self._exchange, self.upstream
@@ -182,9 +176,19 @@ async def _briefly(work: Callable[[], None]) -> None:
     await asyncio.wait([asyncio.wrap_future(start(work))], timeout=_SETTLE_S)
 
 
-def _headers(response: aiohttp.ClientResponse) -> Headers:
-    return [
-        (name.lower(), value)
-        for name, value in response.raw_headers
-        if name.decode("latin-1").lower() not in _NOT_RETURNED
-    ]
+async def _block(call: Call, step: Blocking) -> Any:
+    if step.can_lag:
+        return await _briefly(step.work)
+    with metrics.FIT_SECONDS.time() if step.work == call.open else nullcontext():
+        return await off_loop(step.work)
+
+
+def _failure(error: Exception) -> Refused:
+    status = 504 if isinstance(error, TimeoutError) else 502
+    return Refused(status, "upstream_failed", f"the upstream failed: {type(error).__name__}")
+
+
+def _headers(response: aiohttp.ClientResponse, call: Call | None = None) -> Headers:
+    headers = [(name.lower(), value) for name, value in response.raw_headers]
+    returned = [(name, value) for name, value in headers if name.decode("latin-1") not in _NOT_RETURNED]
+    return returned + token_headers(call.outgoing.report if call else None)

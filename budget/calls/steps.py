@@ -1,0 +1,46 @@
+"""What a call asks of the way in that carries it out. Nothing in this package does any of it."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ..wire import Json
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """Work that an async driver must do off its event loop."""
+
+    work: Callable[[], Any]
+    can_lag: bool = False  # a reply need not wait long for it
+
+
+@dataclass(frozen=True)
+class Give:
+    """Something for the app: first the `Answer`, and then each chunk if that is a stream."""
+
+    value: Any
+
+
+# Any other step is I/O. It is called, or called and awaited, and its result is sent back or its error thrown in.
+Steps = Generator[Blocking | Give | Callable[[], Any], Any, T]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What came back for one request."""
+
+    result: Any  # what the app is to get
+    body: object = None  # all of the reply, as bytes or parsed
+    read: Callable[[], Any] | None = None  # or the I/O that gets the next chunk of a stream, and None at its end
+    first: object = None  # a chunk that has been read already
+    content_type: str = ""  # of a stream of bytes
+    parse: Callable[[Any], object] | None = None  # for a stream whose chunks are an SDK's objects
+    is_eager: bool = False  # the app gets the stream at once, and not at its first output
+    is_billed: bool = True
+
+
+# A way in's sending of one request. It may tell the second argument of a reply that was billed though it then raised.
+Send = Callable[[Json, Callable[[object], None]], Steps[Answer]]

@@ -1,0 +1,44 @@
+"""What the calls of one wrapped client, or one framework's adapter, share."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ctxbudget.calls import Call, Gate
+from ctxbudget.calls.recording import Recorder, recorder_at
+from ctxbudget.errors import BudgetError
+from ctxbudget.kit import scorer_for
+from ctxbudget.report import Report
+from ctxbudget.screening import screened
+from ctxbudget.settings import Budget
+from ctxbudget.spend import Alert
+from ctxbudget.wire import Json, Route
+
+_PATIENCE_S = 2.0
+
+
+class Wrapper:
+    def __init__(
+        self,
+        budget: Budget | Callable[[], Budget] | None,
+        on_report: Callable[[Report], object] | None,
+        on_alert: Callable[[Alert], object] | None = None,
+        record: str | Path | None = None,
+    ) -> None:
+        self._budget = Budget() if budget is None else budget
+        self._gate = Gate(on_report, on_alert, Recorder(record) if record else None, patience_s=_PATIENCE_S)
+        recorder_at((current := self._current_budget()).record)
+        for variant in current.variants():
+            scorer_for(variant).load()
+
+    def call(self, body: Json, route: Route, server: str) -> Call:
+        return Call(self._gate, body, route, self._current_budget(), server)
+
+    def screened(self, body: Json) -> Json:
+        """For a route that is neither fitted nor metered."""
+        return screened(body, self._current_budget())
+
+    def _current_budget(self) -> Budget:
+        budget = self._budget() if callable(self._budget) else self._budget
+        if not isinstance(budget, Budget):
+            raise BudgetError(f"budget must be a ctxbudget.Budget, not {type(budget).__name__}")
+        return budget
