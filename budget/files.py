@@ -106,8 +106,8 @@ def read_deployments(path: str | Path | None) -> dict[str, list[tuple[str, dict[
             raise BudgetError(f"{key}: the form is {_PREFIX}DEPLOYMENT__KEY, for one of {', '.join(names.values())}")
 
     def layers(name: str) -> list[tuple[str, dict[str, Any]]]:
-        own = [(key, _setting(key)) for key in variables if key.startswith(f"{_PREFIX}{names[name]}__")]
-        return [(f"{path}: deployments.{name}", tables.get(name, {})), *own]
+        of_environment = [(key, _setting(key)) for key in variables if key.startswith(f"{_PREFIX}{names[name]}__")]
+        return [(f"{path}: deployments.{name}", tables.get(name, {})), *of_environment]
 
     return {name: layers("default") + (layers(name) if name != "default" else []) for name in names}
 

@@ -240,7 +240,10 @@ class Budget(Limits):
 
     def variants(self) -> list[Self]:
         """This budget, and what it becomes for each entry of `models`."""
-        return [self, *(self._with_model_entry(own, f"models.{pattern}") for pattern, own in self.models.items())]
+        return [
+            self,
+            *(self._with_model_entry(changes, f"models.{pattern}") for pattern, changes in self.models.items()),
+        ]
 
     def for_tool(self, name: str) -> ToolSettings:
         return _closest(self.tools, name) or ToolSettings()
@@ -322,4 +325,6 @@ def explain(error: ValueError, group: type[Settings]) -> str:
 
 def without_helpers(budget: Budget) -> Budget:
     """One that calls no model, whichever entry of `models` applies."""
-    return budget.replace(helper=None, models={name: {**own, "helper": None} for name, own in budget.models.items()})
+    return budget.replace(
+        helper=None, models={name: {**changes, "helper": None} for name, changes in budget.models.items()}
+    )

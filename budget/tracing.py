@@ -26,18 +26,18 @@ def span(operation: str, model: str = "") -> Iterator[Callable[[Report], None]]:
     known = {"gen_ai.operation.name": operation} | ({"gen_ai.request.model": model} if model else {})
     with trace.get_tracer("ctxbudget").start_as_current_span(
         f"{operation} {model}".strip(), attributes=known, record_exception=False, set_status_on_exception=False
-    ) as own:
+    ) as opened:
         try:
-            yield lambda report: own.set_attributes(_attributes(report))
+            yield lambda report: opened.set_attributes(_attributes(report))
         except Exception as error:  # its message may quote the request
-            own.set_attribute("error.type", type(error).__name__)
-            own.set_status(trace.StatusCode.ERROR)
+            opened.set_attribute("error.type", type(error).__name__)
+            opened.set_status(trace.StatusCode.ERROR)
             raise
 
 
 def _attributes(report: Report) -> dict[str, Any]:
     """Not gen_ai.usage.*, which backends add up as spend."""
     names = ("tokens_before", "tokens_after", "window", "ceiling", "expected_kept", "kind", "ranker", "shadow")
-    own = {f"ctxbudget.{name}": value for name in names if (value := getattr(report, name)) is not None}
+    figures = {f"ctxbudget.{name}": value for name in names if (value := getattr(report, name)) is not None}
     is_cut = report.tokens_after < report.tokens_before and not report.shadow
-    return own | ({"gen_ai.conversation.compacted": True} if is_cut else {})
+    return figures | ({"gen_ai.conversation.compacted": True} if is_cut else {})

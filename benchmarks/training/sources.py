@@ -113,11 +113,11 @@ def _add_document(source: Source, row: dict[str, Any]) -> None:
                 for a, b in asked["evidence"]
             )
         ]
-        own = [pages[place] for place in sorted({int(np.searchsorted(starts, b.start, "right")) - 1 for b in held})]
+        holders = [pages[place] for place in sorted({int(np.searchsorted(starts, b.start, "right")) - 1 for b in held})]
         (start, end), facts = asked["evidence"][0], [[text[block.start : block.end]] for block in held]
         if held:
             answer = text[start:end] if len(held) == 1 and 2 * (end - start) < len(facts[0][0]) else ""
-            source.examples.append(Example(source.name, _question(asked), own, facts, answer=answer))
+            source.examples.append(Example(source.name, _question(asked), holders, facts, answer=answer))
 
 
 def training_sets(data: Path) -> dict[str, Source]:
@@ -128,7 +128,7 @@ def training_sets(data: Path) -> dict[str, Source]:
             if "qas" in row:
                 _add_document(source, row)
             else:
-                documents = [Document(own["text"], own["title"]) for own in row["docs"]]
+                documents = [Document(document["text"], document["title"]) for document in row["docs"]]
                 source.examples.append(Example(name, _question(row), documents, row["evidence"]))
                 source.pages += documents
         source.pages = list(dict.fromkeys(source.pages))

@@ -22,7 +22,7 @@ from ..wire.fields import output_limit
 from ..wire.reply import Reply
 from . import repeats
 from .learning import Lessons
-from .overflow import Overflow, own_words, read_overflow
+from .overflow import Overflow, read_overflow, server_words
 from .recording import is_drawn
 
 _BLIND_SHRINKS = (0.6, 0.6, 0.4, 0.4)  # of each retry, when a server gives no figures
@@ -95,7 +95,7 @@ class Outgoing:
         """Whether the request has been changed to avoid this error of the server's."""
         if self.hides_usage and "stream_options" in str(error):
             return self._try(tells_usage=False)
-        reading, report, said = self._reading, self.report, own_words(error)
+        reading, report, said = self._reading, self.report, server_words(error)
         if (
             not (reading and report)
             or reading.is_bypassed

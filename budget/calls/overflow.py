@@ -47,22 +47,22 @@ class Overflow:
     is_echo: bool = False  # the request holds the same words, so they may not be the server's
 
 
-def own_words(error: object) -> str:
+def server_words(error: object) -> str:
     """What the server itself says in an error's body, without the fields in which it may quote the request."""
     if isinstance(error, bytes):
         error = error.decode(errors="replace")
     if isinstance(error, str):
         with suppress(ValueError, RecursionError):
-            return own_words(parsed) if isinstance(parsed := json.loads(error), dict | list) else error
+            return server_words(parsed) if isinstance(parsed := json.loads(error), dict | list) else error
         return error[:_MAX_CHARS]
     if isinstance(error, list):
-        return own_words(error[0]) if error else ""
+        return server_words(error[0]) if error else ""
     if not isinstance(error, dict):
         return ""
     inner = (error.get("error"), at(error, "response", "error"), at(error, "metadata", "raw"))
-    texts = [own for key in ("message", "detail", "code", "type") if isinstance(own := error.get(key), str)]
+    texts = [said for key in ("message", "detail", "code", "type") if isinstance(said := error.get(key), str)]
     figures = [f"{key}: {error[key]}" for key in ("n_ctx", "n_prompt_tokens") if isinstance(error.get(key), int)]
-    return " ".join(filter(None, [*texts, *figures, *map(own_words, inner)]))[:_MAX_CHARS]
+    return " ".join(filter(None, [*texts, *figures, *map(server_words, inner)]))[:_MAX_CHARS]
 
 
 def read_overflow(status: int | None, said: str, request: Json) -> Overflow | None:

@@ -89,7 +89,7 @@ class Anthropic(Wire):
         if start := _compacted_at(items):  # the model is not shown these, but the provider would still get them
             request["messages"] = items = items[start:]
         blocks = [block for item in items for block in _blocks(item)]
-        inner = [own for block in blocks if block.get("type") == "tool_result" for own in _blocks(block)]
+        inner = [part for block in blocks if block.get("type") == "tool_result" for part in _blocks(block)]
         for block in (*blocks, *inner):
             # Citations count the blocks, so one that is blocked keeps its place.
             if block.get("type") == "search_result" and screen.blocks(str(block.get("source"))):
@@ -276,7 +276,9 @@ def _in_sight(items: list[tuple[Path, Json]]) -> list[tuple[Path, Json]]:
         is_text = not item.get("output_config") and all(block.get("type") == "text" for block in _blocks(item))
         return item.get("role") == "system" and item.get("clear_at") == "next_user_message" and is_text
 
-    return [own for index, own in enumerate(items) if index >= start and not (index < asked and is_cleared(own[1]))]
+    return [
+        listed for index, listed in enumerate(items) if index >= start and not (index < asked and is_cleared(listed[1]))
+    ]
 
 
 def _loaded_tools(item: Json) -> Iterator[str]:

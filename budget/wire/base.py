@@ -132,13 +132,13 @@ class Wire(ABC):
             raise InvalidRequest(f"{place(path)} must be a string or a list of blocks, not {type(content).__name__}")
         else:
             joinable = False
-            for own, block in objects(content, path):
+            for block_path, block in objects(content, path):
                 if block.get("type") not in self.text_types:
-                    self.read_block(message, block, own, meter)
+                    self.read_block(message, block, block_path, meter)
                     joinable = False
                     continue
-                words = expect(block.get("text"), str, (*own, "text"))
-                text = Text(words, (*own, "text"), call, meter.text(words))
+                words = expect(block.get("text"), str, (*block_path, "text"))
+                text = Text(words, (*block_path, "text"), call, meter.text(words))
                 if block.get("citations") or block.get("annotations"):
                     text.locked = "its citations point into it"
                 if joinable:  # a tool that sends a block for each result has still sent one reply

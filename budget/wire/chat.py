@@ -76,11 +76,11 @@ class Chat(Wire):
 
     def _calls(self, item: Json, path: Path) -> list[ToolCall]:
         calls = []
-        for own, call in objects(item.get("tool_calls"), (*path, "tool_calls")):
+        for call_path, call in objects(item.get("tool_calls"), (*path, "tool_calls")):
             kind = "custom" if call.get("custom") else "function"
-            body = expect(call.get(kind), dict, (*own, kind))
-            name, arguments = expect(body.get("name"), str, (*own, kind, "name")), _arguments(body)
-            calls.append(ToolCall(expect(call.get("id"), str, (*own, "id")), name, str(arguments or "")))
+            body = expect(call.get(kind), dict, (*call_path, kind))
+            name, arguments = expect(body.get("name"), str, (*call_path, kind, "name")), _arguments(body)
+            calls.append(ToolCall(expect(call.get("id"), str, (*call_path, "id")), name, str(arguments or "")))
         if isinstance(legacy := item.get("function_call"), dict):
             calls.append(ToolCall(str(legacy.get("name")), str(legacy.get("name")), str(legacy.get("arguments") or "")))
         return calls

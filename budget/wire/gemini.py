@@ -83,21 +83,21 @@ class Gemini(Wire):
 
     def _read_parts(self, message: Message, item: Json, path: Path, waiting: list[ToolCall], meter: Meter) -> None:
         results: list[Text] = []
-        for own, part in _listed(item, "parts", path):
+        for part_path, part in _listed(item, "parts", path):
             if isinstance(call := _get(part, "functionCall"), dict):
                 arguments = json.dumps(call.get("args") or {}, ensure_ascii=False, default=str)
                 key = str(call.get("id") or f"{message.index}.{len(message.calls)}")
                 message.calls.append(made := ToolCall(key, str(call.get("name")), arguments))
                 message.fixed_tokens += meter.call(made.name, made.arguments, len(message.calls))
-            elif result := next(_listed(part, "functionResponse", own), None):
+            elif result := next(_listed(part, "functionResponse", part_path), None):
                 results.append(_result(*result, waiting, meter))
                 message.fixed_tokens += sum(_media_tokens(inner, meter) for inner in dicts(result[1].get("parts")))
             elif part.get("thought"):
                 message.fixed_tokens += meter.text(str(part.get("text") or ""))
             elif part.get("text") is not None:
-                words = expect(part["text"], str, (*own, "text"))
+                words = expect(part["text"], str, (*part_path, "text"))
                 locked = "it is signed" if _get(part, "thoughtSignature") else ""
-                message.texts.append(Text(words, (*own, "text"), tokens=meter.text(words), locked=locked))
+                message.texts.append(Text(words, (*part_path, "text"), tokens=meter.text(words), locked=locked))
             elif tokens := _media_tokens(part, meter):
                 message.fixed_tokens += tokens
             else:
@@ -125,9 +125,9 @@ class Gemini(Wire):
             return "error"
         was_final, candidates = reply.is_final, dicts(data.get("candidates"))
         reply.note(data, "usageMetadata", "modelVersion")
-        is_last = any(own.get("finishReason") for own in candidates) or not candidates
+        is_last = any(candidate.get("finishReason") for candidate in candidates) or not candidates
         reply.is_final = was_final or (is_last and bool(reply.usage))  # every piece of a stream has the usage so far
-        for part in (part for own in candidates for part in dicts(at(own, "content", "parts"))):
+        for part in (part for candidate in candidates for part in dicts(at(candidate, "content", "parts"))):
             (reply.think if part.get("thought") else reply.say)(part.get("text"))
             if call := part.get("functionCall"):
                 reply.call(reply.output_estimate, at(call, "name"), at(call, "args"))
@@ -135,7 +135,11 @@ class Gemini(Wire):
 
     def usage(self, reported: Json) -> Usage:
         def of(key: str, modality: str) -> int:
-            return sum(amount(own, "tokenCount") for own in dicts(reported.get(key)) if own.get("modality") == modality)
+            return sum(
+                amount(detail, "tokenCount")
+                for detail in dicts(reported.get(key))
+                if detail.get("modality") == modality
+            )
 
         return Usage(
             amount(reported, "promptTokenCount") + amount(reported, "toolUsePromptTokenCount"),
@@ -170,7 +174,7 @@ def _listed(holder: Json, key: str, path: Path = ()) -> Iterator[tuple[Path, Jso
 
 
 def _config(request: Json) -> Json:
-    return {key: value for _, own in _listed(request, "generationConfig") for key, value in own.items()}
+    return {key: value for _, config in _listed(request, "generationConfig") for key, value in config.items()}
 
 
 def _functions(request: Json) -> list[Json]:
@@ -185,7 +189,9 @@ def _functions(request: Json) -> list[Json]:
 def _result(path: Path, result: Json, waiting: list[ToolCall], meter: Meter) -> Text:
     """It answers the call with its id, or else the first call of its function that is still waiting."""
     name, response = str(result.get("name")), result.get("response") or {}
-    matches = [own for own in waiting if own.id == result.get("id")] or [own for own in waiting if own.name == name]
+    matches = [call for call in waiting if call.id == result.get("id")] or [
+        call for call in waiting if call.name == name
+    ]
     call = waiting.pop(waiting.index(matches[0])) if matches else ToolCall(str(result.get("id")), name, "")
     path = (*path, "response")
     if isinstance(response, dict) and [type(value) for value in response.values()] == [str]:

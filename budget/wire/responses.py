@@ -173,9 +173,9 @@ def _kind(item: Json) -> str:
 def _shown(tools: object, path: Path) -> list[Json]:
     """What the model sees. Of a deferred tool that is its name and description, and inside a namespace nothing."""
     shown: list[Json] = []
-    for own, tool in objects(tools, path):
+    for tool_path, tool in objects(tools, path):
         if tool.get("type") == "namespace":
-            members = [member for _, member in objects(tool.get("tools"), (*own, "tools"))]
+            members = [member for _, member in objects(tool.get("tools"), (*tool_path, "tools"))]
             shown.append({"name": tool.get("name"), "description": tool.get("description")})
             shown += [member for member in members if not member.get("defer_loading")]
         else:

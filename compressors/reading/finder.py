@@ -126,7 +126,7 @@ def _marked(text: str, origin: Origin) -> Iterator[Material]:
             found = _find(inner, Origin("search"))
         else:
             found = list(_fitted(inner)) or _in_prompt(inner, replace(origin, declared=True))
-        yield from (replace(own, start=start + own.start, end=start + own.end) for own in found)
+        yield from (replace(material, start=start + material.start, end=start + material.end) for material in found)
 
 
 def _in_prompt(text: str, origin: Origin) -> list[Material]:
@@ -134,10 +134,10 @@ def _in_prompt(text: str, origin: Origin) -> list[Material]:
     if origin.declared and is_html(text):
         return [_rewritten(0, len(text), [read_page(text)], form="html")]
     data = list(find_data(text, lambda inner: _nested(inner, origin, 1)))
-    found = [own for own in data if own.documents and (own.is_reading or origin.declared)]
-    found = [own for own in found if own.records.unmistakable] or found  # a long query is no result
+    found = [value for value in data if value.documents and (value.is_reading or origin.declared)]
+    found = [value for value in found if value.records.unmistakable] or found  # a long query is no result
     if found and _is_presented(text, found, found[0].records.unmistakable, origin):
-        return [_with_cited(in_place(text, own), own) or _from_data(text, own) for own in found]
+        return [_with_cited(in_place(text, value), value) or _from_data(text, value) for value in found]
     if _outside(text, data) < 0.4 * len(text) and not origin.declared:
         return []
     runs = [
@@ -220,9 +220,9 @@ def _in_reply(text: str, origin: Origin, depth: int = 0) -> list[Material]:
         return [_rewritten(0, len(text), documents)]
     data = list(find_data(text, lambda inner: _nested(inner, origin, depth + 1)))
     is_data = _outside(text, data) < 0.4 * len(text)
-    found = [own for own in data if own.documents and _holds_results(own, origin)]
+    found = [value for value in data if value.documents and _holds_results(value, origin)]
     if found and (is_data or _outside(text, found) <= _MAX_TOOL_WORDS):
-        return [_from_data(text, own, origin.url) for own in found]
+        return [_from_data(text, value, origin.url) for value in found]
     if not depth and not is_data and is_snapshot(text):
         page, remarks = read_snapshot(text, origin.url)
         return [_rewritten(0, len(text), [page], remarks, "page")]

@@ -27,7 +27,7 @@ def read_given(given: object) -> Material:
         # Engines answer a batch of queries with a list of replies.
         if len(documents) == len(items) and any(document.text for document in documents):
             return Material(0, 0, tuple(numbered(documents)), len(documents))
-        if len(documents) == len(items) and all(isinstance(own, Mapping) and "text" in own for own in given):
+        if len(documents) == len(items) and all(isinstance(record, Mapping) and "text" in record for record in given):
             return Material(0, 0, (), 0)  # they have the right form, but are blank, as a page of scripts is
     text = as_text(given)
     found = read_reply(text)

@@ -52,7 +52,7 @@ def test_the_window_settings_keep_their_meaning():
 def test_the_report_shows_the_kind_and_warns_when_the_ceiling_takes_much():
     report = fit(search(question="Write a full report on Skerrow for our guests."), max_input_tokens=300).report
     assert report.kind == "report" and report.expected_kept < 0.6 and "keep is 0.95" in report.warnings[0]
-    assert "(report)" in str(report)
+    assert "question: report" in str(report)
     assert ctxbudget.compress(QUESTION, PAGES).report.kind == "fact"
 
 

@@ -41,7 +41,7 @@ def with_order(order, place, gap):
 
 def said_by_people(messages):
     passages = [passage for message in messages for passage in notes.read(text_of(message))]
-    return "\n".join(own.document.text for own in passages if own.speaker in ("user", "assistant"))
+    return "\n".join(own.document.text for own in passages if own.owner in ("user", "assistant"))
 
 
 def later(first, question="Which company should I book a boat with, Gullwing?"):
@@ -80,7 +80,7 @@ def test_text_in_doubt_can_still_be_recalled():
         "When does the Gullwing launch sail?",
     )
     passages = notes.read(text_of(fit({"model": "gpt-4o", "messages": messages}).request["messages"][-1]))
-    assert [own.speaker for own in passages if fact in own.document.text] == ["quoted"]
+    assert [own.owner for own in passages if fact in own.document.text] == ["quoted"]
 
 
 def summarised(prompt):

@@ -39,12 +39,31 @@ def on_loopback(server, monkeypatch, tmp_path):
         litellm.logging_callback_manager._reset_all_callbacks()
 
 
+# For each page with Python in it: how many requests its examples send, and words that they print.
+OUTCOMES = {
+    "README.md": (1, ""),
+    "README.zh.md": (1, ""),
+    "clients.md": (3, "tokens"),
+    "deployment.md": (1, ""),
+    "how-it-works.md": (0, "alderferries.example/skerrow"),
+    "integrations.md": (2, "The last boat leaves at 18:45."),
+    "results.md": (0, EVIDENCE),
+    "search.md": (0, "[[1]](https://alderferries.example/skerrow)"),
+    "settings.md": (0, ""),
+}
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES_OF_DOCS if blocks(page, "python")], ids=lambda page: page.name)
 def test_the_python_runs(page, server, capsys):
     names = {"messages": sample("en")["messages"], "web_search": lambda query: json.dumps(PAGES)}
     for block in blocks(page, "python"):
         exec(block, names)
-    assert server.bodies or "skerrow" in capsys.readouterr().out or names["budget"].max_turns == 4
+    requests, printed = OUTCOMES[page.name]
+    assert len(server.bodies) == requests and printed in capsys.readouterr().out
+    for body in server.bodies[:1]:
+        assert EVIDENCE in json.dumps(body) and ctxbudget.count(body) < 0.6 * ctxbudget.count(sample("en"))
+    if page.name == "settings.md":
+        assert (names["budget"].max_turns, names["budget"].history.summary_tokens) == (4, 400)
 
 
 def code_of(name):
@@ -137,6 +156,8 @@ def test_the_toml_loads(tmp_path):
 def test_every_setting_is_documented_and_every_link_leads_somewhere():
     text = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
     assert [key for key in _keys(ctxbudget.Budget) if f"`{key}" not in text and not key.startswith("per_user.")] == []
+    fields = (ROOT / "docs" / "how-it-works.md").read_text(encoding="utf-8")
+    assert [key for key in ctxbudget.fit(search()).report.to_dict() if f"`{key}`" not in fields] == []
     for page in PAGES_OF_DOCS:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"

@@ -10,7 +10,7 @@ from formats import as_anthropic, as_responses
 from loopback import completion, default_reply, response_events
 
 import ctxbudget
-from ctxbudget.calls.overflow import Overflow, own_words, read_overflow
+from ctxbudget.calls.overflow import Overflow, read_overflow, server_words
 
 LIMIT = 600
 WORDINGS = [
@@ -86,7 +86,7 @@ def test_the_limit_is_learned_and_later_calls_fit_at_once(server, wording):
     ],
 )
 def test_each_servers_wording_is_recognised(error, expected):
-    assert read_overflow(400, own_words(json.dumps(error)), search()) == expected
+    assert read_overflow(400, server_words(json.dumps(error)), search()) == expected
 
 
 @pytest.mark.parametrize("status", [400, 422])

@@ -48,7 +48,7 @@ def test_a_request_that_is_not_cut_is_still_screened(server, settings, control):
     assert_screened(server.bodies[0])
     assert PAGES[0]["content"] in server.bodies[0]["messages"][-1]["content"]
     client.chat.completions.create(**search(), extra_body={"ctxbudget": control})
-    assert server.bodies[1] == search() or "uncut_share" in settings
+    assert server.bodies[1] == search()
 
 
 def test_routes_that_are_not_fitted_are_screened(server):

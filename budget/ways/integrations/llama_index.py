@@ -17,8 +17,8 @@ class BudgetPostprocessor(BaseNodePostprocessor):
     budget: Budget
 
     def __init__(self, budget: Budget | dict[str, Any] | None = None, **fields: Any) -> None:
-        own = Budget(**budget) if isinstance(budget, dict) else budget  # as `from_dict` gives it
-        super().__init__(**fields | {"budget": unmetered(own, "a node postprocessor")})
+        given = Budget(**budget) if isinstance(budget, dict) else budget  # as `from_dict` gives it
+        super().__init__(**fields | {"budget": unmetered(given, "a node postprocessor")})
 
     @classmethod
     def class_name(cls) -> str:

@@ -61,8 +61,8 @@ async def _connected(target: Sequence[str], headers: dict[str, str]) -> AsyncIte
     try:  # the host has set our environment for this server
         async with stdio_client(
             StdioServerParameters(command=target[0], args=[*target[1:]], env={**os.environ})
-        ) as own:
-            yield own
+        ) as streams:
+            yield streams
     except OSError as error:
         raise BudgetError(f"cannot run {target[0]!r}: {error.strerror}") from None
 

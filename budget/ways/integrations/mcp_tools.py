@@ -57,11 +57,11 @@ class Tools:
         if not isinstance(arguments, dict):
             return params, ""
         if name not in self._extended:
-            given = [own for key, own in arguments.items() if _QUERY_KEY.fullmatch(key)]
-            queries = [query for own in given for query in (own if isinstance(own, list) else [own])]
+            given = [value for key, value in arguments.items() if _QUERY_KEY.fullmatch(key)]
+            queries = [query for value in given for query in (value if isinstance(value, list) else [value])]
             return params, " ".join(query for query in queries if isinstance(query, str))
-        own = {key: value for key, value in arguments.items() if key != _QUESTION}
-        return {**params, "arguments": own}, str(arguments.get(_QUESTION) or "")
+        known = {key: value for key, value in arguments.items() if key != _QUESTION}
+        return {**params, "arguments": known}, str(arguments.get(_QUESTION) or "")
 
     def shorten(self, params: Json, question: str, result: Json) -> Json:
         """`fit` decides what the text is, as it would for a wrapped agent, so that data and files stay exact."""
@@ -138,7 +138,7 @@ class Tools:
             shorter = {0: kept[0]["text"]}
         else:
             documents = [(holder[key], holder if isinstance(holder, dict) else {}) for holder, key in places]
-            shorter = {place: own.text for place, own in excerpts(question, documents, self._budget).items()}
+            shorter = {place: excerpt.text for place, excerpt in excerpts(question, documents, self._budget).items()}
         for place, (holder, key) in enumerate(places):
             holder[key] = shorter.get(place, GAP)
         return data
@@ -150,8 +150,8 @@ def _in_place_of_texts(content: list[Json], kept: list[Json]) -> list[Json]:
     for block in content:
         if block.get("type") != "text":
             blocks.append(block)
-        elif own := next(rest, None):
-            blocks.append(block | own)
+        elif shorter := next(rest, None):
+            blocks.append(block | shorter)
     return blocks
 
 

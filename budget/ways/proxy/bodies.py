@@ -55,10 +55,10 @@ def adjusted(budget: Budget, body: Body) -> Budget:
         return budget
     if not isinstance(body.control, dict) or body.control.keys() - set(_ADJUSTABLE):
         raise InvalidRequest(f"{CONTROL_KEY} must be false, or an object that lowers some of {', '.join(_ADJUSTABLE)}")
-    own = budget.for_model(str(body.fields.get("model") or ""))
-    tighter = own.overridden(body.control, CONTROL_KEY)
+    of_model = budget.for_model(str(body.fields.get("model") or ""))
+    tighter = of_model.overridden(body.control, CONTROL_KEY)
     for name in body.control:
-        allowed, wanted = getattr(own, name), getattr(tighter, name)
+        allowed, wanted = getattr(of_model, name), getattr(tighter, name)
         if allowed is not None and (wanted is None or wanted > allowed):
             raise InvalidRequest(f"{CONTROL_KEY}.{name} may not be above the deployment's {allowed:g}")
     return tighter

@@ -37,7 +37,9 @@ class ProxySettings(Settings):
     @field_validator("pass_through", mode="before")
     @classmethod
     def _names_routes(cls, routes: object) -> object:
-        is_list = isinstance(routes, list) and all(isinstance(own, str) and _ROUTE.fullmatch(own) for own in routes)
+        is_list = isinstance(routes, list) and all(
+            isinstance(route, str) and _ROUTE.fullmatch(route) for route in routes
+        )
         if not (is_list or isinstance(routes, bool)):
             raise ValueError('give true, false, or a list of routes such as ["POST /embeddings", "/files"]')
         return routes
