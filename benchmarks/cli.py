@@ -73,9 +73,6 @@ def evidence(
         own = _first(loaded, slow_limit) if methods.METHODS[name].slow else loaded
         evidence_bench.save(out, name, evidence_bench.measure(name, fit, own, scale or [1, 2, 4], folds))
     results = evidence_bench.saved(out)
-    for name in [name for name in results if methods.METHODS[name].handicap]:
-        console.print(f"Left out {name}: {methods.METHODS[name].handicap}")
-        del results[name]
     console.print(evidence_bench.table(results))
     try:
         if results:
@@ -213,15 +210,14 @@ def savings(
 @app.command()
 def proxy(
     requests: Annotated[int, typer.Option(min=1, help="For each figure.")] = 300,
-    soak: Annotated[int, typer.Option(min=0, help="Requests over which memory is watched.")] = 10_000,
-    peers: Annotated[bool, typer.Option(help="Also run `headroom` and `litellm`, if they are on the PATH.")] = True,
+    peers: Annotated[bool, typer.Option(help="Also run `litellm`, if it is on the PATH.")] = True,
 ) -> None:
-    """Latency and throughput of `ctxbudget serve`, beside other proxies."""
+    """Latency and throughput of `ctxbudget serve`, beside LiteLLM's proxy."""
     try:
         from .suites.proxy import measure
     except ImportError:
         raise ctxbudget.BudgetError("this needs extras: pip install 'ctxbudget[bench,proxy]'") from None
-    for shown in measure(["ctxbudget", *(["headroom", "litellm"] if peers else [])], requests, soak):
+    for shown in measure(["ctxbudget", "litellm"] if peers else ["ctxbudget"], requests):
         console.print(shown)
 
 

@@ -17,7 +17,6 @@ from statistics import median, quantiles
 from typing import Any
 
 import aiohttp
-import psutil
 from aiohttp import web
 from rich.progress import track
 from rich.table import Table
@@ -71,7 +70,6 @@ def _command(name: str, upstream: str, port: int, folder: Path) -> list[str] | N
     arguments = {
         "ctxbudget": ["serve", "--upstream", upstream],
         "litellm": ["--config", str(folder / "litellm.yaml"), "--telemetry", "False"],
-        "headroom": ["proxy", "--openai-api-url", upstream, "--anthropic-api-url", upstream, "--no-rate-limit"],
     }
     return [program, *arguments[name], "--host", "127.0.0.1", "--port", str(port)] if program else None
 
@@ -83,8 +81,8 @@ def _free_port() -> int:
 
 
 @contextmanager
-def _running(command: list[str], port: int, folder: Path) -> Iterator[psutil.Process]:
-    env = os.environ | QUIET | {"CTXBUDGET_HOME": str(folder), "HEADROOM_WORKSPACE_DIR": str(folder)}
+def _running(command: list[str], port: int, folder: Path) -> Iterator[None]:
+    env = os.environ | QUIET | {"CTXBUDGET_HOME": str(folder)}
     env["CTXBUDGET__DEFAULT__MAX_INPUT_TOKENS"] = "8000"  # so that the heavy requests must be cut
     with (
         (folder / "log").open("w") as log,
@@ -99,7 +97,7 @@ def _running(command: list[str], port: int, folder: Path) -> Iterator[psutil.Pro
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"it did not start: {(folder / 'log').read_text().strip()[-200:]}")
                 time.sleep(0.1)
-            yield psutil.Process(process.pid)
+            yield
         finally:
             process.kill()
 
@@ -148,7 +146,7 @@ async def _beside_heavy_calls(port: int, requests: int) -> str:
     )
 
 
-def measure(names: Sequence[str], requests: int, soak: int) -> Iterator[Table | str]:
+def measure(names: Sequence[str], requests: int) -> Iterator[Table | str]:
     table, notes = Table("proxy", "request", "added ms, median", "requests/s", "bytes forwarded"), []
     kinds, upstream_port = ("untouched", "compressible"), _free_port()
     with (
@@ -161,7 +159,7 @@ def measure(names: Sequence[str], requests: int, soak: int) -> Iterator[Table | 
             try:
                 if not (command := _command(proxy, f"http://127.0.0.1:{upstream_port}", port, folder)):
                     raise RuntimeError("it is not on the PATH")
-                with _running(command, port, folder) as process:
+                with _running(command, port, folder):
                     for kind in kinds:
                         asyncio.run(_load(port, kind, 10, 1))
                         latency, _, share = asyncio.run(_load(port, kind, requests, 1))
@@ -169,20 +167,10 @@ def measure(names: Sequence[str], requests: int, soak: int) -> Iterator[Table | 
                         table.add_row(proxy, kind, f"{latency - direct[kind]:.1f}", f"{rate:.0f}", f"{share:.0%}")
                     if proxy == "ctxbudget":
                         notes.append(asyncio.run(_beside_heavy_calls(port, requests)))
-                        notes += [_soak(port, process, soak)] if soak else []
             except (RuntimeError, aiohttp.ClientError) as error:
                 notes.append(f"Skipped {proxy}: {error}")
     yield table
     yield from notes
-
-
-def _soak(port: int, process: psutil.Process, requests: int) -> str:
-    sizes = []
-    for _ in range(10):
-        for kind in ("untouched", "compressible"):
-            asyncio.run(_load(port, kind, max(1, requests // 20), _CONCURRENCY))
-        sizes.append(f"{process.memory_info().rss / 2**20:.0f}")
-    return f"Resident MB after each tenth of {requests:,} requests, half of them compressible: {', '.join(sizes)}"
 
 
 async def _answer(request: web.Request) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import ctxbudget
 from ctxbudget.compressors.documents import Document
-from ctxbudget.compressors.ranking import models, transformers, vectors
+from ctxbudget.compressors.ranking import models
 from ctxbudget.compressors.reading import Origin, read
 from ctxbudget.compressors.reading.calls import ToolCall, queries_of
 from ctxbudget.compressors.sentences import sentences
@@ -138,10 +138,6 @@ def bm25(question: str, passages: Sequence[str]) -> list[float]:
         sum(weight * bag[word] / (bag[word] + 0.3 + 0.9 * bag.total() / mean) for word, weight in rarity.items())
         for bag in bags
     ]
-
-
-def embedding() -> Score:
-    return transformers.BiEncoder(vectors.MODEL, download=True).score
 
 
 def cross_encoder() -> Score:

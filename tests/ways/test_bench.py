@@ -19,16 +19,16 @@ def bench(*arguments):
     return result.output
 
 
-def test_evidence_compares_methods_and_skips_a_missing_peer(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "llmlingua", None)
-    names = [f"--method={name}" for name in ("fast", "top-n", "bm25-chunks", "langchain", "llmlingua")]
+def test_evidence_compares_methods_and_skips_one_whose_package_is_missing(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    names = [f"--method={name}" for name in ("fast", "top-n", "bm25-chunks", "langchain", "reranked-chunks")]
     output = bench("evidence", *names, "--scale", 1, "--out", tmp_path)
     kept = {
         name: sum(row["kept"] for row in json.loads((tmp_path / f"{name}.json").read_text()))
         for name in ("fast", "top-n", "bm25-chunks")
     }
     assert kept["fast"] > kept["bm25-chunks"] > kept["top-n"]
-    assert "Skipped llmlingua" in output and (tmp_path / "evidence.png").stat().st_size > 10_000
+    assert "Skipped reranked-chunks" in output and (tmp_path / "evidence.png").stat().st_size > 10_000
 
 
 def test_cases_load_from_a_file(tmp_path):
@@ -67,7 +67,7 @@ def test_cost_reads_every_kind_of_line_and_names_a_bad_one(tmp_path, encoding):
 
 def test_the_speed_proxy_and_search_benchmarks_run():
     assert "× counting" in bench("speed", "--method", "lexical", "--limit", 2)
-    assert "Resident MB" in bench("proxy", "--requests", 3, "--soak", 20, "--no-peers")
+    assert "A light call takes" in bench("proxy", "--requests", 3, "--no-peers")
     assert "searched: 100.0% of 21" in bench("search")
 
 
