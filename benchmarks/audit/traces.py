@@ -2,8 +2,7 @@
 
 import json
 import lzma
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files as package_files
 from itertools import groupby
@@ -37,16 +36,15 @@ class Traced:
     is_uncut_by_chance: bool = False  # it would have been cut, had there been anything to cut
 
 
-def read(path: Path, skip: Callable[[int, str], None]) -> Iterator[Traced]:
+def read(path: Path, skip: json_files.Skip) -> Iterator[Traced]:
     """`skip` is told of each line that cannot be used."""
+    console = Console(stderr=True)
     try:
         with (
-            rich.progress.open(
-                path, "rb", description="replaying", transient=True, console=Console(stderr=True)
-            ) as raw,
-            lzma.open(raw) if path.suffix == ".xz" else nullcontext(raw) as file,
+            rich.progress.open(path, "rb", description="replaying", transient=True, console=console) as packed,
+            lzma.open(packed) if path.suffix == ".xz" else packed as raw,
         ):
-            for number, row in json_files.values(file, skip):
+            for number, row in json_files.values(json_files.as_text(raw, str(path)), skip):
                 try:
                     yield from _calls(row, number)
                 except (ValueError, BudgetError) as error:
