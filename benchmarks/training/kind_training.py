@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from sources import Source, sentences
 from synonyms import Synonyms
+from torch.nn import functional
 
 from ctxbudget.compressors.sentences import CJK
 from ctxbudget.compressors.wording import kinds
@@ -44,22 +45,25 @@ _AROUND = (
 )
 
 
-def patterns() -> dict[str, tuple[list[str], list[str]]]:
+def _patterns() -> dict[str, tuple[list[str], list[str]]]:
     """Under each heading, the English patterns and the Chinese ones."""
     text = (Path(__file__).parent / "questions.txt").read_text(encoding="utf-8")
     found = {}
     for name, body in re.findall(r"^\[(.+)\]\n([^[]+)", text, re.M):
-        own = [pattern for line in body.splitlines() for pattern in line.split("|")]
-        found[name] = [p for p in own if p.isascii()], [p for p in own if not p.isascii()]
+        listed = [pattern for line in body.splitlines() for pattern in line.split("|")]
+        found[name] = [p for p in listed if p.isascii()], [p for p in listed if not p.isascii()]
     return found
+
+
+PATTERNS = _patterns()
 
 
 def filled(pattern: str, chance: random.Random, topic: str, other: str, pasted: str = "") -> str:
     is_chinese = not pattern.isascii()
     number = chance.choice(["3", "5", "10", "12", *(["三", "五", "十"] if is_chinese else ["five", "ten"])])
-    task = chance.choice(_PATTERNS["things to do"][is_chinese])
-    first, second = chance.sample(_PATTERNS["details"][is_chinese], 2)
-    error = chance.choice(_PATTERNS["errors"][False])
+    task = chance.choice(PATTERNS["things to do"][is_chinese])
+    first, second = chance.sample(PATTERNS["details"][is_chinese], 2)
+    error = chance.choice(PATTERNS["errors"][False])
     return pattern.format(
         x=topic, y=other, a=first, b=second, v=task, e=error, n=number, u="https://a.example/page", t=pasted
     )
@@ -72,16 +76,10 @@ def joined(questions: list[str], subject: str, chance: random.Random) -> str:
         joint = chance.choice(["，", "？", "，以及"] if is_chinese else [", and ", ", and ", "? ", " and "])
         return joint.join(question.rstrip("？?") for question in questions) + "?"
     parts = [_ASKING.sub("", question.replace(subject, "")).strip(" 的") for question in questions]
-    shared = len([*takewhile(lambda own: len({*own}) == 1, zip(*parts, strict=False))]) * is_chinese
-    listed = chance.choice(["和", "与", "、", "及"] if is_chinese else [" and "]).join(
-        [parts[0], *(p[shared:] for p in parts[1:])]
-    )
-    return chance.choice(
-        ["{}的{}", "{}{}是什么？", "{}的{}分别是多少", "{}{}是谁"] if is_chinese else ["{} {}", "What are {}'s {}?"]
-    ).format(subject, listed)
-
-
-_PATTERNS = patterns()
+    shared = len([*takewhile(lambda letters: len({*letters}) == 1, zip(*parts, strict=False))]) * is_chinese
+    joint = chance.choice(["和", "与", "、", "及"] if is_chinese else [" and "])
+    forms = ["{}的{}", "{}{}是什么？", "{}的{}分别是多少", "{}{}是谁"] if is_chinese else ["{} {}", "What are {}'s {}?"]
+    return chance.choice(forms).format(subject, joint.join([parts[0], *(part[shared:] for part in parts[1:])]))
 
 
 def _written(
@@ -90,27 +88,26 @@ def _written(
     for is_chinese, pages in enumerate((sources["qed-en"].pages, sources["cmrc2018-zh"].pages)):
         before, after = _AROUND[is_chinese]
 
-        topics = [page.title for page in pages[:300]] + _PATTERNS["topics"][is_chinese] * 10
-        topics += [f"{2000 + place % 26}{'年' if is_chinese else ' '}{own}" for place, own in enumerate(topics[:200])]
+        topics = [page.title for page in pages[:300]] + PATTERNS["topics"][is_chinese] * 10
+        topics += [f"{2000 + place % 26}{'年' if is_chinese else ' '}{name}" for place, name in enumerate(topics[:200])]
         # Phrases of the sets' own questions, or their small words would all speak for the sets' kind.
-        asked = [own.question.text for own in sources[("selqa-en", "cmrc2018-zh")[is_chinese]].examples[:1200]]
+        asked = [example.question.text for example in sources[("selqa-en", "cmrc2018-zh")[is_chinese]].examples[:1200]]
         cores = [_ASKING.sub("", text) for text in asked]
         topics += [
             core[: chance.randint(4, 12)] if is_chinese else " ".join(core.split()[-chance.randint(3, 7) :])
             for core in cores
         ]
         for kind in kinds.KINDS:
-            for place, pattern in enumerate(_PATTERNS[kind][is_chinese]):
+            for place, pattern in enumerate(PATTERNS[kind][is_chinese]):
+                is_out = place % 5 == fold
                 for _ in range(_COPIES):
-                    worded = (
-                        pattern if place % 5 == fold else synonyms.reworded(pattern, chance.choice([0, 0.3]), chance)
-                    )
+                    worded = pattern if is_out else synonyms.reworded(pattern, chance.choice([0, 0.3]), chance)
                     pasted = sentences(chance.choice(pages))
                     text = chance.choice(before) + filled(worded, chance, *chance.sample(topics, 2), " ".join(pasted))
                     # Any kind may come with a long background, or length alone would speak for a pasted text.
                     scene = " ".join(sentences(chance.choice(pages))[: chance.choice([0, 0, 0, 0, 0, 1, 3, 6])])
                     text = " ".join(chance.sample([scene, text + chance.choice(after)], 2)).strip()
-                    yield text, kind, place % 5 == fold
+                    yield text, kind, is_out
 
 
 def _by_rule(question: str, source: str) -> tuple[str, str]:
@@ -123,9 +120,10 @@ def _of_sets(sources: dict[str, Source], chance: random.Random) -> Iterator[tupl
         for example in chance.sample(source.examples, min(_FROM_A_SET, len(source.examples))):
             yield _by_rule(example.question.text, source.name)
     for name in ("cmrc2018-zh", "selqa-en"):
-        for page, own in [item for item in sources[name].by_page.items() if len(item[1]) > 1][: 3 * _FROM_A_SET]:
-            yield joined([example.question.text for example in own[:2]], page.title, chance), "several facts"
-            yield from (_by_rule(example.question.text, name) for example in own[:2])  # so that only the joint differs
+        pairs = [(page, examples[:2]) for page, examples in sources[name].by_page.items() if len(examples) > 1]
+        for page, pair in pairs[: 3 * _FROM_A_SET]:
+            yield joined([example.question.text for example in pair], page.title, chance), "several facts"
+            yield from (_by_rule(example.question.text, name) for example in pair)  # so that only the joint differs
 
 
 def fit(sources: dict[str, Source], synonyms: Synonyms, fold: int | None = None) -> tuple[np.ndarray, Labelled]:
@@ -134,19 +132,15 @@ def fit(sources: dict[str, Source], synonyms: Synonyms, fold: int | None = None)
     written = list(_written(sources, synonyms, chance, fold))
     labelled = [(text, kind) for text, kind, is_out in written if not is_out] + list(_of_sets(sources, chance))
     features = [kinds.features(text) for text, _ in labelled]
-    places, sizes = torch.tensor([own for row in features for own in row]), torch.tensor([*map(len, features)])
+    places, sizes = torch.tensor([slot for row in features for slot in row]), torch.tensor([*map(len, features)])
     scale, truth = (sizes**-0.5).repeat_interleave(sizes), torch.tensor([kinds.KINDS.index(k) for _, k in labelled])
     torch.manual_seed(0)
     table = torch.zeros(kinds.BUCKETS, len(kinds.KINDS), requires_grad=True)
     optimiser = torch.optim.Adam([table], 0.3)
     for _ in range(60):
         kept = scale * (torch.rand(len(scale)) > 0.4) / 0.6  # so that no one word of a pattern carries it
-        scores = torch.nn.functional.embedding_bag(
-            places, table, sizes.cumsum(0) - sizes, mode="sum", per_sample_weights=kept
-        )
+        scores = functional.embedding_bag(places, table, sizes.cumsum(0) - sizes, mode="sum", per_sample_weights=kept)
         optimiser.zero_grad()
-        (
-            torch.nn.functional.cross_entropy(scores, truth, truth.bincount() ** -0.5) + 1e-5 * table.square().sum()
-        ).backward()
+        (functional.cross_entropy(scores, truth, truth.bincount() ** -0.5) + 1e-5 * table.square().sum()).backward()
         optimiser.step()
     return table.detach().numpy().astype(np.float16), [(text, kind) for text, kind, is_out in written if is_out]

@@ -25,20 +25,22 @@ def _table(values: dict[int, float]) -> np.ndarray:
 def count(sets: dict[str, Source], vectors: WordVectors) -> Weights:
     def keys(text: str) -> set[int]:
         coded, pieces = vectors.encode(terms.words_of([text]))
-        own = terms.Terms(coded)
-        return {*own.words.tolist(), *own.extras.tolist(), *np.frombuffer(pieces, np.uint32).tolist()}
+        said = terms.Terms(coded)
+        return {*said.words.tolist(), *said.extras.tolist(), *np.frombuffer(pieces, np.uint32).tolist()}
 
     chance, asked, found, common = random.Random(0), Counter[int](), Counter[int](), {}
     for source in sets.values():
         for example in chance.sample(source.examples, min(_QUESTIONS, len(source.examples))):
-            asked.update(own := keys(example.question.text))
-            found.update(own & keys(" ".join([example.documents[0].title, *(fact[0] for fact in example.facts[:3])])))
+            asked.update(wanted := keys(example.question.text))
+            found.update(
+                wanted & keys(" ".join([example.documents[0].title, *(fact[0] for fact in example.facts[:3])]))
+            )
     needed = {
         key: (found[key] + _USUAL * _DOUBT) / (times + _DOUBT) / _USUAL for key, times in asked.items() if times > 2
     }
     for is_chinese in (False, True):
-        own = [source.pages for source in sets.values() if source.is_chinese == is_chinese]
-        pages = [page for pages in own for page in chance.sample(pages, min(_PAGES, len(pages)))]
+        by_set = [source.pages for source in sets.values() if source.is_chinese == is_chinese]
+        pages = [page for pages in by_set for page in chance.sample(pages, min(_PAGES, len(pages)))]
         said = [sentence for page in pages for sentence in sentences(page)[:12]]
         words = Counter(word for text in said for word in {*terms.Terms(terms.encode([text])).words.tolist()})
         for word, times in words.items():

@@ -14,8 +14,8 @@ import math
 import multiprocessing
 import random
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ import sources
 import topic_training
 import torch
 import training
-from samples import Sample, labelled, sample_of
+from samples import Sample, labelled, samples_of
 from sources import Example
 from synonyms import Synonyms
 from synthesis import Synthesis, is_typical, weight_of
@@ -43,39 +43,38 @@ FOR_THE_REPEATS = 0.2  # a scale
 OPINIONS = {"accurate": 1500, "embedding": 200}  # examples
 DEPTH = 9  # passages that a transformer reads of each. Few facts are found further down
 
-_work: list[Callable[[int], Any]] = []
+Row = tuple[np.ndarray, np.ndarray, np.ndarray]  # the shares of an example's blocks, a table of them, and its facts
+
+_work: list[Callable[[int], Iterable[Any]]] = []
 
 
-def _run(worker: int) -> Any:
-    return _work[-1](worker)
+def _run(worker: int) -> list[Any]:
+    return list(_work[-1](worker))
 
 
-def in_two_workers(work: Callable[[int], list[Any]]) -> list[Any]:
+def in_two_workers(work: Callable[[int], Iterable[Any]]) -> list[Any]:
     """They are forked, since the sources are too large to send."""
     gc.freeze()  # or the collector would copy all of their memory
     _work.append(work)
     with multiprocessing.get_context("fork").Pool(2) as pool:
-        return [result for own in pool.map(_run, (0, 1)) for result in own]
+        return [result for results in pool.map(_run, (0, 1)) for result in results]
 
 
 def save(parts: dict[str, weights.Weights], path: Path = weights.PATH) -> None:
     """The other parts of the shipped file are kept."""
     with np.load(weights.PATH) as file:
         arrays = {name: file[name] for name in file.files if name.partition("/")[0] not in parts}
-    for part, own in parts.items():
-        arrays |= {f"{part}/{name}": a.astype(np.float16) if a.dtype.kind == "f" else a for name, a in own.items()}
+    for part, table in parts.items():
+        arrays |= {f"{part}/{name}": a.astype(np.float16) if a.dtype.kind == "f" else a for name, a in table.items()}
     np.savez_compressed(path, **arrays | {"version": weights.VERSION})
     weights.read.cache_clear()
     print(f"wrote {' and '.join(parts)} to {path}", flush=True)
 
 
-@dataclass
 class Refit:
-    sets: dict[str, sources.Source]
-    suites: dict[str, sources.Source]
-    words: vectors.WordVectors
-
-    def __post_init__(self) -> None:
+    def __init__(self, data: Path) -> None:
+        self.words = models.word_vectors(vectors.MODEL, download=True)
+        self.sets, self.suites = sources.training_sets(data), sources.fitted_suites(data)
         self.synonyms = Synonyms(self.words, " ".join(page.text for page in self.sets["selqa-en"].pages))
 
     def synthesis(self, seed: int) -> Synthesis:
@@ -83,7 +82,9 @@ class Refit:
 
     def kinds(self) -> weights.Weights:
         table, unseen = kind_training.fit(self.sets | self.suites, self.synonyms, fold=0)
-        right = [kinds.KINDS[table[kinds.features(text)].astype(float).sum(0).argmax()] == own for text, own in unseen]
+        right = [
+            kinds.KINDS[table[kinds.features(text)].astype(float).sum(0).argmax()] == kind for text, kind in unseen
+        ]
         print(f"kinds: {np.mean(right):.0%} right on the fifth of the patterns that was left out")
         return {"table": kind_training.fit(self.sets | self.suites, self.synonyms)[0]}
 
@@ -92,50 +93,36 @@ class Refit:
         words, by_source = self.words if ranker == "fast" else None, defaultdict[str, list[Example]](list)
         for example in self.synthesis(2).examples(0.08):
             by_source[example.source] += [example] * is_typical(example.source)
-        few = (labelled(example, words) for own in by_source.values() for example in own[:FOR_THE_GUESS])
-        guess = training.fit_guess(*zip(*[(own[0].plain, own[1]) for own in few if own], strict=True))
+        few = labelled((example for examples in by_source.values() for example in examples[:FOR_THE_GUESS]), words)
+        guess = training.fit_guess(*zip(*[(inputs.plain, facts) for _, inputs, facts in few], strict=True))
+        scale = SCALES[ranker] / 2
+        return guess, in_two_workers(lambda worker: samples_of(self.synthesis(worker).examples(scale), words, guess))
 
-        def work(worker: int) -> list[Sample]:
-            examples = self.synthesis(worker).examples(SCALES[ranker] / 2)
-            return [sample for example in examples if (sample := sample_of(example, words, guess))]
+    def topics(self, worker: int) -> Iterator[Row]:
+        for _, inputs, facts in labelled(self.synthesis(7 + worker).natural(FOR_THE_TOPICS // 2), self.words):
+            shares = network.by_words(inputs).shares
+            yield shares, network.by_topics(inputs, shares), facts
 
-        return guess, in_two_workers(work)
+    def repeats(self, worker: int) -> Iterator[Row]:
+        examples = list(self.synthesis(5 + worker).examples(FOR_THE_REPEATS / 2))
+        drawn = random.Random(0).choices(examples, [weight_of(e.source) for e in examples], k=len(examples))
+        for example, inputs, facts in labelled(drawn, self.words):
+            judged, has_parts = network.judge(inputs), example.question.kinds["several facts"]
+            yield judged.shares, network.repetition(judged.shares, judged.seen, has_parts), facts
 
-    def topics(self) -> list[tuple[np.ndarray, ...]]:
-        def work(worker: int) -> list[tuple[np.ndarray, ...]]:
-            rows = []
-            for example in self.synthesis(7 + worker).natural(FOR_THE_TOPICS // 2):
-                if own := labelled(example, self.words):
-                    shares = network.by_words(own[0]).shares
-                    rows.append((shares, network.by_topics(own[0], shares), own[1]))
-            return rows
+    def opinions(self, ranker: str, worker: int) -> Iterator[Row]:
+        model = transformers.load(ranker, None, download=True)
+        model.depth = DEPTH
+        for example, inputs, facts in labelled(self.synthesis(3 + worker).natural(OPINIONS[ranker] // 2), self.words):
+            shares = network.judge(inputs).shares
+            opinion = opinions.consult(model, example.question, inputs, shares, math.inf)
+            if (read := facts[:, opinion.blocks]).any():
+                yield shares[opinion.blocks], opinion.table, read[read.any(axis=1)]
 
-        return in_two_workers(work)
 
-    def repeats(self) -> list[tuple[np.ndarray, ...]]:
-        def work(worker: int) -> list[tuple[np.ndarray, ...]]:
-            rows, examples = [], list(self.synthesis(5 + worker).examples(FOR_THE_REPEATS / 2))
-            for example in random.Random(0).choices(examples, [weight_of(e.source) for e in examples], k=len(examples)):
-                if own := labelled(example, self.words):
-                    judged, has_parts = network.judge(own[0]), example.question.kinds["several facts"]
-                    rows.append((judged.shares, network.repetition(judged.shares, judged.seen, has_parts), own[1]))
-            return rows
-
-        return in_two_workers(work)
-
-    def opinions(self, ranker: str) -> list[tuple[np.ndarray, ...]]:
-        def work(worker: int) -> list[tuple[np.ndarray, ...]]:
-            model, rows = transformers.load(ranker, None, download=True), []
-            model.depth = DEPTH
-            for example in self.synthesis(3 + worker).natural(OPINIONS[ranker] // 2):
-                if own := labelled(example, self.words):
-                    shares = network.judge(own[0]).shares
-                    opinion = opinions.consult(model, example.question, own[0], shares, math.inf)
-                    if (facts := own[1][:, opinion.blocks]).any():
-                        rows.append((shares[opinion.blocks], opinion.table, facts[facts.any(axis=1)]))
-            return rows
-
-        return in_two_workers(work)
+def columns(rows_of: Callable[[int], Iterator[Row]]) -> Iterator[Sequence[np.ndarray]]:
+    """All the shares, all the tables, and all the facts."""
+    return zip(*in_two_workers(rows_of), strict=True)
 
 
 def fitted(guess: vectors.Floats, samples: Sequence[Sample]) -> weights.Weights:
@@ -145,7 +132,7 @@ def fitted(guess: vectors.Floats, samples: Sequence[Sample]) -> weights.Weights:
 def fitted_without_each(
     halves: dict[str, int], guess: vectors.Floats, samples: Sequence[Sample]
 ) -> list[weights.Weights]:
-    return in_two_workers(lambda half: [fitted(guess, [own for own in samples if halves.get(own.id) != half])])
+    return in_two_workers(lambda half: [fitted(guess, [sample for sample in samples if halves.get(sample.id) != half])])
 
 
 def main() -> None:
@@ -155,28 +142,27 @@ def main() -> None:
     parser.add_argument("--folds", type=Path)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    words = models.word_vectors(vectors.MODEL, download=True)
-    refit = Refit(sources.training_sets(arguments.data), sources.fitted_suites(arguments.data), words)
+    refit = Refit(arguments.data)
     halves, folds = sources.halves(refit.suites), defaultdict[int, dict[str, weights.Weights]](dict)
     for stage in (stage for stage in STAGES if stage in arguments.only):
         if stage == "terms":
-            own = lexicon.count(refit.sets, words)
+            part = lexicon.count(refit.sets, refit.words)
         elif stage == "kinds":
-            own = refit.kinds()
+            part = refit.kinds()
         elif stage in OPINIONS:
-            own = training.fit_opinion(*zip(*refit.opinions(stage), strict=True))
+            part = training.fit_opinion(*columns(partial(refit.opinions, stage)))
         elif stage == "space":
-            own = topic_training.fit(refit.sets, words)
+            part = topic_training.fit(refit.sets, refit.words)
         elif stage == "topics":
-            own = training.fit_topics(*zip(*refit.topics(), strict=True))
+            part = training.fit_topics(*columns(refit.topics))
         elif stage == "repeats":
-            own = training.fit_repeats(*zip(*refit.repeats(), strict=True))
+            part = training.fit_repeats(*columns(refit.repeats))
         else:
             guess, samples = refit.samples(stage)
-            own = fitted(guess, samples)
+            part = fitted(guess, samples)
             for half, without in enumerate(fitted_without_each(halves, guess, samples) if arguments.folds else ()):
                 folds[half][stage] = without
-        save({stage: own})
+        save({stage: part})
     # Last, so that these files take their other parts from the later stages.
     for half, parts in folds.items():
         arguments.folds.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """From an example to what the ranker sees of it, with the blocks that hold each of its facts."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,18 +42,18 @@ def _labels(example: Example, corpus: Corpus) -> np.ndarray:
     return np.array(facts, bool).reshape(-1, len(rows))
 
 
-def labelled(example: Example, vectors: WordVectors | None) -> tuple[Inputs, np.ndarray] | None:
-    corpus = Corpus(example.documents)
-    if not len(corpus.sentence_rows) or not len(facts := _labels(example, corpus)):
-        return None
-    return inputs_of(example.question, corpus, example.dialogue, vectors), facts
+def labelled(examples: Iterable[Example], vectors: WordVectors | None) -> Iterator[tuple[Example, Inputs, np.ndarray]]:
+    """Each example with the ranker's inputs and its facts, unless none of those can be found in it."""
+    for example in examples:
+        corpus = Corpus(example.documents)
+        if len(corpus.sentence_rows) and len(facts := _labels(example, corpus)):
+            yield example, inputs_of(example.question, corpus, example.dialogue, vectors), facts
 
 
-def sample_of(example: Example, vectors: WordVectors | None, guess: Floats) -> Sample | None:
+def samples_of(examples: Iterable[Example], vectors: WordVectors | None, guess: Floats) -> Iterator[Sample]:
     """In half precision, so that all of them fit in memory."""
-    if not (own := labelled(example, vectors)):
-        return None
-    view = seen(own[0], guess)
     unused = np.zeros(0, np.float32)
-    small = replace(view, blocks=view.blocks.astype(np.float16), overlap=unused, asked=unused)
-    return Sample(example.source, example.id, small, own[1])
+    for example, inputs, facts in labelled(examples, vectors):
+        view = seen(inputs, guess)
+        small = replace(view, blocks=view.blocks.astype(np.float16), overlap=unused, asked=unused)
+        yield Sample(example.source, example.id, small, facts)

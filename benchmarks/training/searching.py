@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sources import Example, Source, sentences
@@ -32,6 +33,11 @@ def _holds(document: Document, example: Example) -> bool:
     return any(text in document.text for fact in example.facts for text in fact)
 
 
+def others_on(pages: Iterable[Document], source: Source, example: Example) -> list[Example]:
+    """The examples on these pages that need other facts than this one."""
+    return [other for page in pages for other in source.by_page.get(page, ()) if other.facts != example.facts]
+
+
 class Searching:
     def __init__(self, sets: dict[str, Source], suites: dict[str, Source], synonyms: Synonyms, seed: int) -> None:
         self.sets, self.suites, self.synonyms, self.chance = sets, suites, synonyms, random.Random(seed)
@@ -49,25 +55,20 @@ class Searching:
         question, page = example.question, example.documents[0]
         text, evidence, context = question.text, example.facts[0][0].lower(), question.context
         if self._happens(0.35):
-            text = (
-                "".join(w for w in WORD.findall(text) if w.strip().lower() not in evidence or self._happens(0.55))
-                or text
-            )
+            words = [word for word in WORD.findall(text) if word.strip().lower() not in evidence or self._happens(0.55)]
+            text = "".join(words) or text
         text = self.synonyms.reworded(text, self.chance.choice([0, 0, 0, 0.4, 0.9]), self.chance)
         query = self.chance.choice([text, text, "", self._some_words(f"{page.title} {text}", 0.7)])
         if page.title and page.title in text and self._happens(0.15):
             other = self.chance.choice(self.sets[example.source].by_page[page]).question.text
-            context, query, text = (
-                f"{page.title} {other}",
-                self.chance.choice([text, ""]),
-                text.replace(page.title, "it" if text.isascii() else "它"),
-            )
+            context, query = f"{page.title} {other}", self.chance.choice([text, ""])
+            text = text.replace(page.title, "it" if text.isascii() else "它")
         elif self._happens(0.06):  # a step towards the answer to something else
             text, query = self.chance.choice(self.sets[example.source].by_page[page]).question.text, text
             text = self._some_words(text, 0.6) or text
         elif self._happens(0.1):
             scene = self.chance.choice(self.sets[example.source].closest(text, 5, self.chance))
-            text = query = " ".join([*(self._some_words(own, 0.6) for own in sentences(scene)[:2]), text])
+            text = query = " ".join([*(self._some_words(line, 0.6) for line in sentences(scene)[:2]), text])
         return replace(example, question=Question(text, (query,) if query else (), context))
 
     def _served(self, example: Example, source: Source, restates: bool = True) -> Example:
@@ -98,13 +99,11 @@ class Searching:
         for page in example.documents:
             text, often = page.text, chance.choice([0, 0.1, 0.3])
             for block in analyse(page).blocks[::-1]:
-                own = text[block.start : block.end]
-                if block.kind is not Kind.TEXT or any(t in own or own in t for fact in example.facts for t in fact):
+                said = text[block.start : block.end]
+                if block.kind is not Kind.TEXT or any(t in said or said in t for fact in example.facts for t in fact):
                     continue
-                stop, scrap = (
-                    "." if own.isascii() else "。",
-                    "".join(WORD.findall(own)[: chance.randint(1, 4)]).strip(),
-                )
+                stop = "." if said.isascii() else "。"
+                scrap = "".join(WORD.findall(said)[: chance.randint(1, 4)]).strip()
                 echo = f"{scrap} {self._some_words(asked, 0.85).strip(' ?？')}{stop}\n"
                 more = chance.choices(["", f"{topic} ", echo, f"{scrap}{stop}\n"], [1, often, often / 12, often / 3])[0]
                 text = text[: block.start] + more[:1].upper() + more[1:] + text[block.start :]
@@ -124,27 +123,22 @@ class Searching:
         """Pages on one topic repeat each other, in what answers the question and in what does not."""
         chance, pages, facts = self.chance, list(example.documents), [list(fact) for fact in example.facts]
         gold = next((page for page in pages if _holds(page, example)), pages[0])
-        others = [[own] for own in sentences(gold) if not any(own in fact for fact in facts)]
+        others = [[sentence] for sentence in sentences(gold) if not any(sentence in fact for fact in facts)]
         repeated = [(fact, chance.choice([0, 1, 2, 3, 7])) for fact in facts[:3]]
-        for said, times in repeated + [
-            (own, chance.choice([1, 1, 2, 4])) for own in chance.sample(others, min(5, len(others)))
-        ]:
+        repeated += [(other, chance.choice([1, 1, 2, 4])) for other in chance.sample(others, min(5, len(others)))]
+        for said, times in repeated:
             for place in chance.sample(range(len(pages)), min(times, len(pages))):
                 page, answer = pages[place], example.answer * (example.answer in said[0])
-                if page is not gold and (own := analyse(page).blocks):
+                if page is not gold and (blocks := analyse(page).blocks):
                     padding = self._some_words(chance.choice(sentences(page)), chance.choice([0.1, 0.4])).strip(" .。")
-                    text = re.sub(
-                        r"[.。!?！？\n|]",
-                        "",
-                        f"{self._some_words(said[0], chance.uniform(0.5, 0.95), answer)} {padding}",
-                    ).strip()
+                    gist = self._some_words(said[0], chance.uniform(0.5, 0.95), answer)
+                    text = re.sub(r"[.。!?！？\n|]", "", f"{gist} {padding}").strip()
                     said.append(text := text[:1].upper() + text[1:] + ("." if text.isascii() else "。"))
-                    at = chance.choice(own[: chance.choice([3, 99])]).end
+                    at = chance.choice(blocks[: chance.choice([3, 99])]).end
                     title = self._some_words(gold.title, 0.8) + " " + page.title if self._happens(0.6) else page.title
                     pages[place] = Document(f"{page.text[:at]}\n{text}\n{page.text[at:]}", title)
-        return replace(
-            example, documents=pages, facts=[[text for text in fact if len(text) > 5] or fact for fact in facts]
-        )
+        facts = [[text for text in fact if len(text) > 5] or fact for fact in facts]
+        return replace(example, documents=pages, facts=facts)
 
     def _dressed(self, example: Example) -> Example:
         """In an engine's order or in none, with or without titles, and with what sites and engines add."""
@@ -165,11 +159,8 @@ class Searching:
     def _shuffled(self, example: Example, source: Source) -> Example:
         if example.dialogue:
             return example
-        pages = [
-            page
-            for page in example.documents
-            if _holds(page, example) or len(example.facts[0][0]) < 40 or self._happens(0.8)
-        ]
+        is_short = len(example.facts[0][0]) < 40
+        pages = [page for page in example.documents if _holds(page, example) or is_short or self._happens(0.8)]
         more = source.closest(example.question.text, 16, self.chance)[self.chance.choice([8, 12, 16]) :]
         pages = list(dict.fromkeys([*pages, *more]))
         return replace(example, documents=self.chance.sample(pages, len(pages)))

@@ -25,7 +25,7 @@ class Synonyms:
         ]
         self._near: dict[str, list[str]] = {}
         for is_english in (True, False):
-            ids, words = zip(*[own for own in pieces if own[1].isascii() == is_english][:_COMMONEST], strict=True)
+            ids, words = zip(*[pair for pair in pieces if pair[1].isascii() == is_english][:_COMMONEST], strict=True)
             table = vectors.lookup(np.array(ids))
             for word, row in zip(words, table @ table.T, strict=True):
                 near = sorted(np.argpartition(-row, 10)[:10].tolist())

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from kind_training import filled, joined, patterns
-from searching import WORD
+from kind_training import PATTERNS, filled, joined
+from searching import WORD, others_on
 from sources import Example, Source, sentences
 from talking import Talking
 
@@ -40,7 +40,6 @@ _CODE = [
     "def {a}({b}):",
 ]
 _TWINS = ["{}.{}.{}", "E{}{}{}", "20{1}{2}", "X-{}0{}{}", "GX {}{}{}0", "Model {1}{2}", "ERR_{}0{}{}"]
-_PATTERNS = patterns()
 
 
 def weight_of(source: str) -> float:
@@ -53,12 +52,16 @@ def is_typical(source: str) -> bool:
     return source not in ("qmsum-en", "vcsum-zh", "_digest", "_report")
 
 
+def _prose(page: Document) -> list[str]:
+    return [sentence for sentence in sentences(page) if not sentence.startswith("#")]
+
+
 class Synthesis(Talking):
     def examples(self, scale: float) -> Iterator[Example]:
         for name, count in _PLAIN.items():
-            own = self.chance.sample(self.sets[name].examples, len(self.sets[name].examples))
+            shuffled = self.chance.sample(self.sets[name].examples, len(self.sets[name].examples))
             for place in range(int(count * scale)):
-                yield self._served(self._reworded(own[place % len(own)]), self.sets[name])
+                yield self._served(self._reworded(shuffled[place % len(shuffled)]), self.sets[name])
         for source in self.suites.values():
             for copy in range(max(1, round(_SUITE_COPIES * scale))):
                 yield from (self._shuffled(example, source) if copy else example for example in source.examples)
@@ -73,20 +76,18 @@ class Synthesis(Talking):
     def natural(self, count: int) -> list[Example]:
         """Examples in the sets' own words, for a transformer, which made-up wording would mislead."""
         sources = [*self.suites.values(), *self.sets.values()]
-        picked = [(source, self.chance.choice(source.examples)) for source in self.chance.choices(sources, k=count)]
-        return [own if source.name in self.suites else self._served(own, source, False) for source, own in picked]
+        picked = [(self.chance.choice(source.examples), source) for source in self.chance.choices(sources, k=count)]
+        return [e if source.name in self.suites else self._served(e, source, restates=False) for e, source in picked]
 
     def _several_parts(self, source: Source) -> Example:
         first = self.chance.choice(source.examples)
         near = [first.documents[0]] if self._happens(0.5) else source.closest(first.question.text, 4, self.chance)
-        others = [own for page in near for own in source.by_page.get(page, ()) if own.facts != first.facts]
+        others = others_on(near, source, first)
         parts = [first, *self.chance.sample(others, min(len(others), self.chance.choice([1, 1, 1, 2])))]
-        text = joined([own.question.text for own in parts], first.documents[0].title, self.chance)
-        pages, facts = (
-            list(dict.fromkeys(page for own in parts for page in own.documents)),
-            [f for own in parts for f in own.facts],
-        )
-        question = Question(text, self.chance.choice([(text,), (text,), tuple(own.question.text for own in parts)]))
+        text = joined([part.question.text for part in parts], first.documents[0].title, self.chance)
+        pages = list(dict.fromkeys(page for part in parts for page in part.documents))
+        facts = [fact for part in parts for fact in part.facts]
+        question = Question(text, self.chance.choice([(text,), (text,), tuple(part.question.text for part in parts)]))
         if self._happens(0.15):  # a follow-up that names the new part alone, and leaves the rest to the query
             question = Question(first.question.text, (text,), parts[-1].question.text)
         return self._served(Example(source.name, question, pages, facts), source)
@@ -94,9 +95,9 @@ class Synthesis(Talking):
     def _two_hops(self, source: Source) -> Example | None:
         """The question describes its subject by a sentence on another page, which alone gives the name."""
         tried = (self.chance.choice(source.examples) for _ in range(30))
-        last = next((own for own in tried if own.documents[0].title.lower() in own.question.text.lower()), None)
+        last = next((asked for asked in tried if asked.documents[0].title.lower() in asked.question.text.lower()), None)
         other = self.chance.choice(source.pages)
-        named = [own for own in sentences(other) if _NAME.search(own) and 20 < len(own) < 300]
+        named = [sentence for sentence in sentences(other) if _NAME.search(sentence) and 20 < len(sentence) < 300]
         if not last or not named:
             return None
         subject, sentence = last.documents[0].title, self.chance.choice(named[:3])
@@ -109,8 +110,8 @@ class Synthesis(Talking):
         return replace(served, documents=[page for page in served.documents if sentence not in page.text])
 
     def _asks(self, kind: str, source: Source, topic: str, needs_topic: bool) -> Question:
-        own = [pattern for pattern in _PATTERNS[kind][source.is_chinese] if ("{x}" in pattern) == needs_topic]
-        text = filled(self.chance.choice(own), self.chance, topic, topic)
+        patterns = [pattern for pattern in PATTERNS[kind][source.is_chinese] if ("{x}" in pattern) == needs_topic]
+        text = filled(self.chance.choice(patterns), self.chance, topic, topic)
         return Question(text, (self.chance.choice([text, topic or text]),))
 
     def _report(self, source: Source) -> Example | None:
@@ -119,41 +120,37 @@ class Synthesis(Talking):
         title = self.chance.choice(source.examples).documents[0].title
         pages = source.closest(title, 10, self.chance)
         on_topic = [page for place, page in enumerate(pages) if page.title == title or place < 6]
-        facts = [fact for page in on_topic for own in source.by_page.get(page, ())[:8] for fact in own.facts]
-        return (
-            self._dressed(Example("", self._asks("report", source, title[:60], True), pages, facts)) if facts else None
-        )
+        facts = [fact for page in on_topic for example in source.by_page.get(page, ())[:8] for fact in example.facts]
+        if not facts:
+            return None
+        return self._dressed(Example("", self._asks("report", source, title[:60], True), pages, facts))
 
     def _digest(self, source: Source) -> Example:
         """A list needs the opening of each page that is an item."""
         topic = self.chance.choice(source.pages).title * self._happens(0.5)
         pages = [page for page in source.closest(topic, self.chance.randint(8, 16), self.chance) if sentences(page)]
-        facts = [
-            [own for own in sentences(page) if not own.startswith("#")][:2]
-            for page in pages[: self.chance.randint(7, 14)]
-        ]
+        facts = [_prose(page)[:2] for page in pages[: self.chance.randint(7, 14)]]
         return self._dressed(Example("", self._asks("list", source, topic, bool(topic)), pages, [*filter(None, facts)]))
 
     def _manual(self, source: Source) -> Example | None:
         """A how-to needs the section under the heading that it names, and above all the code there."""
         chance, sections = self.chance, []
-        for passage in [
-            own for page in source.closest(chance.choice(source.pages).title, 8, chance) for own in self._passages(page)
-        ][:24]:
+        near = source.closest(chance.choice(source.pages).title, 8, chance)
+        for passage in [passage for page in near for passage in self._passages(page)][:24]:
             words = re.findall(rf"[A-Za-z]{{4,}}|[{CJK}]{{2}}", passage.text) + ["item"] * 3
             names = [word.lower() for word in words if word.isascii()]
             lines = [
                 line.format(**dict(zip("abcd", chance.choices(names, k=4), strict=True)))
                 for line in chance.choices(_CODE, k=chance.randint(1, 12))
             ]
-            prose = [own for own in sentences(passage) if not own.startswith("#")][: chance.randint(0, 4)]
-            steps = [f"{number}. {own}" for number, own in enumerate(prose, 1)] if self._happens(0.3) else []
+            prose = _prose(passage)[: chance.randint(0, 4)]
+            steps = [f"{number}. {step}" for number, step in enumerate(prose, 1)] if self._happens(0.3) else []
             code = ["```\n" + "\n".join(lines) + "\n```"] * self._happens(0.7)
             sections.append((" ".join(chance.sample(words, chance.randint(1, 3))).capitalize(), steps or prose, code))
         heading, prose, code = chance.choice(sections)
-        text = "\n\n".join(part for own in sections for part in (f"## {own[0]}", *own[1], *own[2]))
+        text = "\n\n".join(part for title, said, shown in sections for part in (f"## {title}", *said, *shown))
         pages = [Document(text, chance.choice(["", "Manual"])), *chance.sample(source.pages, chance.choice([0, 0, 3]))]
-        facts = [[own] for own in (*prose, *code, *code)]
+        facts = [[block] for block in (*prose, *code, *code)]
         return Example("", self._asks("procedure", source, heading.lower(), True), pages, facts) if facts else None
 
     def _comparison(self, source: Source) -> Example:
@@ -172,9 +169,9 @@ class Synthesis(Talking):
         table = "\n".join([row(chance.choice(words), *names), row("---", "---", "---"), *rows])
         at = chance.choice([0, *(block.end for block in analyse(pages[0]).blocks)])
         pages[0] = Document(f"{pages[0].text[:at]}\n\n{table}\n\n{pages[0].text[at:]}", pages[0].title)
-        patterns = [own for own in _PATTERNS["several facts"][source.is_chinese] if "{x}" in own and "{y}" in own]
+        patterns = [form for form in PATTERNS["several facts"][source.is_chinese] if "{x}" in form and "{y}" in form]
         text = filled(chance.choice(patterns), chance, *names)
-        facts = [[own] for own in (*rows, *(own for page in pages[:2] for own in sentences(page)[:1]))]
+        facts = [[fact] for fact in (*rows, *(opening for page in pages[:2] for opening in sentences(page)[:1]))]
         return self._dressed(Example("", Question(text, (text,)), pages, facts))
 
     def _near_twins(self, source: Source) -> Example | None:
@@ -188,5 +185,5 @@ class Synthesis(Talking):
         around = page.text if self._happens(0.6) else evidence
         pages = [Document(around.replace(evidence, twin), page.title) for twin in twins]
         text = f"{names[0]} {example.question.text}"
-        others = [own for own in source.closest(text, 5, chance) if own != page]
+        others = [other for other in source.closest(text, 5, chance) if other != page]
         return self._dressed(Example("", Question(text, (text,)), pages + others, [twins[:1]]))

@@ -48,16 +48,16 @@ def fit(sets: dict[str, Source], vectors: WordVectors) -> Weights:
     optimiser = torch.optim.Adam([projection, answers], _RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.05, _STEPS)
     # A batch is from one set, so that its language and style give nothing away.
-    for triples in chance.choices(by_set, [len(own) ** 0.5 for own in by_set], k=_STEPS):
-        batch = chance.sample(triples, min(_BATCH, len(triples)))
-        rows = [own[0] for own in batch] + [chance.choice(own[side]) for side in (1, 2) for own in batch if own[side]]
+    for triples in chance.choices(by_set, [len(triples) ** 0.5 for triples in by_set], k=_STEPS):
+        questions, facts, others = zip(*chance.sample(triples, min(_BATCH, len(triples))), strict=True)
+        rows = [*questions, *(chance.choice(texts) for texts in (*facts, *others) if texts)]
         distinct, slots = np.unique(np.concatenate(rows), return_inverse=True)
         starts = torch.tensor([0, *map(len, rows[:-1])]).cumsum(0)
         places = table[distinct] @ projection * said[distinct, None]
         topics = functional.normalize(functional.embedding_bag(torch.from_numpy(slots), places, starts, mode="sum"))
-        closeness = (topics[: len(batch)] + answers) @ topics[len(batch) :].T
+        closeness = (topics[: len(questions)] + answers) @ topics[len(questions) :].T
         optimiser.zero_grad()
-        functional.cross_entropy(_SHARPNESS * closeness, torch.arange(len(batch))).backward()
+        functional.cross_entropy(_SHARPNESS * closeness, torch.arange(len(questions))).backward()
         optimiser.step()
         schedule.step()
     anchors = np.linspace(100, vectors.size - 100, _ANCHORS).astype(np.int32)

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -31,8 +32,8 @@ def _joined(arrays: Sequence[np.ndarray]) -> torch.Tensor:
 def _loss(scores: torch.Tensor, facts: Sequence[np.ndarray]) -> torch.Tensor:
     """Each fact asks for a share on any one of its blocks, and a little on every one."""
     loss = torch.zeros(())
-    for own, held in zip(scores.split([own.shape[1] for own in facts]), facts, strict=True):
-        logs, marks = own.log_softmax(0), torch.from_numpy(held).float()
+    for case_scores, held in zip(scores.split([held.shape[1] for held in facts]), facts, strict=True):
+        logs, marks = case_scores.log_softmax(0), torch.from_numpy(held).float()
         any_one, each = torch.log(marks @ logs.exp() + 1e-5), marks @ logs.clamp(min=-13) / marks.sum(1)
         loss = loss - ((1 - _EACH) * any_one + _EACH * each).sum() / len(held) ** 0.7
     return loss / len(facts)
@@ -45,19 +46,19 @@ def _linear(table: torch.Tensor, loss_of: Callable[[torch.Tensor], torch.Tensor]
 
     def loss() -> torch.Tensor:
         optimiser.zero_grad()
-        (own := loss_of(table @ weights) + (cost * weights.square()).sum()).backward()
-        return own
+        (total := loss_of(table @ weights) + (cost * weights.square()).sum()).backward()
+        return total
 
     optimiser.step(loss)
     return weights.detach().numpy().astype(np.float16).astype(np.float32)
 
 
 def fit_guess(plain: Sequence[Floats], facts: Sequence[np.ndarray]) -> Floats:
-    wanted = [torch.from_numpy((own / own.sum(1, keepdims=True)).mean(0)).float() for own in facts]
+    wanted = [torch.from_numpy((held / held.sum(1, keepdims=True)).mean(0)).float() for held in facts]
 
     def loss_of(scores: torch.Tensor) -> torch.Tensor:
-        cases = zip(scores.split([len(own) for own in wanted]), wanted, strict=True)
-        return -torch.stack([own.log_softmax(0) @ marks for own, marks in cases]).mean()
+        cases = zip(scores.split([len(marks) for marks in wanted]), wanted, strict=True)
+        return -torch.stack([case_scores.log_softmax(0) @ marks for case_scores, marks in cases]).mean()
 
     return _linear(_joined(plain), loss_of)
 
@@ -65,7 +66,7 @@ def fit_guess(plain: Sequence[Floats], facts: Sequence[np.ndarray]) -> Floats:
 def _fit_facts(samples: Sequence[Sample]) -> Floats:
     """The log of how many facts a case needs, from its kind and from how far its guess is spread."""
     counts = torch.tensor([len(sample.facts) for sample in samples]).log()
-    return _linear(_joined([sample.seen.case[None] for sample in samples]), lambda own: (own - counts).square().mean())
+    return _linear(_joined([sample.seen.case[None] for sample in samples]), lambda fit: (fit - counts).square().mean())
 
 
 def _random(*shape: int) -> torch.Tensor:
@@ -74,17 +75,18 @@ def _random(*shape: int) -> torch.Tensor:
 
 def _descended(weights: Tensors, loss_of: Callable[[int], torch.Tensor], steps: int) -> None:
     """The weights end as their mean over the last steps."""
-    own = [weight.requires_grad_() for weight in weights.values()]
-    optimiser, mean = torch.optim.AdamW(own, _RATE, weight_decay=_DECAY), parameters_to_vector(own).detach().clone()
+    tensors = [weight.requires_grad_() for weight in weights.values()]
+    optimiser = torch.optim.AdamW(tensors, _RATE, weight_decay=_DECAY)
+    mean = parameters_to_vector(tensors).detach().clone()
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, steps + 1, pct_start=0.1, final_div_factor=2)
     for step in range(steps):
         optimiser.zero_grad()
         loss_of(step).backward()
-        torch.nn.utils.clip_grad_norm_(own, 3)
+        torch.nn.utils.clip_grad_norm_(tensors, 3)
         optimiser.step()
         schedule.step()
-        mean.lerp_(parameters_to_vector(own).detach(), min(1, 8 / steps))
-    vector_to_parameters(mean, own)
+        mean.lerp_(parameters_to_vector(tensors).detach(), min(1, 8 / steps))
+    vector_to_parameters(mean, tensors)
 
 
 def fit_network(samples: Sequence[Sample], weight_of: Callable[[str], float], draws: int) -> Weights:
@@ -115,8 +117,9 @@ def fit_network(samples: Sequence[Sample], weight_of: Callable[[str], float], dr
         return _loss(_joined([view.guess for view in views]) + correction, [sample.facts for sample in batch])
 
     _descended(weights, loss_of, draws // _BATCH)
-    trusted = {name: own.detach() * (_TRUST if name in ("out", "direct") else 1) for name, own in weights.items()}
-    return {name: own.numpy() for name, own in (trusted | {"centre": centre}).items()} | {"facts": _fit_facts(drawn)}
+    arrays = {name: weight.detach().numpy() for name, weight in weights.items()}
+    trusted = {name: _TRUST * arrays[name] for name in ("out", "direct")}
+    return arrays | trusted | {"centre": centre.numpy(), "facts": _fit_facts(drawn)}
 
 
 def _addition(shares: Sequence[Floats], tables: Sequence[Floats], facts: Sequence[np.ndarray], cost: Cost) -> Floats:
@@ -124,7 +127,7 @@ def _addition(shares: Sequence[Floats], tables: Sequence[Floats], facts: Sequenc
     columns = _joined(tables)
     spread = columns.std(0) + 1e-6
     costs = torch.cat((torch.zeros(1), cost * torch.ones(len(spread))))
-    weights = _linear(torch.column_stack((_joined(shares), columns / spread)), lambda own: _loss(own, facts), costs)
+    weights = _linear(torch.column_stack((_joined(shares), columns / spread)), partial(_loss, facts=facts), costs)
     return weights[1:] / weights[0] / spread.numpy()
 
 
@@ -135,8 +138,8 @@ def fit_topics(shares: Sequence[Floats], tables: Sequence[Floats], facts: Sequen
 def fit_repeats(shares: Sequence[Floats], tables: Sequence[Floats], facts: Sequence[np.ndarray]) -> Weights:
     """Only the best block that holds a fact counts as needed, since the others add nothing once it is sent."""
     firsts = [
-        np.eye(len(own), dtype=bool)[np.where(held, own, -np.inf).argmax(1)]
-        for own, held in zip(shares, facts, strict=True)
+        np.eye(len(share), dtype=bool)[np.where(held, share, -np.inf).argmax(1)]
+        for share, held in zip(shares, facts, strict=True)
     ]
     return {"weights": _addition(shares, tables, firsts, _COST)}
 

@@ -40,7 +40,7 @@ def test_open_models_use_their_own_vocabularies(model, vocabulary):
 def test_the_training_code_learns_what_it_is_shown():
     program = """
 import numpy as np, refit
-from samples import sample_of
+from samples import samples_of
 from sources import Example
 from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.question import Question
@@ -48,12 +48,12 @@ from ctxbudget.compressors.ranking import network, weights
 
 documents = [Document("The pier is old. The boat leaves at six. It is blue.", "Boats"), Document("Puffins eat eels.")]
 guess = np.zeros_like(weights.fitted("lexical")["guess"])
-sample = sample_of(Example("", Question("When does the boat leave?"), documents, [["Puffins eat eels."]]), None, guess)
+examples = [Example("", Question(text), documents, [["Puffins eat eels."]]) for text in ("When does the boat leave?", "Is it blue?")]
+sample, other = samples_of(examples, None, guess)
 assert sample.facts.tolist() == [[False, False, False, True]]
 refit.DRAWS = 800
-other = sample_of(Example("", Question("Is it blue?"), documents, [["Puffins eat eels."]]), None, guess)
-own, seen = refit.fitted(guess, [sample, other]), sample.seen
-assert network.correction(own, seen.blocks - own["centre"], seen.case[None], seen.links).argmax() == 3
+fitted, seen = refit.fitted(guess, [sample, other]), sample.seen
+assert network.correction(fitted, seen.blocks - fitted["centre"], seen.case[None], seen.links).argmax() == 3
 
 # Four blocks, of which the first is needed. Only the last column tells them apart.
 shares, facts = [np.log([0.25, 0.25, 0.25, 0.25]), np.log([0.7, 0.1, 0.1, 0.1])], [np.eye(4, dtype=bool)[:1]] * 2
@@ -134,7 +134,7 @@ topic_training._STEPS = 100
 fitted = topic_training.fit({"": Source("", [page], examples)}, words)
 topics.fitted = lambda _: fitted
 for place, example in enumerate(examples):
-    own = inputs_of(example.question, Corpus([page]), False, words).topics
-    assert (topics._unit(own.rows[1:]) @ own.asked).argmax() == place
+    placed = inputs_of(example.question, Corpus([page]), False, words).topics
+    assert (topics._unit(placed.rows[1:]) @ placed.asked).argmax() == place
 """
     subprocess.run([sys.executable, "-c", program], cwd=ROOT / "benchmarks" / "training", check=True)
