@@ -4,9 +4,12 @@ import contextlib
 import json
 import lzma
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import ctxbudget
@@ -29,6 +32,10 @@ class Case:
     @property
     def question(self) -> str:
         return next(content(m) for m in reversed(self.request["messages"]) if m["role"] == "user")
+
+    @property
+    def roles(self) -> list[str]:
+        return [message["role"] for message in self.request["messages"]]
 
 
 def sample(language: str) -> Request:
@@ -66,17 +73,16 @@ def load(path: Path, limit: int | None = None) -> list[Case]:
         if not found:
             raise ctxbudget.BudgetError(f"{path}: no .jsonl or .jsonl.xz files")
         return [case for file in found for case in load(file, limit)]
-    cases: list[Case] = []
+    return [_case(line, path, number) for number, line in islice(lines_of(path), limit)]
+
+
+def lines_of(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines of a .jsonl or .jsonl.xz file that are not blank, each with its number."""
     try:
-        with (lzma.open if path.suffix == ".xz" else open)(path, "rt", encoding="utf-8-sig") as lines:
-            for number, line in enumerate(lines, 1):
-                if len(cases) == limit:
-                    break
-                if line.strip():
-                    cases.append(_case(line, path, number))
+        with (lzma.open if path.suffix == ".xz" else open)(path, "rt", encoding="utf-8-sig") as file:
+            yield from ((number, line) for number, line in enumerate(file, 1) if line.strip())
     except (OSError, UnicodeError, lzma.LZMAError) as error:
         raise ctxbudget.BudgetError(f"{path}: {error}") from None
-    return cases
 
 
 def _case(line: str, path: Path, number: int) -> Case:
@@ -114,10 +120,15 @@ def find(needle: str, haystack: str) -> re.Match[str] | None:
 
 
 def survives(case: Case, request: Request) -> bool:
-    return all(facts_in(case, request))
+    return all(_facts_in(case, request))
 
 
-def facts_in(case: Case, request: Request) -> list[bool]:
+def share_kept(case: Case, request: Request) -> float:
+    """Of the case's facts. A request that is not valid keeps none."""
+    return fmean(_facts_in(case, request) or [True]) * is_valid(case, request)
+
+
+def _facts_in(case: Case, request: Request) -> list[bool]:
     text = normal(_ADDRESS.sub(" ", "\n".join(map(as_read, request["messages"]))))
     return [any(find(normal(option), text) for option in group) for group in case.evidence]
 
@@ -126,11 +137,10 @@ def is_valid(case: Case, request: Request) -> bool:
     """Calls and results pair up, and the system prompt and the question are still there."""
     messages, unanswered = request["messages"], set[str]()
     for message in messages:
-        if message["role"] != "tool" and unanswered:
+        if message["role"] == "tool" and message.get("tool_call_id") in unanswered:
+            unanswered.remove(message["tool_call_id"])
+        elif message["role"] == "tool" or unanswered:
             return False
-        if message["role"] == "tool" and message.get("tool_call_id") not in unanswered:
-            return False
-        unanswered ^= {message["tool_call_id"]} if message["role"] == "tool" else set()
         unanswered |= {call["id"] for call in message.get("tool_calls") or []}
     prompts = [message for message in case.request["messages"] if message["role"] == "system"]
     asked = any(case.question in content(message) for message in messages if message["role"] == "user")

@@ -12,21 +12,15 @@ from rich.console import Console
 from rich.table import Table
 
 import ctxbudget
-from ctxbudget.benchmarks.audit import advice
-from ctxbudget.benchmarks.audit import cost as cost_bench
-from ctxbudget.benchmarks.audit import replay as replaying
-from ctxbudget.benchmarks.suites import evidence as evidence_bench
-from ctxbudget.benchmarks.suites import methods
-from ctxbudget.benchmarks.suites import reader as readers
-from ctxbudget.benchmarks.suites import savings as savings_bench
-from ctxbudget.benchmarks.suites import search as search_bench
-from ctxbudget.benchmarks.suites import speed as speed_bench
-from ctxbudget.benchmarks.suites import window as window_bench
 
-from . import cases as case_files
-from .cases import Case, Request
+from .audit import advice, cost, replay
+from .cases import Case, Request, load, regression_set
+from .suites import evidence, methods, reader, savings, search, speed, window
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+_ABOUT = "Measure ctxbudget beside other ways of saving tokens."
+_OUT = Path("bench-out")
+
+app = typer.Typer(help=_ABOUT, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 console = Console(markup=False, width=None if sys.stdout.isatty() else 200)
 
 Cases = Annotated[
@@ -35,6 +29,9 @@ Cases = Annotated[
 Methods = Annotated[
     list[str] | None, typer.Option("--method", help=f"Repeatable. Default: all of {', '.join(methods.METHODS)}.")
 ]
+PerSuite = Annotated[int | None, typer.Option(min=1, help="Cases in each suite.")]
+SlowLimit = Annotated[int, typer.Option(min=1, help="The same, for methods that run a transformer.")]
+Scales = Annotated[list[float] | None, typer.Option(help="Repeatable: a multiple of each budget. Default: 1, 2, 4.")]
 Folds = Annotated[Path | None, typer.Option(help="Held-out weights from refit.py, for cases that ours were fitted on.")]
 Traces = Annotated[
     Path | None, typer.Argument(help="A recording, an OpenAI batch, requests or message lists. Default: a sample.")
@@ -48,104 +45,93 @@ Lines = Annotated[list[int] | None, typer.Option(help="Repeatable: show only thi
 Out = Annotated[Path, typer.Option(help="The folder for the JSON file and the HTML page.")]
 
 
-@app.callback()
-def _about() -> None:
-    """Measure ctxbudget beside other ways of saving tokens."""
-
-
-@app.command()
-def evidence(
+@app.command("evidence")
+def run_evidence(
     cases: Cases = None,
     method: Methods = None,
-    scale: Annotated[
-        list[float] | None, typer.Option(help="Repeatable: a multiple of each case's budget. Default: 1, 2, 4.")
-    ] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Cases in each suite.")] = None,
-    slow_limit: Annotated[int, typer.Option(min=1, help="The same, for methods that run a transformer.")] = 10,
+    scale: Scales = None,
+    limit: PerSuite = None,
+    slow_limit: SlowLimit = 10,
     folds: Folds = None,
-    out: Annotated[Path, typer.Option(help="For the outcomes and the plot. Those already there are shown too.")] = Path(
-        "bench-out"
-    ),
+    out: Annotated[Path, typer.Option(help="For the outcomes and the plot. Those already there are shown too.")] = _OUT,
 ) -> None:
     """Evidence kept against tokens sent."""
     loaded = _cases(cases, limit)
     for name, fit in _methods(method):
-        own = _first(loaded, slow_limit) if methods.METHODS[name].slow else loaded
-        evidence_bench.save(out, name, evidence_bench.measure(name, fit, own, scale or [1, 2, 4], folds))
-    results = evidence_bench.saved(out)
-    console.print(evidence_bench.table(results))
+        chosen = _first(loaded, slow_limit) if methods.METHODS[name].slow else loaded
+        evidence.save(out, name, evidence.measure(name, fit, chosen, scale or [1, 2, 4], folds))
+    results = evidence.saved(out)
+    console.print(evidence.table(results))
     try:
         if results:
-            evidence_bench.plot(results, out / "evidence.png")
+            evidence.plot(results, out / "evidence.png")
             console.print(f"Wrote {out / 'evidence.png'}")
     except ImportError:
         console.print("No plot: pip install 'ctxbudget[bench]'")
 
 
-@app.command()
-def window(
+@app.command("window")
+def run_window(
     cases: Cases = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Cases in each suite.")] = None,
+    limit: PerSuite = None,
     folds: Folds = None,
     plot: Annotated[Path | None, typer.Option(help="A picture file for the curves. It needs the bench extra.")] = None,
 ) -> None:
     """The facts kept and the tokens sent at each `keep`, beside fixed windows and without the question's kind."""
-    rows = window_bench.measure(_cases(cases, limit), folds)
-    console.print(window_bench.table(rows))
+    rows = window.measure(_cases(cases, limit), folds)
+    console.print(window.table(rows))
     if plot:
-        window_bench.plot(rows, plot)
+        window.plot(rows, plot)
 
 
-@app.command()
-def answers(
+@app.command("answers")
+def run_answers(
     cases: Cases = None,
-    limit: Annotated[int, typer.Option(min=1, help="Cases in each suite.")] = 40,
-    url: Annotated[
-        str | None, typer.Option(help="An OpenAI-compatible base URL. Default: a local extractive model.")
-    ] = None,
+    limit: PerSuite = 40,
+    url: Annotated[str, typer.Option(help="An OpenAI-compatible base URL. Default: a local extractive model.")] = "",
     model: Annotated[str, typer.Option(help="The model at that URL.")] = "",
     folds: Folds = None,
 ) -> None:
     """Answer accuracy of a real reader, on the full and on the fitted request."""
-    usable = _first([case for case in _cases(cases, None) if readers.answerable(case, english_only=not url)], limit)
+    usable = _first([case for case in _cases(cases, None) if reader.answerable(case, english_only=not url)], limit)
     if not usable:
         raise ctxbudget.BudgetError("no case has one short answer as its evidence")
     try:
-        read = readers.endpoint(url, model) if url else readers.extractive()
+        read = reader.endpoint(url, model) if url else reader.extractive()
     except ImportError:
         raise ctxbudget.BudgetError("the local reader needs an extra: pip install 'ctxbudget[accurate]'") from None
 
     def fit(case: Case) -> Request:
-        with evidence_bench.held_out(folds, case):
+        with evidence.held_out(folds, case):
             return ctxbudget.fit(case.request, ctxbudget.Budget(max_input_tokens=case.budget)).request
 
-    for name, share in readers.accuracy(read, fit, usable).items():
+    for name, share in reader.accuracy(read, fit, usable).items():
         console.print(f"{name}: {share:.1%} of {len(usable)} answers are right")
 
 
-@app.command()
-def speed(
+@app.command("speed")
+def run_speed(
     cases: Cases = None,
     method: Methods = None,
     limit: Annotated[int, typer.Option(min=1, help="Cases to time.")] = 100,
-    slow_limit: Annotated[int, typer.Option(min=1, help="The same, for methods that run a transformer.")] = 5,
+    slow_limit: SlowLimit = 5,
 ) -> None:
     """Time for an unseen request, a long chat and a cold start."""
     loaded = _cases(cases, None)
-    imported, first, peak = speed_bench.cold_start(loaded[0])
+    imported, first, peak = speed.cold_start(loaded[0])
     console.print(f"import {imported:.2f} s, first fit {first:.2f} s, peak memory {peak:.0f} MB")
-    table = Table("method", "median ms", f"× counting with {speed_bench.counter()[0]}")
+    table = Table("method", "median ms", f"× counting with {speed.counter()[0]}")
     for name, fit in _methods(method or [name for name in methods.METHODS if name != "window"]):
-        seconds, ratio = speed_bench.unseen(name, fit, loaded, slow_limit if methods.METHODS[name].slow else limit)
+        seconds, ratio = speed.unseen(name, fit, loaded, slow_limit if methods.METHODS[name].slow else limit)
         table.add_row(methods.METHODS[name].label, f"{1000 * seconds:,.1f}", f"{ratio:,.1f}")
     console.print(table)
     if "fast" in (method or ["fast"]) and not isinstance(fast := methods.load("fast"), str):
-        for line in speed_bench.stress(fast, loaded):
+        for line in speed.stress(fast, loaded):
             console.print(line)
 
 
-@app.command()
-def cost(
+@app.command("cost")
+def run_cost(
     traces: Traces = None,
     config: Config = None,
     deployment: Deployments = None,
@@ -153,17 +139,17 @@ def cost(
     keep: Keeps = None,
     model: Models = None,
     line: Lines = None,
-    out: Out = Path("bench-out"),
+    out: Out = _OUT,
 ) -> None:
     """What your own traffic would cost, against the original with and without a prompt cache."""
-    scenarios = cost_bench.scenarios(_deployments(config, deployment), max_input_tokens or [], model or [], keep or [])
-    outcome, page = replaying.replay(traces, scenarios, line or [], None)
-    replaying.show(outcome, console)
-    console.print(replaying.write(outcome, page, out, "cost"))
+    scenarios = cost.scenarios(_deployments(config, deployment), max_input_tokens or [], model or [], keep or [])
+    outcome, page = replay.replay(traces, scenarios, line or [], None)
+    replay.show(outcome, console)
+    console.print(replay.write(outcome, page, out, "cost"))
 
 
-@app.command()
-def audit(
+@app.command("audit")
+def run_audit(
     traces: Traces = None,
     config: Config = None,
     deployment: Deployments = None,
@@ -172,17 +158,20 @@ def audit(
     model: Models = None,
     target: Annotated[float | None, typer.Option(help="Find the cheapest keep that holds this share.")] = None,
     line: Lines = None,
-    out: Out = Path("bench-out"),
+    out: Out = _OUT,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """How much of what your recorded answers used would still reach the model, and at what price."""
     if target is not None and not 0 < target < 1:
         raise ctxbudget.BudgetError(f"--target is a share above 0 and below 1, such as 0.95, not {target:g}")
     keeps = keep or (advice.KEEPS if target else ())
-    scenarios = cost_bench.scenarios(_deployments(config, deployment), max_input_tokens or [], model or [], keeps)
-    outcome, page = replaying.replay(traces, scenarios, line or [], target)
-    print(json.dumps(outcome, indent=1)) if as_json else replaying.show(outcome, console)
-    print(replaying.write(outcome, page, out, "audit"), file=sys.stderr if as_json else sys.stdout)
+    scenarios = cost.scenarios(_deployments(config, deployment), max_input_tokens or [], model or [], keeps)
+    outcome, page = replay.replay(traces, scenarios, line or [], target)
+    if as_json:
+        print(json.dumps(outcome, indent=1))
+    else:
+        replay.show(outcome, console)
+    print(replay.write(outcome, page, out, "audit"), file=sys.stderr if as_json else sys.stdout)
 
 
 def _deployments(config: Path | None, names: list[str] | None) -> dict[str, ctxbudget.Budget]:
@@ -190,25 +179,21 @@ def _deployments(config: Path | None, names: list[str] | None) -> dict[str, ctxb
     return named or ctxbudget.Budget.all_from_file(config)
 
 
-@app.command()
-def savings(
+@app.command("savings")
+def run_savings(
     cases: Annotated[Path, typer.Argument(help="Cases that each hold one question and one search.")],
     limit: Annotated[int, typer.Option(min=12, help="Cases; each chat takes 12.")] = 120,
 ) -> None:
     """The bill for chats and tool loops built from cases, with and without regard for the cache."""
-    loaded = [
-        case
-        for case in _cases(cases, limit)
-        if [m["role"] for m in case.request["messages"][-3:]] == ["user", "assistant", "tool"]
-    ]
+    loaded = [case for case in _cases(cases, limit) if case.roles[-3:] == ["user", "assistant", "tool"]]
     if len(loaded) < 12:
         raise ctxbudget.BudgetError(f"{cases}: a chat needs 12 cases that end with a question, a call and its result")
     for cache_aware in (True, False):
-        console.print(f"cache_aware={cache_aware}: {savings_bench.measure(loaded, cache_aware)}")
+        console.print(f"cache_aware={cache_aware}: {savings.measure(loaded, cache_aware)}")
 
 
-@app.command()
-def proxy(
+@app.command("proxy")
+def run_proxy(
     requests: Annotated[int, typer.Option(min=1, help="For each figure.")] = 300,
     peers: Annotated[bool, typer.Option(help="Also run `litellm`, if it is on the PATH.")] = True,
 ) -> None:
@@ -217,27 +202,23 @@ def proxy(
         from .suites.proxy import measure
     except ImportError:
         raise ctxbudget.BudgetError("this needs extras: pip install 'ctxbudget[bench,proxy]'") from None
-    for shown in measure(["ctxbudget", "litellm"] if peers else ["ctxbudget"], requests):
-        console.print(shown)
+    table, notes = measure(["ctxbudget", "litellm"] if peers else ["ctxbudget"], requests)
+    console.print(table, *notes, sep="\n")
 
 
-@app.command()
-def search(
+@app.command("search")
+def run_search(
     cases: Cases = None,
-    followups: Annotated[
-        Path | None, typer.Option(help="JSON Lines (.xz) with earlier, answer, question and rewrite.")
-    ] = None,
+    followups: Annotated[Path | None, typer.Option(help="JSON Lines of earlier, answer, question and rewrite.")] = None,
 ) -> None:
     """How well the Searcher's rules gate questions and complete follow-ups."""
-    questions = [
-        case for case in _cases(cases, None) if [m["role"] for m in case.request["messages"]].count("user") == 1
-    ]
-    for line in [*search_bench.gate(questions), *(search_bench.completion(followups) if followups else ())]:
+    questions = [case for case in _cases(cases, None) if case.roles.count("user") == 1]
+    for line in [*search.gate(questions), *(search.completion(followups) if followups else ())]:
         console.print(line)
 
 
 def _cases(path: Path | None, limit: int | None) -> list[Case]:
-    loaded = case_files.load(path, limit) if path else _first(case_files.regression_set(), limit)
+    loaded = load(path, limit) if path else _first(regression_set(), limit)
     if not loaded:
         raise ctxbudget.BudgetError(f"{path}: no cases")
     return loaded

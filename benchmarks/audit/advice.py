@@ -3,13 +3,18 @@
 import json
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
-from ctxbudget.benchmarks.audit import confidence
-
+from . import confidence
 from .cost import Scenario
 
 KEEPS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.99, 1.0)
+
+
+class Tried(NamedTuple):
+    scenario: Scenario
+    result: dict[str, Any]
+    shares: list[float]  # kept, of each conversation
 
 
 def certified(shares: Sequence[Sequence[float]], target: float) -> range:
@@ -23,13 +28,13 @@ def certified(shares: Sequence[Sequence[float]], target: float) -> range:
     return range(place, len(shares))
 
 
-def advice(tried: Sequence[tuple[Scenario, dict[str, Any], list[float]]], target: float) -> dict[str, Any]:
-    """For one deployment, ceiling and model at each `keep`, with its result and its conversations' shares."""
-    tried = sorted(tried, key=lambda own: own[0].budget.keep)
-    top, best = tried[-1][0], tried[-1][2]
+def advice(family: Sequence[Tried], target: float) -> dict[str, Any]:
+    """For one deployment, ceiling and model, which was tried at each `keep`."""
+    family = sorted(family, key=lambda tried: tried.scenario.budget.keep)
+    top, _, best = family[-1]
     about = {"for": top.family, "target": target, "budget": None, "keep": None, "toml": None}
-    if passed := [tried[place] for place in certified([shares for *_, shares in tried], target)]:
-        scenario, result, _ = min(reversed(passed), key=lambda own: (own[1]["usd_after"], own[1]["tokens_after"]))
+    if passed := [family[place] for place in certified([tried.shares for tried in family], target)]:
+        scenario, result, _ = min(reversed(passed), key=lambda t: (t.result["usd_after"], t.result["tokens_after"]))
         saving = result["saving_against_cached"]
         saved = 1 - result["tokens_after"] / result["tokens_before"] if saving is None else saving
         message = (
@@ -39,16 +44,12 @@ def advice(tried: Sequence[tuple[Scenario, dict[str, Any], list[float]]], target
         chosen = {"budget": scenario.name, "keep": scenario.budget.keep, "toml": _toml(scenario), "saving": saved}
         return about | chosen | {"message": message}
     needed, least = confidence.needed(best, target) if best else None, confidence.needed([1.0], target)
+    too_few = f"Too few conversations to vouch for {target:g}: there are {len(best)}"
     if needed:
-        message = (
-            f"Too few conversations to vouch for {target:g}: there are {len(best)}, and about {needed} are needed."
-        )
+        message = f"{too_few}, and about {needed} are needed."
     elif least and len(best) < least:
         needed = least
-        message = (
-            f"Too few conversations to vouch for {target:g}: there are {len(best)}, and {least} are needed "
-            "even if none of them loses anything."
-        )
+        message = f"{too_few}, and {least} are needed even if none of them loses anything."
     else:
         message = (
             f"No keep meets {target:g}: at {top.budget.keep:g}, {fmean(best):.1%} is kept. The worst calls show why; "
@@ -61,5 +62,6 @@ def _toml(scenario: Scenario) -> str:
     budget, name = scenario.budget, scenario.budget.deployment
     table = name if name.isascii() and name.isidentifier() else json.dumps(name, ensure_ascii=False)
     ceiling = f"max_input_tokens = {budget.max_input_tokens}\n" if budget.max_input_tokens else ""
-    entries = "".join(f"models.{json.dumps(own, ensure_ascii=False)}.keep = {budget.keep:g}\n" for own in budget.models)
+    patterns = (json.dumps(pattern, ensure_ascii=False) for pattern in budget.models)
+    entries = "".join(f"models.{pattern}.keep = {budget.keep:g}\n" for pattern in patterns)
     return f"[deployments.{table}]\nkeep = {budget.keep:g}\n{entries}{ceiling}shadow = false\n"

@@ -19,8 +19,8 @@ _MOST_CONVERSATIONS = 1_000_000
 
 
 def interval(shares: Sequence[float]) -> tuple[float, float]:
-    own = np.asarray(shares, float)
-    return _lower(own, len(own)), 1 - _lower(1 - own, len(own))
+    kept = np.asarray(shares, float)
+    return _lower(kept, len(kept)), 1 - _lower(1 - kept, len(kept))
 
 
 def vouched(shares: Sequence[float], conversations: int | None = None) -> float:
@@ -28,11 +28,11 @@ def vouched(shares: Sequence[float], conversations: int | None = None) -> float:
 
     The next batch is a sample too, so it strays further from this one than the true mean does.
     """
-    own, conversations = np.asarray(shares, float), conversations or len(shares)
-    if not len(own):
+    kept, conversations = np.asarray(shares, float), conversations or len(shares)
+    if not len(kept):
         return 0.0
-    next_batch = own.mean() + NormalDist().inv_cdf(_TAIL) * own.std() * (2 / conversations) ** 0.5
-    return min(_lower(own, conversations), float(next_batch))
+    next_batch = kept.mean() + NormalDist().inv_cdf(_TAIL) * kept.std() * (2 / conversations) ** 0.5
+    return min(_lower(kept, conversations), float(next_batch))
 
 
 def needed(shares: Sequence[float], target: float) -> int | None:

@@ -24,14 +24,8 @@ class Page:
         if self._chars > _MAX_CHARS:
             self.left_out += 1
         else:
-            self._requests.append(
-                {
-                    "line": line,
-                    "call": call,
-                    "before": self._messages(original),
-                    "after": list(map(self._messages, fitted)),
-                }
-            )
+            before, after = self._messages(original), [self._messages(request) for request in fitted]
+            self._requests.append({"line": line, "call": call, "before": before, "after": after})
 
     def _messages(self, request: Request) -> list[tuple[str, int]]:
         items = request.get("messages") or request.get("input") or request.get("contents") or []
@@ -41,9 +35,8 @@ class Page:
         for item in [*prompts, *items]:
             text = _text(item)
             self._chars += 40 + len(text) * (text not in self._texts)
-            messages.append(
-                (str(item.get("role") or item.get("type") or "user"), self._texts.setdefault(text, len(self._texts)))
-            )
+            role = item.get("role") or item.get("type") or "user"
+            messages.append((str(role), self._texts.setdefault(text, len(self._texts))))
         return messages
 
     def html(self, outcome: dict[str, Any]) -> str:

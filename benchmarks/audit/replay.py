@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.table import Table
 
 from ctxbudget import BudgetError
-from ctxbudget.benchmarks.audit import confidence, traces
 
-from .advice import advice
+from . import confidence, traces
+from .advice import Tried, advice
 from .cost import Scenario
 from .cost_page import Page
 from .losses import Audit
@@ -43,14 +43,14 @@ def replay(
             continue
         audit.add(traced, replays)
         if not lines or traced.line in lines:
-            page.add(traced.line, audit.calls, traced.request, [own.request for own in replays])
+            page.add(traced.line, audit.calls, traced.request, [replayed.request for replayed in replays])
     if not scenarios[-1].totals:
         raise BudgetError(f"{path}: no request could be replayed")
     results = [scenario.result() | audit.result(place) for place, scenario in enumerate(scenarios)]
-    families: dict[str, list[Any]] = {}
+    families: dict[str, list[Tried]] = {}
     for place, scenario in enumerate(scenarios):
-        families.setdefault(scenario.family, []).append((scenario, results[place], audit.shares(place)))
-    chosen = [advice(own, target) for own in families.values() if target]
+        families.setdefault(scenario.family, []).append(Tried(scenario, results[place], audit.shares(place)))
+    chosen = [advice(family, target) for family in families.values() if target]
     return {"budgets": results, "audited": audit.coverage(), "advice": chosen, "skipped": skipped}, page
 
 
@@ -80,29 +80,26 @@ def notes(outcome: dict[str, Any]) -> list[str]:
     if left_out := [f"{n:,} {_LEFT_OUT[reason]}" for reason, n in audited["left_out"].items() if n]:
         lines.append(f"Calls left out of the audit: {'; '.join(left_out)}.")
     lines += sorted({f"{m} has no price, so its cost is left out." for r in results for m in r["unpriced_models"]})
-    return lines + [
-        f"{r['name']}: {r['cannot_fit']} calls cannot fit. They count at full price, with nothing kept."
-        for r in results
-        if r["cannot_fit"]
-    ]
+    refused = "{name}: {cannot_fit} calls cannot fit. They count at full price, with nothing kept."
+    return lines + [refused.format_map(result) for result in results if result["cannot_fit"]]
 
 
 def show(outcome: dict[str, Any], console: Console) -> None:
     money = ("$ uncached", "$ cached", "$ fitted", "saved", "kept", "interval", "vs uncached", "added ms")
     table = Table("budget", "calls", "tokens", "sent", *money)
-    for own in outcome["budgets"]:
+    for result in outcome["budgets"]:
         table.add_row(
-            own["name"],
-            *(f"{own[key]:,}" for key in ("calls", "tokens_before", "tokens_after")),
-            *(f"{own[key]:.4f}" for key in ("uncached_usd_before", "usd_before", "usd_after")),
-            *(_percent(own[key]) for key in ("saving_against_cached", "kept")),
-            "" if own["kept"] is None else f"{own['kept_low']:.1%} to {own['kept_high']:.1%}",
-            _percent(own["saving_against_uncached"]),
-            f"{own['added_ms']['median']:.1f}",
+            result["name"],
+            *(f"{result[key]:,}" for key in ("calls", "tokens_before", "tokens_after")),
+            *(f"{result[key]:.4f}" for key in ("uncached_usd_before", "usd_before", "usd_after")),
+            *(_percent(result[key]) for key in ("saving_against_cached", "kept")),
+            "" if result["kept"] is None else f"{result['kept_low']:.1%} to {result['kept_high']:.1%}",
+            _percent(result["saving_against_uncached"]),
+            f"{result['added_ms']['median']:.1f}",
         )
     console.print(table, *notes(outcome), sep="\n", highlight=False)
-    for own in outcome["advice"]:
-        console.print(f"\n{own['for']}: {own['message']}\n\n{own['toml'] or ''}".rstrip() + "\n", highlight=False)
+    for tip in outcome["advice"]:
+        console.print(f"\n{tip['for']}: {tip['message']}\n\n{tip['toml'] or ''}".rstrip() + "\n", highlight=False)
 
 
 def _percent(share: float | None) -> str:

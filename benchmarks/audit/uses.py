@@ -67,15 +67,14 @@ def _holds(plain: str, value: str) -> bool:
     """Only whole words and numbers count."""
     start = plain.find(value)
     while start >= 0:
-        end = start + len(value)
-        if not any(pair.isascii() and pair.isalnum() and len(pair) == 2 for pair in _edges(plain, start, end)):
+        if not (_is_inside_a_word(plain, start) or _is_inside_a_word(plain, start + len(value))):
             return True
         start = plain.find(value, start + 1)
     return False
 
 
-def _edges(text: str, start: int, end: int) -> tuple[str, str]:
-    return text[max(0, start - 1) : start + 1] if start else "", text[end - 1 : end + 1]
+def _is_inside_a_word(text: str, place: int) -> bool:
+    return 0 < place < len(text) and (pair := text[place - 1 : place + 1]).isascii() and pair.isalnum()
 
 
 def _leaves(value: Any, depth: int = 0) -> Iterator[str]:
@@ -111,7 +110,7 @@ def _read(item: Any) -> _Text:
     return _texts.get(fingerprint(whole), read, 12 * len(whole))
 
 
-class Reading:
+class RequestText:
     """The sentences of a request's messages, each message under its number."""
 
     def __init__(self, messages: Iterable[tuple[int, Any]]) -> None:
@@ -137,7 +136,7 @@ class Reading:
         arguments = [leaf for call in reply["calls"] for leaf in _leaves(at(call, "arguments"), 1)]
         values = [line.strip() for block in _CODE.findall(text) for line in block.splitlines() if len(line) > 12]
         values += [leaf for leaf in arguments if 2 < len(leaf) <= _MOST_CHARS]
-        values += [value for own in (text, *arguments) for value in _VALUE.findall(own)]
+        values += [value for said in (text, *arguments) for value in _VALUE.findall(said)]
         wanted = {_plain(value): value for value in values if value.strip()}
         topic, exact = content_words(f"{text}\n{given[-_MOST_CHARS:]}"), set(arguments)
         found = [
@@ -145,7 +144,7 @@ class Reading:
             for value, words in wanted.items()
             if not _holds(plain, value)
         ]
-        claims = [claim for own in (_CODE.sub("", text), *arguments) for claim in _sentences(own)]
+        claims = [claim for said in (_CODE.sub("", text), *arguments) for claim in _sentences(said)]
         return [*filter(None, found), *self._sources_of(claims, given)]
 
     def _source_of(self, words: str, value: str, topic: set[int] | None) -> Use | None:
@@ -163,27 +162,29 @@ class Reading:
     def _sources_of(self, claims: list[str], given: str) -> Iterator[Use]:
         said = [content_words(claim) for claim in claims]
         places, rows = self._places(set().union(*said)), sum(len(text.rows) for _, text in self._texts)
-        weights = {term: math.log(1 + rows / max(1, len(own))) for term, own in places.items()}
+        weights = {term: math.log(1 + rows / max(1, len(where))) for term, where in places.items()}
         seen, plain = set(), _plain(given)
+
+        def weight_of(terms: set[int]) -> float:
+            return sum(weights[term] for term in terms)
+
         for claim, terms in zip(claims, said, strict=True):
-            total = sum(weights[term] for term in terms)
+            total = weight_of(terms)
             for _ in range(_SOURCES_A_CLAIM):
                 shared: dict[tuple[int, int], set[int]] = defaultdict(set)
                 for term in terms:
                     for place in places[term]:
                         shared[place].add(term)
-                best = max(
-                    shared, key=lambda place: (sum(map(weights.__getitem__, shared[place])), place), default=None
-                )
-                if best is None or len(own := shared[best]) < _LEAST_TERMS:
+                best = max(shared, key=lambda place: (weight_of(shared[place]), place), default=None)
+                if best is None or len(common := shared[best]) < _LEAST_TERMS:
                     break
                 number, text = self._texts[best[0]]
-                source, terms = text.rows[best[1]], terms - own
-                is_most = len(own) >= _OF_THE_SOURCE * len(content_words(source))
-                is_source = is_most or sum(weights[term] for term in own) >= _OF_THE_CLAIM * total
+                source, terms = text.rows[best[1]], terms - common
+                is_most = len(common) >= _OF_THE_SOURCE * len(content_words(source))
+                is_source = is_most or weight_of(common) >= _OF_THE_CLAIM * total
                 if is_source and best not in seen and _plain(source) not in plain:
                     seen.add(best)
-                    yield Use(claim, source, number, terms=tuple((term, weights[term]) for term in own))
+                    yield Use(claim, source, number, terms=tuple((term, weights[term]) for term in common))
 
     def _places(self, terms: set[int]) -> dict[int, set[tuple[int, int]]]:
         """The text and the row of each sentence that has each term."""
@@ -194,3 +195,6 @@ class Reading:
             for term, row in zip(text.terms[hits].tolist(), text.term_rows[hits].tolist(), strict=True):
                 places[term].add((place, row))
         return places
+
+
+Reading = RequestText  # the name that losses.py imports

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 
@@ -15,7 +16,7 @@ from rich.table import Table
 import ctxbudget
 from ctxbudget.compressors.ranking import weights
 
-from ..cases import Case, facts_in, is_valid
+from ..cases import Case, share_kept
 from .methods import METHODS, Fit
 
 
@@ -36,13 +37,12 @@ class Scores:
     """Means of the suites' means. `margin` is half the 95% interval of `present`."""
 
     cases: int
+    errors: int
     kept: float
     present: float
     margin: float
     tokens: float
-    by_suite: dict[str, float]
     facts: float
-    facts_by_suite: dict[str, float]
 
 
 @contextmanager
@@ -58,53 +58,44 @@ def held_out(folds: Path | None, case: Case) -> Iterator[None]:
 
 
 def measure(name: str, fit: Fit, cases: Sequence[Case], scales: Sequence[float], folds: Path | None) -> list[Trial]:
-    outcomes = []
-    limited = METHODS[name].takes_budget
-    for case in track(cases, METHODS[name].label, transient=True):
-        for scale in scales if limited else [1.0]:
+    trials, method = [], METHODS[name]
+    for case in track(cases, method.label, transient=True):
+        for scale in scales if method.takes_budget else [1.0]:
             budget = int(case.budget * scale)
             try:
                 with held_out(folds, case):
                     request = fit(copy.deepcopy(case.request), budget)
                 tokens = ctxbudget.count(request)
             except Exception as error:
-                outcomes.append(Trial(case.id, case.suite, scale, budget, False, False, repr(error)[:200]))
+                trials.append(Trial(case.id, case.suite, scale, budget, False, False, repr(error)[:200]))
                 continue
-            held, is_within = facts_in(case, request), tokens <= budget or not limited
-            facts = fmean(held or [True]) * is_valid(case, request)
-            outcomes.append(
-                Trial(case.id, case.suite, scale, tokens, facts == 1, facts == 1 and is_within, "", facts * is_within)
-            )
-    return outcomes
+            share, is_within = share_kept(case, request), tokens <= budget or not method.takes_budget
+            facts = share * is_within
+            trials.append(Trial(case.id, case.suite, scale, tokens, share == 1, facts == 1, facts=facts))
+    return trials
 
 
-def summarise(outcomes: Sequence[Trial]) -> dict[float, Scores]:
-    summaries = {}
-    for scale in sorted({outcome.scale for outcome in outcomes}):
-        suites: dict[str, list[Trial]] = {}
-        for outcome in outcomes:
-            if outcome.scale == scale:
-                suites.setdefault(outcome.suite, []).append(outcome)
-        kept = {suite: fmean(o.kept for o in own) for suite, own in suites.items()}
-        facts = {suite: fmean(o.facts for o in own) for suite, own in suites.items()}
-        # One success and one failure more, so that a suite with none of either still has a spread.
-        rates = [((sum(o.present for o in own) + 1) / (len(own) + 2), len(own) + 2) for own in suites.values()]
-        summaries[scale] = Scores(
-            sum(map(len, suites.values())),
-            fmean(kept.values()),
-            fmean(fmean(o.present for o in own) for own in suites.values()),
-            1.96 * math.sqrt(sum(rate * (1 - rate) / n for rate, n in rates)) / len(suites),
-            fmean(fmean(o.tokens for o in own) for own in suites.values()),
-            kept,
-            fmean(facts.values()),
-            facts,
-        )
-    return summaries
+def summarise(trials: Sequence[Trial]) -> dict[float, Scores]:
+    scales = sorted({trial.scale for trial in trials})
+    return {scale: _scores([trial for trial in trials if trial.scale == scale]) for scale in scales}
 
 
-def save(folder: Path, name: str, outcomes: Sequence[Trial]) -> None:
+def _scores(trials: Sequence[Trial]) -> Scores:
+    suites = [list(suite) for _, suite in groupby(trials, lambda trial: trial.suite)]
+
+    def mean(field: str) -> float:
+        return fmean(fmean(getattr(trial, field) for trial in suite) for suite in suites)
+
+    # One success and one failure more, so that a suite with none of either still has a spread.
+    rates = [((sum(trial.present for trial in suite) + 1) / (len(suite) + 2), len(suite) + 2) for suite in suites]
+    margin = 1.96 * math.sqrt(sum(rate * (1 - rate) / n for rate, n in rates)) / len(suites)
+    errors = sum(bool(trial.error) for trial in trials)
+    return Scores(len(trials), errors, mean("kept"), mean("present"), margin, mean("tokens"), mean("facts"))
+
+
+def save(folder: Path, name: str, trials: Sequence[Trial]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{name}.json").write_text(json.dumps([asdict(outcome) for outcome in outcomes]))
+    (folder / f"{name}.json").write_text(json.dumps([asdict(trial) for trial in trials]))
 
 
 def saved(folder: Path) -> dict[str, list[Trial]]:
@@ -113,30 +104,31 @@ def saved(folder: Path) -> dict[str, list[Trial]]:
 
 
 def table(results: dict[str, list[Trial]]) -> Table:
-    suites = sorted({outcome.suite for outcomes in results.values() for outcome in outcomes})
+    suites = sorted({trial.suite for trials in results.values() for trial in trials})
     caption = (
         "Percent. Kept: valid, with every fact, within the budget. Present: the same at any size. "
         "Facts: the share of them that is kept. Each suite shows kept / facts."
     )
     shown = Table("method", "budget", "cases", "kept", "present", "facts", "tokens", "errors", *suites, caption=caption)
-    for name, outcomes in results.items():
-        for scale, summary in summarise(outcomes).items():
+    for name, trials in results.items():
+        for scale, scores in summarise(trials).items():
+            parts = ([t for t in trials if (t.scale, t.suite) == (scale, suite)] for suite in suites)
             shown.add_row(
                 METHODS[name].label,
                 f"{scale:g}×" if METHODS[name].takes_budget else "none",
-                str(summary.cases),
-                f"{100 * summary.kept:.1f}",
-                f"{100 * summary.present:.1f} ± {100 * summary.margin:.1f}",
-                f"{100 * summary.facts:.1f}",
-                f"{summary.tokens:,.0f}",
-                str(sum(bool(outcome.error) for outcome in outcomes if outcome.scale == scale)),
-                *(_both(summary, suite) if suite in summary.by_suite else "" for suite in suites),
+                str(scores.cases),
+                f"{100 * scores.kept:.1f}",
+                f"{100 * scores.present:.1f} ± {100 * scores.margin:.1f}",
+                f"{100 * scores.facts:.1f}",
+                f"{scores.tokens:,.0f}",
+                str(scores.errors),
+                *(_kept_and_facts(_scores(part)) if part else "" for part in parts),
             )
     return shown
 
 
-def _both(summary: Scores, suite: str) -> str:
-    return f"{100 * summary.by_suite[suite]:.0f} / {100 * summary.facts_by_suite[suite]:.0f}"
+def _kept_and_facts(scores: Scores) -> str:
+    return f"{100 * scores.kept:.0f} / {100 * scores.facts:.0f}"
 
 
 def plot(results: dict[str, list[Trial]], path: Path) -> None:
@@ -144,13 +136,13 @@ def plot(results: dict[str, list[Trial]], path: Path) -> None:
 
     figure = Figure((9, 4.8), 110, layout="constrained")
     axes = figure.subplots()
-    for place, (name, outcomes) in enumerate(results.items()):
-        points, ours = list(summarise(outcomes).values()), METHODS[name].label.startswith("ctxbudget")
+    for name, trials in results.items():
+        points, ours = list(summarise(trials).values()), METHODS[name].label.startswith("ctxbudget")
         axes.errorbar(
             [point.tokens for point in points],
             [100 * point.present for point in points],
             [100 * point.margin for point in points],
-            fmt="o-" if ours else "s--" if place < 10 else "^:",
+            fmt="o-" if ours else "s--",
             linewidth=2 if ours else 1,
             elinewidth=0.7,
             capsize=2,

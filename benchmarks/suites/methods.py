@@ -31,18 +31,17 @@ class Method:
     takes_budget: bool = True
 
 
-def _ours(ranker: str = "fast", ceiling: bool = True) -> Callable[[], Fit]:
-    def load() -> Fit:
-        budget = ctxbudget.Budget(ranker=ranker)
-        scorer = scorer_for(budget)
-        scorer.load()
-        if scorer.warnings:
-            raise RuntimeError(scorer.warnings[0])
-        return lambda request, tokens: (
-            ctxbudget.fit(request, budget.replace(max_input_tokens=tokens if ceiling else None)).request
-        )
+def _ours(ranker: str, ceiling: bool = True) -> Fit:
+    budget = ctxbudget.Budget(ranker=ranker)
+    scorer = scorer_for(budget)
+    scorer.load()
+    if scorer.warnings:
+        raise RuntimeError(scorer.warnings[0])
 
-    return load
+    def fit(request: Request, tokens: int) -> Request:
+        return ctxbudget.fit(request, budget.replace(max_input_tokens=tokens if ceiling else None)).request
+
+    return fit
 
 
 def _langchain() -> Fit:
@@ -66,16 +65,14 @@ def _langchain() -> Fit:
 
 
 METHODS = {
-    "fast": Method('ctxbudget "fast"', _ours()),
-    "lexical": Method('ctxbudget "lexical"', _ours("lexical")),
-    "accurate": Method('ctxbudget "accurate"', _ours("accurate"), slow=True),
-    "embedding": Method('ctxbudget "embedding"', _ours("embedding"), slow=True),
-    "window": Method("ctxbudget, no ceiling", _ours(ceiling=False), takes_budget=False),
+    "fast": Method('ctxbudget "fast"', lambda: _ours("fast")),
+    "lexical": Method('ctxbudget "lexical"', lambda: _ours("lexical")),
+    "accurate": Method('ctxbudget "accurate"', lambda: _ours("accurate"), slow=True),
+    "embedding": Method('ctxbudget "embedding"', lambda: _ours("embedding"), slow=True),
+    "window": Method("ctxbudget, no ceiling", lambda: _ours("fast", ceiling=False), takes_budget=False),
     "top-n": Method("top N, FIFO", lambda: recipes.top_results),
     "bm25-chunks": Method("chunks by BM25", lambda: recipes.ranked_chunks(recipes.bm25)),
-    "reranked-chunks": Method(
-        "chunks by cross-encoder", lambda: recipes.ranked_chunks(recipes.cross_encoder()), slow=True
-    ),
+    "reranked-chunks": Method("chunks by cross-encoder", recipes.reranked_chunks, slow=True),
     "langchain": Method("LangChain trim_messages", _langchain),
 }
 

@@ -14,10 +14,10 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from statistics import median, quantiles
-from typing import Any
 
 import aiohttp
 from aiohttp import web
+from aiohttp.test_utils import unused_port
 from rich.progress import track
 from rich.table import Table
 
@@ -58,26 +58,19 @@ def _body(kind: str) -> bytes:
     return json.dumps(request).encode()
 
 
-def _command(name: str, upstream: str, port: int, folder: Path) -> list[str] | None:
-    # Ours is the one that is running now. A peer may need an environment of its own, which the PATH then names.
-    own, others = str(Path(sys.executable).parent), os.environ["PATH"]
-    program = shutil.which(name, path=os.pathsep.join([own, others] if name == "ctxbudget" else [others, own]))
-    model = {
-        "model_name": "gpt-4o",
-        "litellm_params": {"model": "openai/gpt-4o", "api_base": f"{upstream}/v1", "api_key": _KEY},
-    }
-    (folder / "litellm.yaml").write_text(json.dumps({"model_list": [model], "general_settings": {"master_key": _KEY}}))
-    arguments = {
-        "ctxbudget": ["serve", "--upstream", upstream],
-        "litellm": ["--config", str(folder / "litellm.yaml"), "--telemetry", "False"],
-    }
-    return [program, *arguments[name], "--host", "127.0.0.1", "--port", str(port)] if program else None
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def _command(name: str, upstream: str, port: int, folder: Path) -> list[str]:
+    # Ours is the one that is running now. LiteLLM may need an environment of its own, which the PATH then names.
+    beside_python = str(Path(sys.executable).parent)
+    if name == "ctxbudget":
+        places, arguments = [beside_python, os.environ["PATH"]], ["serve", "--upstream", upstream]
+    else:
+        target = {"model": "openai/gpt-4o", "api_base": f"{upstream}/v1", "api_key": _KEY}
+        models, config = [{"model_name": "gpt-4o", "litellm_params": target}], folder / "litellm.yaml"
+        config.write_text(json.dumps({"model_list": models, "general_settings": {"master_key": _KEY}}))
+        places, arguments = [os.environ["PATH"], beside_python], ["--config", str(config), "--telemetry", "False"]
+    if not (program := shutil.which(name, path=os.pathsep.join(places))):
+        raise RuntimeError("it is not on the PATH")
+    return [program, *arguments, "--host", "127.0.0.1", "--port", str(port)]
 
 
 @contextmanager
@@ -104,15 +97,17 @@ def _running(command: list[str], port: int, folder: Path) -> Iterator[None]:
 
 async def _load(port: int, kind: str, requests: int, concurrency: int) -> tuple[float, float, float]:
     """Median milliseconds, requests a second, and the share of the bytes that reached the upstream."""
-    bodies = [_body(kind) for _ in range(requests)]
+    bodies, calls = [_body(kind) for _ in range(requests)], []
 
-    async def worker() -> list[tuple[float, float]]:
-        return [await _post(session, port, bodies.pop()) for _ in iter(lambda: bool(bodies), False)]
+    async def caller() -> None:
+        while bodies:
+            calls.append(await _post(session, port, bodies.pop()))
 
     async with aiohttp.ClientSession() as session:
         start = time.perf_counter()
-        calls = [own for done in await asyncio.gather(*(worker() for _ in range(concurrency))) for own in done]
-        return median(ms for ms, _ in calls), requests / (time.perf_counter() - start), median(own for _, own in calls)
+        await asyncio.gather(*(caller() for _ in range(concurrency)))
+        rate = requests / (time.perf_counter() - start)
+    return median(ms for ms, _ in calls), rate, median(share for _, share in calls)
 
 
 async def _post(session: aiohttp.ClientSession, port: int, body: bytes) -> tuple[float, float]:
@@ -146,20 +141,18 @@ async def _beside_heavy_calls(port: int, requests: int) -> str:
     )
 
 
-def measure(names: Sequence[str], requests: int) -> Iterator[Table | str]:
+def measure(names: Sequence[str], requests: int) -> tuple[Table, list[str]]:
     table, notes = Table("proxy", "request", "added ms, median", "requests/s", "bytes forwarded"), []
-    kinds, upstream_port = ("untouched", "compressible"), _free_port()
+    kinds, upstream_port = ("untouched", "compressible"), unused_port()
     with (
         tempfile.TemporaryDirectory() as name,
         _running([sys.executable, "-m", __name__, str(upstream_port)], upstream_port, Path(name)),
     ):
         direct = {kind: asyncio.run(_load(upstream_port, kind, requests, 1))[0] for kind in kinds}
         for proxy in track(names, "proxies", transient=True):
-            port, folder = _free_port(), Path(tempfile.mkdtemp(dir=name))
+            port, folder = unused_port(), Path(tempfile.mkdtemp(dir=name))
             try:
-                if not (command := _command(proxy, f"http://127.0.0.1:{upstream_port}", port, folder)):
-                    raise RuntimeError("it is not on the PATH")
-                with _running(command, port, folder):
+                with _running(_command(proxy, f"http://127.0.0.1:{upstream_port}", port, folder), port, folder):
                     for kind in kinds:
                         asyncio.run(_load(port, kind, 10, 1))
                         latency, _, share = asyncio.run(_load(port, kind, requests, 1))
@@ -169,11 +162,10 @@ def measure(names: Sequence[str], requests: int) -> Iterator[Table | str]:
                         notes.append(asyncio.run(_beside_heavy_calls(port, requests)))
             except (RuntimeError, aiohttp.ClientError) as error:
                 notes.append(f"Skipped {proxy}: {error}")
-    yield table
-    yield from notes
+    return table, notes
 
 
-async def _answer(request: web.Request) -> Any:
+async def _answer(request: web.Request) -> web.Response:
     return web.json_response({**_REPLY, "created": len(await request.read())})  # a field that every proxy passes on
 
 

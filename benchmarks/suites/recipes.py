@@ -20,9 +20,9 @@ from ..cases import Request, content
 Score = Callable[[str, Sequence[str]], Sequence[float]]
 
 
-class Piece(NamedTuple):
+class Snippet(NamedTuple):
     message: int
-    header: str
+    header: str  # which, with the message, tells its source
     start: int
     text: str
 
@@ -45,51 +45,49 @@ def _size(text: str, request: Request) -> int:
     return ctxbudget.count({"model": request.get("model", ""), "messages": [{"role": "user", "content": text}]}) - 5
 
 
-def _fill(request: Request, budget: int, pieces: Sequence[Piece]) -> Request:
-    """The system prompt, the last exchange and the current turn, with as many pieces as fit, best first.
+def _fill(request: Request, budget: int, snippets: Sequence[Snippet]) -> Request:
+    """The system prompt, the last exchange and the current turn, with as many snippets as fit, best first.
 
-    Those from earlier turns go before the question. The pieces of one source share its header, and keep its order.
+    Those from earlier turns go before the question. The snippets of one source share its header, and keep its order.
     """
     messages, asked = request["messages"], _asked_at(request)
     last_exchange = [m for m in messages[max(1, asked - 2) : asked] if m["role"] != "tool" and not m.get("tool_calls")]
     if sum(_size(content(message), request) for message in last_exchange) > budget // 3:
         last_exchange = [message for message in last_exchange if message["role"] == "user"]
 
-    def build(chosen: Sequence[Piece]) -> Request:
-        recalled = _joined([piece for piece in chosen if piece.message < asked])
+    def build(chosen: Sequence[Snippet]) -> Request:
+        recalled = _joined([s for s in chosen if s.message < asked])
         current = [
-            {**m, "content": _joined([piece for piece in chosen if piece.message == i]) or "-"}
-            if m["role"] == "tool"
-            else m
+            {**m, "content": _joined([s for s in chosen if s.message == i]) or "-"} if m["role"] == "tool" else m
             for i, m in enumerate(messages[asked:], asked)
         ]
         notes = [{"role": "user", "content": recalled}] if recalled else []
         return {**request, "messages": [messages[0], *notes, *last_exchange, *current]}
 
-    chosen, room = list[Piece](), budget - ctxbudget.count(build([])) - 4
-    for piece in pieces[:200]:
-        has_header = any(own[:2] == piece[:2] for own in chosen)
-        if (size := _size(piece.text if has_header else f"{piece.header}\n{piece.text}", request)) <= room:
-            chosen.append(piece)
+    chosen, room = list[Snippet](), budget - ctxbudget.count(build([])) - 4
+    for snippet in snippets[:200]:
+        has_header = any(taken[:2] == snippet[:2] for taken in chosen)
+        if (size := _size(snippet.text if has_header else f"{snippet.header}\n{snippet.text}", request)) <= room:
+            chosen.append(snippet)
             room -= size
     return build(chosen)
 
 
-def _joined(pieces: Sequence[Piece]) -> str:
-    sources = groupby(sorted(pieces), lambda piece: piece[:2])
-    return "\n".join("\n".join([header, *(piece.text for piece in own)]).strip() for (_, header), own in sources)
+def _joined(snippets: Sequence[Snippet]) -> str:
+    sources = groupby(sorted(snippets), lambda snippet: snippet[:2])
+    return "\n".join("\n".join([header, *(s.text for s in source)]).strip() for (_, header), source in sources)
 
 
 def top_results(request: Request, budget: int) -> Request:
     """The start of each result in the engine's order, then the newest messages."""
     messages, asked = request["messages"], _asked_at(request)
-    pieces = [
-        Piece(i, f"{document.title} {document.url}", 0, document.text[:_SNIPPET_CHARS])
+    snippets = [
+        Snippet(i, f"{document.title} {document.url}", 0, document.text[:_SNIPPET_CHARS])
         for i in range(asked, len(messages))
         if messages[i]["role"] == "tool"
         for document in documents(messages[i])
     ]
-    return _fill(request, budget, pieces + [Piece(i, "", 0, content(messages[i])) for i in range(asked - 3, 0, -1)])
+    return _fill(request, budget, snippets + [Snippet(i, "", 0, content(messages[i])) for i in range(asked - 3, 0, -1)])
 
 
 def _chunks(text: str) -> list[tuple[int, str]]:
@@ -110,7 +108,7 @@ def ranked_chunks(score: Score) -> Callable[[Request, int], Request]:
         messages, asked = request["messages"], _asked_at(request)
         results = [i for i in range(asked, len(messages)) if messages[i]["role"] == "tool"]
         chunks = [
-            (Piece(i, f"{document.title} {document.url}".strip(), *chunk), document.title)
+            (Snippet(i, f"{document.title} {document.url}".strip(), *chunk), document.title)
             for i in results or range(1, asked)
             for document in (
                 documents(messages[i]) if messages[i]["role"] == "tool" else [Document(content(messages[i]))]
@@ -120,9 +118,9 @@ def ranked_chunks(score: Score) -> Callable[[Request, int], Request]:
         calls = [call["function"] for message in messages[asked:] for call in message.get("tool_calls") or ()]
         queries = [query for call in calls for query in queries_of(ToolCall("", call["name"], call["arguments"]))]
         question = " ".join(dict.fromkeys([content(messages[asked]), *queries[-1:] * (asked > 1)]))
-        passages = tuple(f"{title}: {piece.text}" if title else piece.text for piece, title in chunks)
-        scored = zip(remembered(question, passages) if chunks else [], chunks, strict=True)
-        return _fill(request, budget, [piece for _, (piece, _) in sorted(scored, key=lambda own: -own[0])])
+        passages = tuple(f"{title}: {snippet.text}" if title else snippet.text for snippet, title in chunks)
+        scores = remembered(question, passages) if chunks else []
+        return _fill(request, budget, [chunks[i][0] for i in sorted(range(len(chunks)), key=lambda i: -scores[i])])
 
     return fit
 
@@ -140,8 +138,8 @@ def bm25(question: str, passages: Sequence[str]) -> list[float]:
     ]
 
 
-def cross_encoder() -> Score:
+def reranked_chunks() -> Callable[[Request, int], Request]:
     from sentence_transformers import CrossEncoder
 
     model = CrossEncoder(models.CROSS_ENCODER, max_length=512)
-    return lambda question, passages: model.predict([(question, p) for p in passages], batch_size=8).tolist()
+    return ranked_chunks(lambda question, texts: model.predict([(question, t) for t in texts], batch_size=8).tolist())

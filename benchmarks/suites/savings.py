@@ -32,12 +32,11 @@ class Savings:
 
 def _system() -> Request:
     words = " ".join(m["content"] for m in sample("en")["messages"][2:13:2]).split() * 10
-    while (
-        ctxbudget.count({"model": _MODEL, "messages": [message := {"role": "system", "content": " ".join(words)}]})
-        > _SYSTEM_TOKENS
-    ):
+    while True:
+        message = {"role": "system", "content": " ".join(words)}
+        if ctxbudget.count({"model": _MODEL, "messages": [message]}) <= _SYSTEM_TOKENS:
+            return message
         del words[-10:]
-    return message
 
 
 def _calls(cases: Sequence[Case], one_question: bool) -> Iterator[tuple[Request, Case | None]]:
@@ -62,10 +61,7 @@ def measure(cases: Sequence[Case], cache_aware: bool) -> Savings:
         for request, case in _calls(cases[start : start + _CHAT], one_question=False):
             sent = chat.add(Traced(0, request)).request
             kept += [survives(case, {"messages": sent["messages"][-1:]})] if case else []
-        loop = [
-            ctxbudget.fit(r, budget).request["messages"]
-            for r, case in _calls(cases[start : start + _LOOP], True)
-            if case
-        ]
+        calls = _calls(cases[start : start + _LOOP], one_question=True)
+        loop = [ctxbudget.fit(request, budget).request["messages"] for request, case in calls if case]
         appended.append(sum(later[: len(earlier)] == earlier for earlier, later in pairwise(loop)))
     return Savings(chat.result()["saving_against_cached"], sum(kept) / len(kept), appended)

@@ -1,7 +1,6 @@
 """The Searcher's rules, without a helper."""
 
 import json
-import lzma
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
@@ -13,7 +12,7 @@ from ctxbudget import BudgetError
 from ctxbudget.search.gate import decide
 from ctxbudget.search.wording import complete
 
-from ..cases import Case
+from ..cases import Case, lines_of
 
 
 def gate(cases: Sequence[Case]) -> Iterator[str]:
@@ -35,14 +34,13 @@ def _f1(query: str, rewrite: str) -> float:
 
 def completion(path: Path) -> Iterator[str]:
     try:
-        with (lzma.open if path.suffix == ".xz" else open)(path, "rt", encoding="utf-8-sig") as lines:
-            rows = [json.loads(line) for line in lines if line.strip()]
+        rows = [json.loads(line) for _, line in lines_of(path)]
         ours = [complete(row["question"], [(row["earlier"], row["answer"])]) for row in rows]
         missing = [set(row["rewrite"]) - set(row["question"]) for row in rows]
-    except (ValueError, KeyError, TypeError, lzma.LZMAError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise BudgetError(f"{path}: not lines with earlier, answer, question and rewrite: {error}") from None
     for name, queries in (("left as it is", [row["question"] for row in rows]), ("completed", ours)):
         f1 = fmean(_f1(query, row["rewrite"]) for query, row in zip(queries, rows, strict=True))
         exact = fmean(query == row["rewrite"] for query, row in zip(queries, rows, strict=True))
-        restored = fmean(len(own & set(query)) / len(own) for query, own in zip(queries, missing, strict=True) if own)
+        restored = fmean(len(gap & set(query)) / len(gap) for query, gap in zip(queries, missing, strict=True) if gap)
         yield f"{len(rows)} {name}: bigram F1 {f1:.3f}, {restored:.1%} of missing text restored, {exact:.1%} exact"

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 import ctxbudget
 from ctxbudget.benchmarks.audit import advice, confidence, traces
-from ctxbudget.benchmarks.audit.uses import Reading
+from ctxbudget.benchmarks.audit.uses import RequestText
 from ctxbudget.benchmarks.cli import app
 
 ANSWER = "The last boat back leaves the pier at 18:45. Contractors took 42,000 tonnes of silt out of the channel."
@@ -53,21 +53,21 @@ def answered(question=QUESTION, answer=ANSWER):
 )
 def test_what_a_reply_took_is_found_and_missed_once_it_is_gone(source, text, arguments):
     others = [(0, PAGES[0]["content"]), (1, PAGES[1]["content"])]
-    whole = Reading([*others, (2, source)])
+    whole = RequestText([*others, (2, source)])
     uses = whole.uses({"text": text, "calls": [{"arguments": json.dumps(arguments)}]}, "What now?")
-    assert {use.message for use in uses} == {2} and all(whole.holds(uses)) and not any(Reading(others).holds(uses))
+    assert {use.message for use in uses} == {2} and all(whole.holds(uses)) and not any(RequestText(others).holds(uses))
 
 
 def test_what_the_model_made_up_or_was_asked_is_no_use():
     reply = {"text": "As for Skerrow Island, my guess is 77 rabbits [11].", "calls": []}
-    assert Reading(enumerate(PAGES)).uses(reply, "How many rabbits has Skerrow Island?") == []
+    assert RequestText(enumerate(PAGES)).uses(reply, "How many rabbits has Skerrow Island?") == []
 
 
 def test_the_loss_is_named_with_its_source_and_its_cause(tmp_path):
     tight, whole = audit(tmp_path, [answered()], "--keep", 0.8, "--keep", 1)["budgets"]
     assert tight["kept"] == 0.5 and whole["kept"] == 1 and tight["usd_after"] < whole["usd_after"]
     lost = tight["worst_calls"][0]["lost"]
-    assert all("42,000" in own["words"] and "silt" in own["source"] and PAGES[1]["url"] in own["where"] for own in lost)
+    assert all("42,000" in use["words"] and "silt" in use["source"] and PAGES[1]["url"] in use["where"] for use in lost)
     assert lost[0]["why"] == "worth less than the room it needs" and not whole["worst_calls"]
     assert stat.S_IMODE((tmp_path / "audit.json").stat().st_mode) == 0o600
 
@@ -86,7 +86,7 @@ def test_an_array_of_requests_and_a_providers_response_are_read_and_a_bad_item_i
     logged = {"request": as_gemini(search()), "response": generated({"text": ANSWER})}
     for indent in (None, 2):
         outcome = audit(tmp_path, json.dumps([search(), 5, logged], indent=indent))
-        assert [own["line"] for own in outcome["skipped"]] == [2] and outcome["budgets"][0]["calls"] == 2
+        assert [bad["line"] for bad in outcome["skipped"]] == [2] and outcome["budgets"][0]["calls"] == 2
         assert outcome["audited"]["calls"] == outcome["audited"]["left_out"]["no_reply"] == 1
 
 
@@ -179,7 +179,7 @@ def test_a_refused_call_counts_even_if_its_reply_took_nothing(tmp_path):
     refused = [{"role": "system", "content": "Rule. " * 900}, user("May I?"), assistant("Yes.")]
     options = ("--max-input-tokens", 900, "--max-input-tokens", 9000)
     outcome = audit(tmp_path, [answered(answer=EVIDENCE), refused], *options)
-    assert [own["kept"] for own in outcome["budgets"]] == [0.5, 1]
+    assert [budget["kept"] for budget in outcome["budgets"]] == [0.5, 1]
 
 
 def test_conversations_that_the_server_holds_are_told_apart(tmp_path):
@@ -257,4 +257,4 @@ def test_cost_shows_the_loss_beside_the_saving(tmp_path):
 
 
 def test_the_bundled_sample_has_enough_conversations():
-    assert len({own.line for own in traces.sample()}) >= confidence.needed([1.0], 0.95)
+    assert len({call.line for call in traces.sample()}) >= confidence.needed([1.0], 0.95)
