@@ -26,15 +26,16 @@ def listings(model: str, server: str = "") -> tuple[Listing, ...]:
     snapshot, name, found = get_snapshot(), bare_name(model), []
     names = list(dict.fromkeys((model, name, name.partition(":")[0])))
     hosts = [provider.id for provider in snapshot.providers if re.match(provider.api_pattern, server)][:1]
-    own = [(provider, candidate) for provider in (*hosts, None) for candidate in names]
-    own += [("aws", name), ("google", name), ("perplexity", name)] * bool(re.search(r"^sonar|^[a-z-]+\.[a-z]|@", name))
+    direct = [(provider, candidate) for provider in (*hosts, None) for candidate in names]
+    if re.search(r"^sonar|^[a-z-]+\.[a-z]|@", name):
+        direct += [("aws", name), ("google", name), ("perplexity", name)]
     resold = [("openrouter", f"{maker}{name}") for maker in ("qwen/", "z-ai/")] + [("openrouter", model)]
-    for provider, candidate in own + resold:
+    for provider, candidate in direct + resold:
         try:
             info = snapshot.find_provider_model(candidate, None, provider, None)[1]
         except LookupError:
             continue
-        found.append(Listing(info, (provider, candidate) not in own))
+        found.append(Listing(info, (provider, candidate) not in direct))
     return tuple(found)
 
 

@@ -101,8 +101,8 @@ def ceiling(model: str, requested_output: int | None, budget: Budget, margin: fl
     by_window = min(window - reserve, *caps, NO_CEILING) if window else None
 
     def least(*limits: int | None) -> int:
-        own = (max(0, int(limit * (1 - margin))) for limit in limits if limit is not None)
-        return min([budget.max_input_tokens or NO_CEILING, *own])
+        usable = (max(0, int(limit * (1 - margin))) for limit in limits if limit is not None)
+        return min([budget.max_input_tokens or NO_CEILING, *usable])
 
     firm = least(learned.input_limit, by_window if is_known else None)
     return Ceiling(min(firm, least(by_window, learned.likely_limit)), reserve, firm, warning)

@@ -38,7 +38,6 @@ _OPENAI = Family(margin=0.005, call=5, parallel=11, tools=9, format=4, typescrip
 _CLAUDE = Family(
     ratio=1.12,
     margin=0.1,
-    request=3,
     call=36,
     tools=490,
     forced_tools=92,

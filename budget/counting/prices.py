@@ -82,7 +82,7 @@ class Tariff:
     """All that a price depends on, apart from the tokens."""
 
     model: str
-    own: PriceSettings = field(default_factory=PriceSettings)  # the deployment's, which go before the listed ones
+    prices: PriceSettings = field(default_factory=PriceSettings)  # the deployment's, which go before the listed ones
     server: str = ""
     tier: Mapping[str, str] = field(default_factory=dict)  # such as {"service_tier": "priority"}
 
@@ -115,7 +115,7 @@ class Tariff:
     def caching(self, marked: bool) -> Caching:
         """`marked` is whether the request asks for caching, without which Claude has none."""
         name = self.model.lower()
-        least = self.own.min_cached_tokens or next(n for pattern, n in _MIN_PREFIXES if re.search(pattern, name))
+        least = self.prices.min_cached_tokens or next(n for pattern, n in _MIN_PREFIXES if re.search(pattern, name))
         if "claude" in name and not marked:
             return Caching(1.0, 1.0, least)
         price = self._rates(0, _ANY_DAY)
@@ -124,7 +124,7 @@ class Tariff:
         return Caching(price.cache_read / price.input, max(1.0, price.cache_write / price.input), least)
 
     def _rates(self, input_tokens: int, when: datetime) -> Rates | None:
-        own, info = self.own, next((listing.info for listing in listings(self.model, self.server)), None)
+        info = next((listing.info for listing in listings(self.model, self.server)), None)
         standard, in_tier = (info.get_prices(when, dict(tier)) if info else None for tier in ({}, self.tier))
 
         def listed(name: str, prices: object = in_tier) -> float | None:
@@ -135,7 +135,7 @@ class Tariff:
             usual = listed(name, standard)
             return listed(name) if given is None else given * ((listed(name) or 0) / usual if usual else 1)
 
-        if (fresh := rate(own.input_usd_per_million_tokens, "input_mtok")) is None:
+        if (fresh := rate(self.prices.input_usd_per_million_tokens, "input_mtok")) is None:
             return None
 
         def cache_rate(given: float | None, name: str, default: float) -> float:
@@ -143,10 +143,10 @@ class Tariff:
                 return fresh * price / base
             return default if given is None else rate(given, name) or 0.0
 
-        write = cache_rate(own.cache_write_usd_per_million_tokens, "cache_write_mtok", fresh)
-        read = cache_rate(own.cache_read_usd_per_million_tokens, "cache_read_mtok", fresh)
+        write = cache_rate(self.prices.cache_write_usd_per_million_tokens, "cache_write_mtok", fresh)
+        read = cache_rate(self.prices.cache_read_usd_per_million_tokens, "cache_read_mtok", fresh)
         # Claude's hour costs twice the input, and OpenAI's twelve hours twice the short write.
         long = max(write, 2 * fresh) if "claude" in self.model.lower() else 2 * write
-        output = rate(own.output_usd_per_million_tokens, "output_mtok")
+        output = rate(self.prices.output_usd_per_million_tokens, "output_mtok")
         media = {name: price for name, key in _MEDIA.items() if (price := listed(key)) is not None}
         return Rates(fresh, output, read, write, cache_rate(None, "cache_write_1h_mtok", long), media)

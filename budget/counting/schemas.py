@@ -44,11 +44,8 @@ class _TypeWriter:
             return " | ".join(self.type(choice, depth + 1) for choice in choices)
         if isinstance(properties := schema.get("properties"), dict):
             required = schema["required"] if isinstance(schema.get("required"), list) else []
-            return (
-                "{\n"
-                + "".join(self._field(key, inner, key in required, depth) for key, inner in properties.items())
-                + "}"
-            )
+            fields = "".join(self._field(key, inner, key in required, depth) for key, inner in properties.items())
+            return "{\n" + fields + "}"
         kinds = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
         return " | ".join(
             f"{self.type(schema.get('items'), depth + 1)}[]" if kind == "array" else _TYPES.get(str(kind), "any")

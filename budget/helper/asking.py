@@ -17,7 +17,7 @@ from ..counting.meter import Meter
 from ..counting.prices import Tariff, Usage
 from ..settings import HelperSettings
 
-Answer = TypeVar("Answer", bound=BaseModel)
+Shape = TypeVar("Shape", bound=BaseModel)  # of an answer
 
 _SPARE_OUTPUT_TOKENS = 60
 # An answer that we reject is cached as the reason, so that it is not paid for again. Errors are not cached, since they
@@ -26,19 +26,19 @@ _answers: Cache[tuple[BaseModel | str, object]] = Cache(megabytes=16, entries=80
 
 
 @dataclass(frozen=True)
-class Prompt(Generic[Answer]):
+class Prompt(Generic[Shape]):
     name: str
     version: int
     instructions: str
-    answer: type[Answer]
+    answer: type[Shape]
 
 
 @dataclass(frozen=True)
-class Ask(Generic[Answer]):
-    prompt: Prompt[Answer]
+class Ask(Generic[Shape]):
+    prompt: Prompt[Shape]
     data: dict[str, Any]  # sent as JSON, so that no text in it can pass for our own words
     output_tokens: int
-    fault: Callable[[Answer], str]  # why an answer cannot be used, if it cannot
+    fault: Callable[[Shape], str]  # why an answer cannot be used, if it cannot
 
     @property
     def text(self) -> str:
@@ -68,7 +68,7 @@ class Asker:
         server = self.settings.base_url or getattr(self.settings.client, "base_url", "")
         return main.usd_of_other(self.settings.model, str(server), self.usage) if self.usage.tokens else 0.0
 
-    def ask(self, asks: Sequence[Ask[Answer]], timeout_s: float | None = None) -> list[Answer | None]:
+    def ask(self, asks: Sequence[Ask[Shape]], timeout_s: float | None = None) -> list[Shape | None]:
         timeout_s = min(self.settings.timeout_s, timeout_s or self.settings.timeout_s)
         known = [entry[0] if (entry := _answers.find(self._key(ask))) else None for ask in asks]
         pool = ThreadPoolExecutor(self.settings.concurrency, "ctxbudget-helper")
@@ -84,7 +84,7 @@ class Asker:
             error = None if late else future.exception()
             self._is_down |= late or bool(error)
             known[i] = "it was late" if late else f"it raised {type(error).__name__}" if error else future.result()
-        answers: list[Answer | None] = []
+        answers: list[Shape | None] = []
         for ask, answer in zip(asks, known, strict=True):
             answers.append(answer if isinstance(answer, ask.prompt.answer) else None)
             reason = answer or ("it failed earlier" if self._is_down else "its token allowance is spent")
@@ -93,28 +93,22 @@ class Asker:
                 self.warnings.append(warning)
         return answers
 
-    def _key(self, ask: Ask[Answer]) -> tuple[object, ...]:
+    def _key(self, ask: Ask[Shape]) -> tuple[object, ...]:
         server = self.settings.base_url or id(self.settings.client)
-        return (
-            server,
-            self.settings.model,
-            ask.prompt.name,
-            ask.prompt.version,
-            ask.output_tokens,
-            fingerprint(ask.text),
-        )
+        prompt = ask.prompt
+        return server, self.settings.model, prompt.name, prompt.version, ask.output_tokens, fingerprint(ask.text)
 
-    def _input_tokens(self, ask: Ask[Answer]) -> int:
+    def _input_tokens(self, ask: Ask[Shape]) -> int:
         return Meter(self.settings.model).text(ask.prompt.instructions + ask.text) + 10
 
-    def _allow(self, ask: Ask[Answer]) -> bool:
+    def _allow(self, ask: Ask[Shape]) -> bool:
         tokens = self._input_tokens(ask) + ask.output_tokens + _SPARE_OUTPUT_TOKENS
         if self.replaying or self._is_down or self._allowed + tokens > self.settings.max_tokens:
             return False
         self._allowed += tokens
         return True
 
-    def _call(self, ask: Ask[Answer], timeout_s: float) -> Answer | str:
+    def _call(self, ask: Ask[Shape], timeout_s: float) -> Shape | str:
         estimate = self._input_tokens(ask)
         self._charge(Usage(estimate))  # charged before the call, since a late call is billed all the same
         try:
@@ -130,16 +124,15 @@ class Asker:
         text = re.sub(r"(?s)^\s*(?:<think>.*?</think>)?\s*(?:```\w*)?|```\s*$", "", choice.message.content or "")
         try:
             answer = ask.prompt.answer.model_validate_json(text)
-            result: Answer | str = ask.fault(answer) or answer
+            result: Shape | str = ask.fault(answer) or answer
         except ValidationError:
-            result = (
-                "its answer was too long" if choice.finish_reason == "length" else "its answer did not match the schema"
-            )
+            is_cut_off = choice.finish_reason == "length"
+            result = "its answer was too long" if is_cut_off else "its answer did not match the schema"
         # The key holds `id(client)`. Storing the client keeps it alive, so that no other client can get the same id.
         _answers.put(self._key(ask), (result, self.settings.client), len(text))
         return result
 
-    def _complete(self, ask: Ask[Answer], timeout_s: float) -> Any:
+    def _complete(self, ask: Ask[Shape], timeout_s: float) -> Any:
         settings = self.settings
         key = os.environ.get(settings.api_key_env or "") or "none"
         client = settings.client or _client(settings.base_url, key, os.getpid())

@@ -99,9 +99,8 @@ class Account:
         self._now = datetime.now(UTC if zone == "UTC" else ZoneInfo(zone))
         self.periods = {"day": f"{self._now:%Y-%m-%d}", "month": f"{self._now:%Y-%m}"}
         # Calls that name no user share one allowance, so that leaving the name out gains nothing.
-        self._users = (
-            [None, (user or "")[:200]] if any(allowed is not None for _, allowed in budget.per_user) else [None]
-        )
+        has_user_limits = any(allowed is not None for _, allowed in budget.per_user)
+        self._users = [None, (user or "")[:200]] if has_user_limits else [None]
         self.limits = list(self._limits())
         self.is_stored = bool(always_stored or self.limits or budget.spend.store)
         if self.is_stored:
@@ -125,13 +124,12 @@ class Account:
         except StoreUnavailable as error:
             self._store_is_down(error)
             return False
+        is_close = False
         for limit, total in zip(limits, totals, strict=True):
             if total >= limit.allowed * scale(limit.metric):
                 raise self._reached(limit, total, None, in_flight=False)
-        return any(
-            total >= TIGHTEN_AT * limit.allowed * scale(limit.metric)
-            for limit, total in zip(limits, totals, strict=True)
-        )
+            is_close |= total >= TIGHTEN_AT * limit.allowed * scale(limit.metric)
+        return is_close
 
     def reserve(self, amounts: Amounts, model: str = "") -> None:
         limits = [limit for limit in self.limits if limit.metric in amounts]
@@ -143,9 +141,8 @@ class Account:
                     "set prices.input_usd_per_million_tokens and prices.output_usd_per_million_tokens"
                 )
             unit = scale(limit.metric)
-            claims.append(
-                Earmark(self._counter(limit), min(round(amount * unit), 2**50), min(round(limit.allowed * unit), 2**62))
-            )
+            wanted, allowed = min(round(amount * unit), 2**50), min(round(limit.allowed * unit), 2**62)
+            claims.append(Earmark(self._counter(limit), wanted, allowed))
         if not claims:
             return None
         self._may_hold = True  # even after an error, since only the answer may have been lost
@@ -155,9 +152,8 @@ class Account:
             return self._store_is_down(error)
         self._may_hold = not refused
         if refused:
-            raise self._reached(
-                limits[refused.claim], refused.spent, amounts[limits[refused.claim].metric], refused.in_flight
-            )
+            limit = limits[refused.claim]
+            raise self._reached(limit, refused.spent, amounts[limit.metric], refused.in_flight)
 
     def settle(self, amounts: Amounts) -> None:
         """Release the reservation and add what was spent. This never raises: the caller has paid for its reply."""
@@ -180,13 +176,9 @@ class Account:
     def _settled(self, additions: Mapping[Counter, int], totals: Mapping[Counter, int]) -> None:
         for limit in self.limits:
             counter, unit = self._counter(limit), scale(limit.metric)
-            if (
-                counter in totals
-                and totals[counter] - additions[counter] < ALERT_AT * limit.allowed * unit <= totals[counter]
-            ):
-                self._alert(
-                    Alert(self._budget.deployment, limit.user, limit.name, totals[counter] / unit, limit.allowed)
-                )
+            mark = ALERT_AT * limit.allowed * unit
+            if counter in totals and totals[counter] - additions[counter] < mark <= totals[counter]:
+                self._alert(limit, totals[counter] / unit)
 
     def _counter(self, limit: Limit) -> Counter:
         return self.counter(limit.user, limit.metric, limit.span)
@@ -197,19 +189,12 @@ class Account:
             raise error
         log.error("%s. The call goes on unchecked", error)
 
-    def _alert(self, alert: Alert) -> None:
-        whose = "" if alert.user is None else f", user {alert.user!r}"
-        log.warning(
-            "deployment %r%s has used %.10g of its %s of %.10g",
-            alert.deployment,
-            whose,
-            alert.spent,
-            alert.limit,
-            alert.allowed,
-        )
+    def _alert(self, limit: Limit, spent: float) -> None:
+        name, whose = self._budget.deployment, "" if limit.user is None else f", user {limit.user!r}"
+        log.warning("deployment %r%s has used %.10g of its %s of %.10g", name, whose, spent, limit.name, limit.allowed)
         try:
             if self._on_alert:
-                self._on_alert(alert)
+                self._on_alert(Alert(name, limit.user, limit.name, spent, limit.allowed))
         except Exception:
             log.exception("on_alert failed; the call goes on")
 
@@ -224,6 +209,5 @@ class Account:
             message += "; that is more than the whole limit, so shorten the request or lower its max_tokens"
         else:
             message += "; calls in flight hold the rest" if in_flight else f"; it resets at {reset:%Y-%m-%d %H:%M %Z}"
-        return SpendLimitReached(
-            message, name, in_flight, _SOON_S if in_flight else reset.timestamp() - self._now.timestamp()
-        )
+        wait_s = _SOON_S if in_flight else reset.timestamp() - self._now.timestamp()
+        return SpendLimitReached(message, name, in_flight, wait_s)

@@ -90,9 +90,7 @@ def take_over(store: Store) -> None:
     for path in _folder(store).glob("*.json"):
         with suppress(OSError, ValueError):
             if (left := json.loads(path.read_bytes()))["version"] <= VERSION:
-                debts = [
-                    Debt(hold, {Counter(period, name): n for period, name, n in own}) for hold, own in left["debts"]
-                ]
+                debts = [Debt(hold, {Counter(when, name): n for when, name, n in rows}) for hold, rows in left["debts"]]
                 path.unlink()
                 _owe(store, debts)
     pay(store)

@@ -32,13 +32,13 @@ for i = 1, #holds, 2 do
     for counter, amount in pairs(hold[2]) do held[counter] = (held[counter] or 0) + amount end
   end
 end
-local levels, own, fits = {}, {}, true
+local levels, reserved, fits = {}, {}, true
 for i, claim in ipairs(claims) do
   local counter, spent = KEYS[i + 1] .. claim[1], tonumber(redis.call('HGET', KEYS[i + 1], claim[1]) or 0)
-  levels[i], own[counter] = {spent, held[counter] or 0}, claim[2]
+  levels[i], reserved[counter] = {spent, held[counter] or 0}, claim[2]
   fits = fits and spent + levels[i][2] + claim[2] <= claim[3]
 end
-if fits then redis.call('HSET', KEYS[1], ARGV[1], cjson.encode({now + ARGV[2], own})) end
+if fits then redis.call('HSET', KEYS[1], ARGV[1], cjson.encode({now + ARGV[2], reserved})) end
 return levels
 """
 # The keys are the holds, this hold's mark, a period for each amount, and the marks that are no longer needed.
@@ -46,9 +46,9 @@ _SETTLE = """
 local amounts, totals = cjson.decode(ARGV[3]), {}
 local is_new = redis.call('SET', KEYS[2], 1, 'NX', 'EX', ARGV[2])
 redis.call('HDEL', KEYS[1], ARGV[1])
-for i, own in ipairs(amounts) do
-  if is_new then redis.call('HINCRBY', KEYS[i + 2], own[1], own[2]) end
-  totals[i] = redis.call('HGET', KEYS[i + 2], own[1])
+for i, addition in ipairs(amounts) do
+  if is_new then redis.call('HINCRBY', KEYS[i + 2], addition[1], addition[2]) end
+  totals[i] = redis.call('HGET', KEYS[i + 2], addition[1])
 end
 for i = #amounts + 3, #KEYS do redis.call('DEL', KEYS[i]) end
 return totals

@@ -17,7 +17,9 @@ from . import demo as demonstration
 from . import usage as spending
 from . import warm as warming
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+_ABOUT = "Send a search agent's LLM the fewest tokens that still answer the question."
+
+app = typer.Typer(help=_ABOUT, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 File = Annotated[str, typer.Argument(help="A request as JSON, or - for standard input.")]
 Config = Annotated[Path | None, typer.Option(envvar="CTXBUDGET_CONFIG", help="A TOML file of deployments.")]
@@ -26,11 +28,6 @@ RankerName = Annotated[str | None, typer.Option("--ranker", help="The ranker, in
 Keep = Annotated[float | None, typer.Option(help="The share of the needed facts to keep, from 0 to 1.")]
 Model = Annotated[str | None, typer.Option(help="The model, in place of the request's.")]
 Api = Annotated[str | None, typer.Option(help="The request's format, if it is not to be detected.")]
-
-
-@app.callback()
-def _about() -> None:
-    """Send a search agent's LLM the fewest tokens that still answer the question."""
 
 
 @app.command()
@@ -52,9 +49,8 @@ def fit(
     budget = _budget(config, deployment, ranker=ranker, keep=keep, **changes)
     fitted = fitting.fit(_request(file, model), budget, api=api)
     # A lone surrogate can only stand in a JSON string, where its backslash form is the right escape.
-    sys.stdout.buffer.write(
-        json.dumps(fitted.request, ensure_ascii=False, indent=2).encode(errors="backslashreplace") + b"\n"
-    )
+    body = json.dumps(fitted.request, ensure_ascii=False, indent=2).encode(errors="backslashreplace")
+    sys.stdout.buffer.write(body + b"\n")
     print(fitted.report.to_json() if json_report else fitted.report, file=sys.stderr)
 
 
@@ -88,9 +84,8 @@ def show_config(config: Config = None, deployment: Deployment = "default", model
     """Print every setting of a deployment as JSON, after its file, its preset and the environment."""
     budget = _budget(config, deployment)
     settings = (budget.for_model(model) if model else budget).model_dump(mode="json")
-    print(
-        re.sub(r"(?<=://)[^/\s\"]*@|(?<=password=)[^&\"]*", "***@", json.dumps(settings, ensure_ascii=False, indent=2))
-    )
+    text = json.dumps(settings, ensure_ascii=False, indent=2)
+    print(re.sub(r"(?<=://)[^/\s\"]*@|(?<=password=)[^&\"]*", "***@", text))  # a store's URL may hold its password
 
 
 @app.command()

@@ -22,9 +22,8 @@ def show(budget: Budget) -> None:
         console.print(f"Before: {fitted.report.tokens_before:,} tokens", style="bold")
         for index, message in enumerate(request["messages"]):
             text = _text(message)
-            console.print(
-                f"{index:>3} {message['role']:<10}{text[:_PREVIEW_CHARS]}{'…' * (len(text) > _PREVIEW_CHARS)}"
-            )
+            preview = text if len(text) <= _PREVIEW_CHARS else f"{text[:_PREVIEW_CHARS]}…"
+            console.print(f"{index:>3} {message['role']:<10}{preview}")
         console.print(f"\nAfter: {fitted.report.tokens_after:,} tokens", style="bold")
         for message in fitted.request["messages"]:
             console.print(f"    {message['role']:<10}" + _text(message).replace("\n", "\n" + " " * 14))

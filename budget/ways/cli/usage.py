@@ -1,7 +1,7 @@
 """What has been spent, from the store."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Console
@@ -21,7 +21,8 @@ def reset(budget: Budget, user: str | None, name: str) -> None:
     store_of(budget).reset([Account(budget, user).counter(user, metric, span)])
 
 
-def _rows(budget: Budget, is_shown: Callable[[str, str | None], bool]) -> Iterator[dict[str, Any]]:
+def _rows(budget: Budget) -> Iterator[dict[str, Any]]:
+    """For every deployment in this one's store. Only this one's limits are known."""
     for span, period in Account(budget, None).periods.items():
         totals: dict[tuple[str, str | None], dict[str, float]] = {(budget.deployment, None): {}}
         for name, amount in sorted(store_of(budget).period(period).items()):
@@ -31,42 +32,27 @@ def _rows(budget: Budget, is_shown: Callable[[str, str | None], bool]) -> Iterat
             limits = {} if deployment != budget.deployment else dict(budget if user is None else budget.per_user)
             allowed = {metric: limits.get(f"{metric}_per_{span}") for metric in _METRICS}
             left = {metric: max(0, most - spent.get(metric, 0)) for metric, most in allowed.items() if most is not None}
-            if is_shown(deployment, user):
-                yield {
-                    "deployment": deployment,
-                    "user": user,
-                    "period": period,
-                    **dict.fromkeys(_METRICS, 0),
-                    **spent,
-                    "left": left,
-                }
+            figures = dict.fromkeys(_METRICS, 0) | spent
+            yield {"deployment": deployment, "user": user, "period": period, **figures, "left": left}
 
 
 def show(budgets: dict[str, Budget], user: str | None, everything: bool, as_json: bool) -> None:
     """With `everything`, also the deployments in the default store that no file names."""
     rows: list[dict[str, Any]] = []
     for name, budget in budgets.items():
-
-        def is_shown(deployment: str, owner: str | None, name: str = name) -> bool:
-            unnamed = everything and name == "default" and deployment not in budgets
-            return (deployment == name or unnamed) and user in (None, owner)
-
-        rows += _rows(budget, is_shown)
+        for row in _rows(budget):
+            is_unnamed = everything and name == "default" and row["deployment"] not in budgets
+            if (row["deployment"] == name or is_unnamed) and user in (None, row["user"]):
+                rows.append(row)
     if as_json:
         return print(json.dumps(rows, ensure_ascii=False, indent=2))
-    table = Table(
-        "deployment", "user", "period", "calls", "searches", "tokens", "$", "tokens saved", "$ saved", "left", box=None
-    )
+    headings = (metric.replace("usd", "$").replace("_", " ") for metric in _METRICS)
+    table = Table("deployment", "user", "period", *headings, "left", box=None)
     for row in rows:
         figures = (_figure(metric, row[metric]) for metric in _METRICS)
         left = ", ".join(f"{_figure(metric, amount)} {metric}" for metric, amount in row["left"].items())
-        table.add_row(
-            row["deployment"],
-            "all" if row["user"] is None else repr(row["user"]),
-            row["period"],
-            *figures,
-            left or "no limit",
-        )
+        whose = "all" if row["user"] is None else repr(row["user"])
+        table.add_row(row["deployment"], whose, row["period"], *figures, left or "no limit")
     Console(markup=False, emoji=False, width=200).print(table)
 
 

@@ -38,11 +38,9 @@ def call(function: Callable[[str], Any], argument: str, deadline: float, loop: a
     if not inspect.isawaitable(result):
         return result
     bounded = asyncio.wait_for(result, deadline - time.monotonic())
-    return (
-        asyncio.run_coroutine_threadsafe(bounded, loop).result(deadline - time.monotonic() + 1)
-        if loop
-        else asyncio.run(bounded)
-    )
+    if loop:
+        return asyncio.run_coroutine_threadsafe(bounded, loop).result(deadline - time.monotonic() + 1)
+    return asyncio.run(bounded)
 
 
 class Flights:
@@ -70,7 +68,7 @@ class Flights:
                 done.set_result(known[1])
                 return done
             # A function that hangs cannot be stopped. After its deadline it is forgotten, so that it blocks no other.
-            self._flights = {own: flight for own, flight in self._flights.items() if flight.deadline > now}
+            self._flights = {other: flight for other, flight in self._flights.items() if flight.deadline > now}
             if key not in self._flights:
                 self._flights[key] = _Flight(Future(), deadline)
                 # A backend with private results may learn from a context variable who is asking.
@@ -107,9 +105,8 @@ class Flights:
             now = time.monotonic()
             if now >= flight.deadline:
                 raise TimeoutError
-            flight.is_running = (
-                sum(f.is_running and f.deadline > now for f in self._flights.values()) < self._concurrency
-            )
+            running = sum(other.is_running and other.deadline > now for other in self._flights.values())
+            flight.is_running = running < self._concurrency
             return flight.is_running
 
 

@@ -89,8 +89,6 @@ def decide(question: str) -> Verdict:
         return Verdict(True, "it is about recent events")
     if _SELF_CONTAINED.search(text[:300]):
         return Verdict(False, "it needs no outside facts")
-    return (
-        Verdict(True, "it asks for outside facts")
-        if _ASKS.search(text)
-        else Verdict(True, "it may need outside facts", sure=False)
-    )
+    if _ASKS.search(text):
+        return Verdict(True, "it asks for outside facts")
+    return Verdict(True, "it may need outside facts", sure=False)

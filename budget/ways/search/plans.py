@@ -38,8 +38,8 @@ _PLAN = Prompt(
     "search",
     1,
     f"{DATA} Decide whether `question` needs a search: small talk and reworking earlier text do not. If it does, "
-    f"write at "
-    "most `max_queries` short queries that make sense without `history`, the best first, one for each thing compared. "
+    "write at most `max_queries` short queries that make sense without `history`, the best first, "
+    "one for each thing compared. "
     "Avoid those in `tried`, which found nothing. If `both_languages`, write one in Chinese and one in English. "
     'Reply in JSON: {"search": true, "reason": "...", "queries": ["..."]}',
     _Proposal,
@@ -52,10 +52,8 @@ def distinct(queries: Sequence[str]) -> list[str]:
     for query in queries:
         coded = terms.Terms(terms.encode([query]))
         is_han = coded.flags & terms.HAN > 0
-        words = {
-            *coded.words[~is_han & (coded.word_weights > 0.5)],
-            *coded.extras[is_han & (coded.extra_weights > 0.5)],
-        } - {0}
+        chinese = coded.extras[is_han & (coded.extra_weights > 0.5)]
+        words = {*coded.words[~is_han & (coded.word_weights > 0.5)], *chinese} - {0}
         if query.strip() and not any(len(words & other) >= _SAME * len(words | other) for other in kept.values()):
             kept[query.strip()[:_MAX_QUERY_CHARS]] = words
     return list(kept)
@@ -86,18 +84,16 @@ class Planning:
         if needs_help and (proposal := self._propose(question, [], timeout_s)):
             queries = distinct(proposal.queries)[: self.settings.max_queries] if proposal.search else []
             return Plan(completed, tuple(queries), proposal.reason[:200], _SURE)
-        return Plan(
-            completed, tuple(distinct(parts or [primary])[: self.settings.max_queries]), verdict.reason, confidence
-        )
+        queries = distinct(parts or [primary])[: self.settings.max_queries]
+        return Plan(completed, tuple(queries), verdict.reason, confidence)
 
     def reword(self, plan: Plan, timeout_s: float) -> list[str]:
         """One other query, if there is one, after a search that found little."""
         proposal = self._propose(plan.question, plan.queries, timeout_s)
         options = [*(proposal.queries if proposal else []), wording.keywords(plan.question)]
         tried = {"".join(query.lower().split()) for query in plan.queries}
-        return [query[:_MAX_QUERY_CHARS] for query in options if query and "".join(query.lower().split()) not in tried][
-            :1
-        ]
+        untried = [query for query in options if query and "".join(query.lower().split()) not in tried]
+        return [query[:_MAX_QUERY_CHARS] for query in untried[:1]]
 
     def _propose(self, question: str, tried: Sequence[str], timeout_s: float) -> _Proposal | None:
         if self.asker is None:

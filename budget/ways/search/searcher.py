@@ -34,6 +34,7 @@ Status = Literal["ok", "weak", "empty", "skipped", "limit", "timeout", "failed"]
 log = logging.getLogger("ctxbudget")
 
 _HELPER_SHARE = 0.4  # of the time that is left
+_TOOL_DESCRIPTION = "Search for recent events and outside facts. Cite results as [n]."
 
 
 @dataclass(frozen=True)
@@ -110,10 +111,7 @@ class Searcher:
     def tool(api: str = "chat") -> dict[str, Any]:
         """A schema for function calling. Answer a call with `search(arguments["query"]).text`."""
         query = {"type": "string", "description": "The question, in full."}
-        about = {
-            "name": "web_search",
-            "description": "Search for recent events and outside facts. Cite results as [n].",
-        }
+        about = {"name": "web_search", "description": _TOOL_DESCRIPTION}
         return wire_named(api).tool(about, {"type": "object", "properties": {"query": query}, "required": ["query"]})
 
     def search(
@@ -124,9 +122,8 @@ class Searcher:
         `history` is the earlier messages. Within one `conversation`, results are numbered on from the earlier searches,
         and no query runs twice. Replies are cached for each `user` apart.
         """
-        return self._guarded(
-            question, history, _Run(time.monotonic() + self._budget.search.timeout_s, user, conversation, None)
-        )
+        run = _Run(time.monotonic() + self._budget.search.timeout_s, user, conversation, None)
+        return self._guarded(question, history, run)
 
     async def search_async(
         self, question: str, history: Sequence[Any] = (), *, user: str | None = None, conversation: Hashable = None
@@ -185,9 +182,8 @@ class Searcher:
         text = messages.results(documents, len(set(run.found)), question, self._budget)
         text += messages.unanswered(missing, plan.question) if relevant and missing else ""
         before = sum(messages.tokens(f"{s.title} {s.url} {s.text}", self._budget) for s in run.found)
-        return SearchResult(
-            "ok" if relevant else "weak", documents, error, text, plan, before, messages.tokens(text, self._budget)
-        )
+        after = messages.tokens(text, self._budget)
+        return SearchResult("ok" if relevant else "weak", documents, error, text, plan, before, after)
 
     def _ask(self, names: Sequence[str], queries: Sequence[str], run: _Run, share: float) -> None:
         deadline = time.monotonic() + share * run.seconds_left
@@ -241,9 +237,8 @@ class Searcher:
                 log.warning("a page could not be fetched (%s); its snippet stands", type(page).__name__)
             elif page:
                 text = merge_texts([document.text, *(part.text for part in page)])
-                document = next(
-                    iter(sifting.allowed([replace(document, text=text)], self._budget, self._accept)), document
-                )
+                passed = sifting.allowed([replace(document, text=text)], self._budget, self._accept)
+                document = passed[0] if passed else document
             fuller.append(document)
         return fuller
 
@@ -251,10 +246,8 @@ class Searcher:
         with self._lock:
             known = {} if run.chat is None else self._numbers.setdefault(run.chat, {})
             keys = [hash(normal_url(document.url) if document.url else document.text) for document in documents]
-            return [
-                replace(s, number=str(known.setdefault(key, len(known) + 1)))
-                for s, key in zip(documents, keys, strict=True)
-            ]
+            numbers = [known.setdefault(key, len(known) + 1) for key in keys]
+        return [replace(document, number=str(number)) for document, number in zip(documents, numbers, strict=True)]
 
     def _is_nearly_spent(self, run: _Run, *metrics: str) -> bool:
         try:
@@ -271,14 +264,9 @@ class Searcher:
 
     def _note(self, run: _Run, what: str, error: BaseException) -> None:
         """The log gets only the kind of error, since its message may quote the query or a key."""
-        status: Status = (
-            "limit"
-            if isinstance(error, SpendLimitReached)
-            else "timeout"
-            if isinstance(error, TimeoutError)
-            else "failed"
-        )
-        log.warning("%s: %s (%s)", what, status, type(error).__name__)
-        run.errors.append(
-            (status, f"{what} timed out" if status == "timeout" else f"{what}: {type(error).__name__}: {error}")
-        )
+        if isinstance(error, TimeoutError):
+            run.errors.append(("timeout", f"{what} timed out"))
+        else:
+            status: Status = "limit" if isinstance(error, SpendLimitReached) else "failed"
+            run.errors.append((status, f"{what}: {type(error).__name__}: {error}"))
+        log.warning("%s: %s (%s)", what, run.errors[-1][0], type(error).__name__)

@@ -78,9 +78,8 @@ def best(
     match = np.max([ranking.match for ranking in rankings], axis=0)
     stale = [question.about_present and _is_older(document, _STALE_DAYS) for document in documents]
     newer = max((match[i] for i in order if not stale[i] and documents[i].date), default=0)
-    return [documents[i] for i in order if match[i] >= _WEAK_MATCH and not (stale[i] and newer >= match[i])][
-        :most
-    ], missing
+    worthy = [documents[i] for i in order if match[i] >= _WEAK_MATCH and not (stale[i] and newer >= match[i])]
+    return worthy[:most], missing
 
 
 def _is_absent(query: str, queries: Sequence[str], text: str) -> bool:

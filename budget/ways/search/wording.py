@@ -33,6 +33,7 @@ _FILLER = re.compile(
     r"|'s\b|[^\w\s.+#-]",
     re.I,
 )
+_CHINESE_FILLER = ("是", "有", "请问", "请", "多少", "一下", "知道")
 # Nouns that say what is asked of a subject, and are seldom the subject.
 _ATTRIBUTES = re.compile(
     r"天气|气温|温度|空气|质量|下雨|有雨|作者|导演|主演|主角|演员|价格|票价|门票|时间|时候|地址|地方|人口|面积"
@@ -88,10 +89,8 @@ def _subjects(text: str) -> list[tuple[str, bool]]:
     phrases: list[tuple[str, bool]] = []
     joins = False
     for word, tag in _tagged(text):
-        is_noun = word.isalnum() and (
-            tag[0] == "n" or tag in ("eng", "x", "j", "i", "l", "vn") or (joins and word.isdigit())
-        )
-        is_noun = is_noun and not _ATTRIBUTES.fullmatch(word)
+        is_nounlike = tag[0] == "n" or tag in ("eng", "x", "j", "i", "l", "vn") or (joins and word.isdigit())
+        is_noun = is_nounlike and word.isalnum() and not _ATTRIBUTES.fullmatch(word)
         if is_noun:
             before, named = phrases.pop() if joins else ("", False)
             phrases.append((before + word, named or tag in ("nr", "nrt", "nrfg", "ns", "nt", "nz", "eng", "x")))
@@ -121,7 +120,7 @@ def complete(question: str, exchanges: Sequence[tuple[str, str]]) -> str:
     """The question with the subject that it leaves to the earlier exchanges, if it leaves one."""
     if not exchanges or len(question) > 200:
         return question
-    if pointed := [own for own in references.resolve(question, exchanges) if own.name and not own.source]:
+    if pointed := [found for found in references.resolve(question, exchanges) if found.name and not found.source]:
         for reference in reversed(pointed):
             before, after = question[: reference.span[0]], question[reference.span[1] :]
             question = before + reference.name[:_MAX_NAME_CHARS] + after
@@ -135,9 +134,8 @@ def complete(question: str, exchanges: Sequence[tuple[str, str]]) -> str:
         topic = next((name for name, named in _subjects(answer[:200]) if named and name not in earlier), topic)
     if pronoun and not _has_antecedent(question[: pronoun.start()]):
         ending = "'s" * (pronoun[0].lower() in ("its", "their", "his"))
-        return (
-            question[: pronoun.start()] + "in " * (pronoun[0] == "there") + topic + ending + question[pronoun.end() :]
-        )
+        name = "in " * (pronoun[0] == "there") + topic + ending
+        return question[: pronoun.start()] + name + question[pronoun.end() :]
     subjects = _subjects(question)
     if (swap := _WHAT_ABOUT.fullmatch(question)) and not re.search("什么|怎|哪|谁|几|多少", new := swap[1] or swap[2]):
         same_kind = topic in earlier and has_name(new)
@@ -190,6 +188,4 @@ def keywords(text: str) -> str:
     if not _HAN.search(text):
         return " ".join(_FILLER.sub(" ", text).split())
     words = (word for word, tag in _tagged(text) if tag[0] not in "ryupce" or tag == "eng")
-    return " ".join(
-        word for word in words if word.isalnum() and word not in ("是", "有", "请问", "请", "多少", "一下", "知道")
-    )
+    return " ".join(word for word in words if word.isalnum() and word not in _CHINESE_FILLER)
