@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ctxbudget import reading as requests
 from ctxbudget.benchmarks.audit import confidence
 from ctxbudget.calls.recording import conversation_of
 from ctxbudget.compressors.ranking.terms import content_words
+from ctxbudget.reading import Reading
 from ctxbudget.wire import Wire
 from ctxbudget.wire.base import PREAMBLE
 
 from ..cases import Request
 from .cost import Replayed
 from .traces import PROMPT_KEYS, Traced
-from .uses import Reading, Use
+from .uses import RequestText, Use
 
 _WORST_CALLS, _LOSSES_A_CALL, _SHOWN_CHARS = 30, 12, 400
 
@@ -41,7 +41,7 @@ class Audit:
             self._left_out["no_reply" if traced.reply is None else "already_cut"] += 1
             return
         given = "\n".join(message.words for message in (*sources.system, *sources.turn.opening))
-        uses = _reading(reading.request, reading.wire).uses(traced.reply, given)
+        uses = _text_of(reading.request, reading.wire).uses(traced.reply, given)
         if not uses and all(replay.fits for replay in replays):
             self._left_out["took_nothing"] += 1
             return
@@ -50,7 +50,7 @@ class Audit:
             if not uses:  # it counts only where it would be refused, and so get no answer at all
                 totals[place] += not replay.fits, 0
                 continue
-            held = _reading(replay.request, reading.wire).holds(uses) if replay.fits else [False] * len(uses)
+            held = _text_of(replay.request, reading.wire).holds(uses) if replay.fits else [False] * len(uses)
             lost = [use for use, is_held in zip(uses, held, strict=True) if not is_held]
             totals[place] += 1, fmean(held)
             rank, worst = (-fmean(held), len(lost), -self.calls), self._worst[place]
@@ -58,7 +58,7 @@ class Audit:
                 push = heapq.heappush if len(worst) < _WORST_CALLS else heapq.heappushpop
                 push(worst, (*rank, {"call": self.calls} | _described(traced, replay, uses, lost)))
 
-    def _conversation(self, traced: Traced, reading: requests.Reading) -> str:
+    def _conversation(self, traced: Traced, reading: Reading) -> str:
         """A user's calls that continue responses which we have not seen count as one, since they may be one."""
         user, previous = reading.wire.user(reading.request), reading.request.get("previous_response_id")
         name = self._of_response.get(str(previous), f"unseen of {user}") if previous else conversation_of(reading, user)
@@ -89,10 +89,10 @@ class Audit:
         return {"kept": fmean(shares) if shares else None, "kept_low": low, "kept_high": high, "worst_calls": worst}
 
 
-def _reading(request: Request, wire: Wire) -> Reading:
+def _text_of(request: Request, wire: Wire) -> RequestText:
     items = request.get(wire.key)
     prompts = [request.get(key) for key in PROMPT_KEYS]
-    return Reading([(PREAMBLE, prompts), *enumerate(items if isinstance(items, list) else [items])])
+    return RequestText([(PREAMBLE, prompts), *enumerate(items if isinstance(items, list) else [items])])
 
 
 def _described(traced: Traced, replay: Replayed, uses: list[Use], lost: list[Use]) -> dict[str, Any]:

@@ -195,6 +195,3 @@ class RequestText:
             for term, row in zip(text.terms[hits].tolist(), text.term_rows[hits].tolist(), strict=True):
                 places[term].add((place, row))
         return places
-
-
-Reading = RequestText  # the name that losses.py imports
