@@ -73,7 +73,8 @@ def _one_pass(reading: Reading, may_cut_pasted: bool) -> Written:
             return written
         if allowed == pinned:
             break
-        allowed = max(pinned, allowed - (tokens - allowed))
+        excess = tokens - allowed
+        allowed = max(pinned, allowed - excess)
     if may_stay:
         return _kept(whole, "compressing would not make the request smaller")
     is_models_limit = ceiling.tokens != reading.target.kit.budget.max_input_tokens

@@ -7,7 +7,7 @@
 """
 
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
@@ -24,7 +24,7 @@ from .selection import Allowance, Count, Selection, select
 from .sentences import GAP
 
 Summarise = Callable[[str, Sequence[tuple[str, int]]], Sequence[str | None]]
-Shown = Collection[tuple[str, str]]  # the page and the text of each block that the model has already been shown
+Shown = frozenset[tuple[str, str]]  # the page and the text of each block that the model has already been shown
 
 # A larger result in the app's frame always gets a gap mark, so that a later fit can tell that it was already cut.
 UNMARKED_TOKENS = 1500
@@ -68,7 +68,7 @@ class Compressor:
         materials: Sequence[Material],
         tokens: int,
         price: float = 0.0,
-        shown: Shown = (),
+        shown: Shown = frozenset(),
         scale: float = 1.0,
     ) -> list[Compressed]:
         """Compress the materials to about `tokens` altogether.

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ctxbudget.compressors.cache import Lock
 
@@ -53,7 +54,8 @@ class Call:
 
     def __init__(self, gate: Gate, body: Json, route: Route, budget: Budget, server: str, uncut: bool = False) -> None:
         """With `uncut`, the request goes as it came if it is within the ceiling."""
-        self._asks_uncut, self.withheld = uncut, b""  # the second is a stream's error, while it is being mended
+        self._asks_uncut = uncut
+        self.held_back = b""  # the end of the last stream, which holds its error if it was refused
         self._gate, self._body, self._wire, self._budget = gate, body, route.wire, budget
         self._user = route.wire.user(body)
         self._account = self._new_account()
@@ -78,18 +80,15 @@ class Call:
             if self.outgoing.route.is_fitted and (recorder := self._gate.recorder or recorder_at(budget.record)):
                 self._recording = recorder, checked_copy(self._body), time.time()
             is_tight = self._account.is_nearly_spent("tokens", "usd")
+            fit = partial(self.outgoing.fit, may_go_uncut=not is_tight, asks_uncut=self._asks_uncut)
             try:
-                self._prepare(
-                    lambda: self.outgoing.fit(
-                        tightened(of_model) if is_tight else budget, not is_tight, self._asks_uncut
-                    )
-                )
+                self._prepare(lambda: fit(tightened(of_model) if is_tight else budget))
             except SpendLimitReached as refusal:
                 if is_tight or refusal.in_flight:
                     raise
                 self._prepare(lambda: self.outgoing.fit(tightened(of_model)))
 
-    def watch(self, content_type: str = "") -> Watcher:
+    def start_watching(self, content_type: str = "") -> Watcher:
         """From now on the call is charged, unless the server refuses it. A stream's type needs a new watcher."""
         self._watcher = Watcher(self._wire, content_type, self.outgoing.hides_usage)
         return self._watcher

@@ -14,7 +14,7 @@ def life(call: Call, send: Send) -> Steps[None]:
     try:
         yield Blocking(call.open)
         while not (yield from _attempt(call, send)):
-            pass
+            pass  # again after each refusal that has been mended
     except GeneratorExit:
         if not call.is_over:
             start(call.end)  # it may be the collector that closes us, in a thread that holds any lock
@@ -26,7 +26,7 @@ def life(call: Call, send: Send) -> Steps[None]:
 
 def _attempt(call: Call, send: Send) -> Steps[bool]:
     """False if the server refused the request, and it has been mended."""
-    watcher = call.watch()
+    watcher = call.start_watching()
     try:
         answer = yield from send(call.outgoing.request, watcher.hear_whole)
     except Exception as error:
@@ -38,7 +38,7 @@ def _attempt(call: Call, send: Send) -> Steps[bool]:
         raise
     if answer.read:
         return (yield from _stream(call, answer))
-    call.watch().hear_whole(answer.body)
+    call.start_watching().hear_whole(answer.body)  # afresh, since `send` may have told of the same reply
     if not answer.is_billed:
         call.not_billed()
     yield Blocking(call.end, can_lag=True)
@@ -49,35 +49,31 @@ def _attempt(call: Call, send: Send) -> Steps[bool]:
 def _stream(call: Call, answer: Answer) -> Steps[bool]:
     """An error in a stream can be mended until it has output. Only then does the app get it, unless it is eager."""
     assert answer.read
-    watcher, waiting, is_given = call.watch(answer.content_type), list[object](), False
+    watcher = call.start_watching(answer.content_type)
     watcher.is_flowing |= bool(call.outgoing.request.get("background"))  # its opening holds the id to poll
+    waiting: list[object] = [answer]  # what the app is still to be given
     chunk: Any = answer.first or b""
     while chunk is not None:
         if chunk and answer.parse:
             watcher.hear(answer.parse(chunk))
-        waiting += filter(None, [chunk if answer.parse else watcher.feed(chunk)])
-        if not is_given and (is_given := answer.is_eager or watcher.is_flowing):
-            yield Give(answer)
-        while is_given and waiting:
-            yield Give(waiting.pop(0))
+        waiting.append(chunk if answer.parse else watcher.feed(chunk))
+        if answer.is_eager or watcher.is_flowing:
+            yield from _give_all(waiting)
         try:
             chunk = yield answer.read
         except Exception:
-            if not is_given:  # the SDK must meet the error as it reads, to raise its own kind
-                yield from _gifts(answer, *waiting)
+            yield from _give_all(waiting)  # the SDK must meet the error as it reads, to raise its own kind
             raise
-    call.withheld = watcher.flush()
-    if (
-        watcher.error is not None
-        and not watcher.is_flowing
-        and (yield Blocking(partial(call.retry, None, watcher.error)))
-    ):
+    call.held_back = watcher.flush()
+    can_be_mended = watcher.error is not None and not watcher.is_flowing
+    if can_be_mended and (yield Blocking(partial(call.retry, None, watcher.error))):
         return False
     yield Blocking(call.end, can_lag=True)
-    yield from _gifts(None if is_given else answer, *waiting, call.withheld)
+    yield from _give_all([*waiting, call.held_back])
     return True
 
 
-def _gifts(*values: object) -> Steps[None]:
-    for value in filter(None, values):
-        yield Give(value)
+def _give_all(waiting: list[object]) -> Steps[None]:
+    while waiting:
+        if value := waiting.pop(0):
+            yield Give(value)

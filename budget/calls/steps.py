@@ -19,7 +19,7 @@ class Blocking:
 
 @dataclass(frozen=True)
 class Give:
-    """Something for the app: first the `Answer`, and then each chunk if that is a stream."""
+    """Something for the app: an `Answer`, and then its chunks. An eager stream gets an `Answer` for each retry."""
 
     value: Any
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 
+from ctxbudget.compressors.compressing import Shown
 from ctxbudget.compressors.pieces import Piece
 from ctxbudget.history import recall
 from ctxbudget.history.edits import Action, Count, Decision, Edits
@@ -12,12 +13,12 @@ from ctxbudget.history.turns import Message, Text, Turn
 
 from .labels import Sources
 from .parts import Kind
-from .searches import Excerpts, Search, Seen
+from .searches import Excerpts, Search
 
 
 @dataclass
 class Record:
-    """Writing fills it in, and nothing changes it afterwards."""
+    """Writing fills it in, and `fit` adds its last reasons and warnings."""
 
     sources: Sources
     edits: Edits  # the texts that are sent, and the reason for each message
@@ -68,7 +69,7 @@ class Record:
         edits = Edits(**{name: copy(value) for name, value in vars(self.edits).items()})
         return replace(Record(**{name: copy(value) for name, value in vars(self).items()}), edits=edits)
 
-    def seen_of(self, search: Search) -> Seen:
+    def seen_of(self, search: Search) -> Shown:
         pages = {d.page for material in search.materials for d in material.documents} if self._shown else ()
         return frozenset((page, block) for page in pages for block in self._shown.get(page, ()))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ctxbudget.compressors.cache import Cache, fingerprint
-from ctxbudget.compressors.compressing import UNMARKED_TOKENS
+from ctxbudget.compressors.compressing import UNMARKED_TOKENS, Shown
 from ctxbudget.compressors.documents import Material
 from ctxbudget.compressors.pieces import Piece, left_whole, placed
 from ctxbudget.compressors.question import Question
@@ -20,7 +20,6 @@ from ..kit import Kit
 from .space import Space
 
 Queries = tuple[str, ...]
-Seen = frozenset[tuple[str, str]]  # the page and the text of each block that the model has been shown already
 
 _GAP = re.compile(rf"(?<!\S){GAP}(?!\S)")
 # Searches after the first get only part of the room, so that a few can be appended between two compactions.
@@ -177,7 +176,7 @@ def earned(search: Search, kit: Kit) -> Excerpts:
     return Excerpts([text.text for text in search.texts], pieces, reason)
 
 
-def excerpts_of(search: Search, tokens: int, seen: Seen, kit: Kit, summarises: bool) -> Excerpts:
+def excerpts_of(search: Search, tokens: int, seen: Shown, kit: Kit, summarises: bool) -> Excerpts:
     """The compressor ranks a search once, however often its room changes, and not at all if its excerpts are known."""
     summarises = summarises and bool(kit.compressor.summarise)
     places = tuple(

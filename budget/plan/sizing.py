@@ -11,7 +11,6 @@ from .parts import ALL, Part, current_parts, earlier_part, least_of_pinned
 from .record import Record
 from .sizes import Past, Sizes
 from .space import Space, history_before
-from .writing import write_with_history
 
 
 def reason_to_leave(sources: Sources, space: Space) -> str:
@@ -30,7 +29,7 @@ def size(sources: Sources, space: Space) -> Sizes:
     is_safe = space.has_small_history and 2 * (history.tokens + sum(part.most for part in parts)) <= space.tokens
     past = Past(sources, space, history, {}) if is_safe else _past(sources, space, history)
     opening = _as_last_sent(past, space.tokens - parts[0].most)
-    opening = opening or write_with_history(past, [], divide_with_history(past, [], ALL))
+    opening = opening or writing.write_with_history(past, [], divide_with_history(past, [], ALL))
     return Sizes(past, parts, _pinned(parts, sources, space), opening)
 
 

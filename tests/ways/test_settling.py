@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import random
 import signal
@@ -199,3 +200,25 @@ def test_streams_that_are_open_when_the_proxy_is_stopped_are_charged(server, tmp
     release.set()
     assert ledger(budget, "calls") == 8
     assert_nothing_is_held(budget)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_stream_that_is_dropped_is_settled_quietly_and_outside_the_collector(server):
+    threads = []
+    client = openai.OpenAI(base_url=server.url, api_key="k")
+    create = ctxbudget.wrap(
+        client, on_report=lambda _: threads.append(threading.current_thread())
+    ).chat.completions.create
+    for _ in range(6):
+        next(create(**HELLO, stream=True))
+        gc.collect()
+    until(lambda: len(threads) == 6)
+    assert threading.current_thread() not in threads
+
+
+def test_a_response_that_was_read_in_part_cannot_be_read_again(server):
+    client = ctxbudget.wrap(openai.OpenAI(base_url=server.url, api_key="k"))
+    with client.chat.completions.with_streaming_response.create(**HELLO, stream=True) as response:
+        next(response.iter_lines())
+        with pytest.raises(openai.OpenAIError, match="already been streamed"):
+            response.read()

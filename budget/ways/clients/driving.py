@@ -1,7 +1,7 @@
 """Carry out a call's steps. Each driver is an iterator of what the call gives to the app."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from contextlib import aclosing, closing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from contextlib import aclosing, closing, contextmanager
 from typing import Any
 
 from ctxbudget.calls import Blocking, Give, Steps
@@ -9,7 +9,7 @@ from ctxbudget.threads import off_loop
 
 
 def drive(steps: Steps[None]) -> Generator[Any, None, None]:
-    with closing(steps):
+    with _closing(steps):
         step = next(steps)
         while step:
             if isinstance(step, Give):
@@ -27,7 +27,7 @@ def drive(steps: Steps[None]) -> Generator[Any, None, None]:
 async def drive_async(
     steps: Steps[None], block: Callable[[Blocking], Awaitable[Any]] = lambda step: off_loop(step.work)
 ) -> AsyncGenerator[Any, None]:
-    with closing(steps):
+    with _closing(steps):
         step = next(steps)
         while step:
             if isinstance(step, Give):
@@ -51,6 +51,15 @@ def result_of(steps: Steps[None]) -> Any:
 async def result_of_async(steps: Steps[None]) -> Any:
     async with aclosing(drive_async(steps)) as given:
         return (await anext(given)).result
+
+
+@contextmanager
+def _closing(steps: Any) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if not steps.gi_running:  # the collector may be closing it already, and so have come to close its driver
+            steps.close()
 
 
 def _resumed(resume: Callable[[Any], Any], value: object) -> Any:

@@ -53,19 +53,21 @@ def _install(client: Any, wrapper: Wrapper) -> Any:
         options, call = _call_for(prepare(options), wrapper, server)
         if call is None:
             return send(cast_to, options, **kwargs)
-        chunks = drive(life(call, partial(_send, partial(send, cast_to, **kwargs), options, False)))
-        return _tapped(next(chunks), chunks, call)
+        through_sdk = partial(send, cast_to, **kwargs)
+        given = drive(life(call, partial(_send, through_sdk, options, is_async=False)))
+        return _tapped(next(given), given, call)
 
     async def request_async(cast_to: Any, options: Any, **kwargs: Any) -> Any:
         options = await prepared if inspect.isawaitable(prepared := prepare(options)) else prepared
         options, call = _call_for(options, wrapper, server)
         if call is None:
             return await send(cast_to, options, **kwargs)
-        chunks = drive_async(life(call, partial(_send, partial(send, cast_to, **kwargs), options, True)))
-        answer = await anext(chunks)
+        through_sdk = partial(send, cast_to, **kwargs)
+        given = drive_async(life(call, partial(_send, through_sdk, options, is_async=True)))
+        answer = await anext(given)
         if not answer.read:
-            await anext(chunks, None)  # an async generator must be run to its end
-        return _tapped(answer, chunks, call)
+            await anext(given, None)  # an async generator must be run to its end
+        return _tapped(answer, given, call)
 
     client.request = request_async if is_async else request
     client.copy = client.with_options = lambda **options: _install(clone(**options), wrapper)
@@ -87,7 +89,7 @@ def _call_for(options: Any, wrapper: Wrapper, server: str) -> tuple[Any, Call | 
 
 
 def _send(
-    send: Callable[[Any], Any], options: Any, is_async: bool, request: Json, hear: Callable[[object], None]
+    through_sdk: Callable[[Any], Any], options: Any, request: Json, hear: Callable[[object], None], is_async: bool
 ) -> Steps[Answer]:
     def heard(parsed: Any) -> Any:
         hear(_as_data(parsed))
@@ -97,7 +99,7 @@ def _send(
     options.json_data, options.extra_json = dict(request), None
     if callable(parse := options.post_parser):  # it may raise, and the reply has been billed all the same
         options.post_parser = lambda parsed: parse(heard(parsed))
-    result = yield partial(send, options)
+    result = yield partial(through_sdk, options)
     if (response := response_of(result)) is None:
         return Answer(result, _as_data(result))
     kind = response.headers.get("content-type", "")

@@ -111,7 +111,7 @@ class Relay:
                     if not isinstance(part, Answer):
                         await exchange.write(part)
                     elif exchange.status:  # a stream has begun, and this is its retry
-                        await exchange.write(b"" if part.read else call.withheld)
+                        await exchange.write(b"" if part.read else call.held_back)
                     elif part.read:
                         await exchange.start(part.result.status, _headers(part.result, call))
                     else:
@@ -120,7 +120,7 @@ class Relay:
                         )
             except (_Declined, BudgetError) as error:
                 if exchange.status:  # too late for a refusal, so the caller gets the error that was in the stream
-                    return await exchange.write(call.withheld, more=False)
+                    return await exchange.write(call.held_back, more=False)
                 if isinstance(error, _Declined):
                     return await exchange.reply(error.status_code, error.body, _headers(error.response, call))
                 raise
