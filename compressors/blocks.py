@@ -248,15 +248,15 @@ class _Splitter:
         needs += self._fence_needs
         subject = -1  # the sentence that a pronoun points to
         for place, (first, last) in enumerate(sentences(text, start, end)):
-            index, own = len(blocks), needs if place == 0 or indent else self._fence_needs
+            index, sentence_needs = len(blocks), needs if place == 0 or indent else self._fence_needs
             if not (leaning := _LEANS_BACK.match(text, first)):
                 subject = index
             elif leaning["limit"] and index and blocks[-1].kind is Kind.TEXT and self._is_plain(index - 1):
                 self._need(index - 1, index)
-                own += (index - 1,)
+                sentence_needs += (index - 1,)
             elif subject >= 0:
-                own += (subject,)
-            blocks.append(Block(first, last, Kind.TEXT, self._heading, own))
+                sentence_needs += (subject,)
+            blocks.append(Block(first, last, Kind.TEXT, self._heading, sentence_needs))
 
     def _is_plain(self, index: int) -> bool:
         """Whether the block does not open with "however" or the like.

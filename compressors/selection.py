@@ -52,7 +52,10 @@ class Selection:
 
     def excerpts(self) -> dict[int, str]:
         ranking = self.ranking
-        return {i: excerpt(ranking.documents[i].text, ranking.blocks[i], own) for i, own in self.chosen().items()}
+        return {
+            i: excerpt(ranking.documents[i].text, ranking.blocks[i], positions)
+            for i, positions in self.chosen().items()
+        }
 
     def trimmed(self, write: Callable[["Selection"], T], size: Callable[[T], int], tokens: int) -> T:
         """Write the selection, dropping its last picks until the result fits in `tokens`.
@@ -77,8 +80,8 @@ class _Offer(NamedTuple):
     @staticmethod
     def of(members: Sequence[tuple[int, float, int]], key: str) -> "_Offer":
         value, tokens = 0.0, 0
-        for _, own_value, own_tokens in members:
-            value, tokens = value + own_value, tokens + own_tokens
+        for _, member_value, member_tokens in members:
+            value, tokens = value + member_value, tokens + member_tokens
         return _Offer(members, value, tokens, value / tokens, key)
 
 
@@ -90,7 +93,7 @@ def select(ranking: Ranking, allowance: Allowance, count: Count, header_tokens: 
     capped: set[int] = set()
     while allowance.max_documents and (surplus := _surplus(selection, allowance, offers) - capped):
         capped |= surplus
-        selection = _greedy(ranking, allowance, {i: own for i, own in offers.items() if i not in capped}, headers)
+        selection = _greedy(ranking, allowance, {i: queue for i, queue in offers.items() if i not in capped}, headers)
     selection.capped = capped
     return selection
 
@@ -101,7 +104,11 @@ def _surplus(selection: Selection, allowance: Allowance, offers: dict[int, list[
     by_group: dict[int, list[int]] = {}
     for document in sorted(selection.values, key=lambda document: -selection.values[document]):
         by_group.setdefault(groups[document], []).append(document)
-    best = {group: own[: most[group]] for group, own in by_group.items() if group >= 0 and own[most[group] :]}
+    best = {
+        group: documents[: most[group]]
+        for group, documents in by_group.items()
+        if group >= 0 and documents[most[group] :]
+    }
     return {document for document in offers if document not in best.get(groups[document], [document])}
 
 
@@ -133,10 +140,10 @@ def _greedy(
         best, value, tokens, counted = 0.0, 0.0, 0, set()
         for offer in reversed(queue[-12:]):
             if tokens + offer.tokens <= left and offer.key not in said:
-                for position, own_value, own_tokens in offer.members:
+                for position, member_value, member_tokens in offer.members:
                     if position not in counted:
                         counted.add(position)
-                        value, tokens = value + own_value, tokens + own_tokens
+                        value, tokens = value + member_value, tokens + member_tokens
                 best = max(best, value / (tokens + headers[document]))
         return best
 
@@ -180,19 +187,19 @@ def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, l
     offered = 0
     sizes: dict[tuple[int, int], int] = {}
     for row in np.argsort(-ranking.value, kind="stable").tolist():
-        i, own, value = ranking.document.item(row), ranking.position.item(row), ranking.value.item(row)
+        i, lead, value = ranking.document.item(row), ranking.position.item(row), ranking.value.item(row)
         if offers and (value < allowance.price * _MIN_BLOCK_TOKENS or offered > _OFFERED * allowance.tokens + 300):
             break
         blocks, document = ranking.blocks[i], ranking.documents[i]
-        block = blocks[own]
+        block = blocks[lead]
         is_dear = value * _MOST_CHARS_A_TOKEN < allowance.price * (block.end - block.start)
         if offers and (is_dear or (block.kind is Kind.NAVIGATION and value < _NAVIGATION)):
             continue
         members = []
-        for position in with_needs(blocks, own):
+        for position in with_needs(blocks, lead):
             if (i, position) not in sizes:
                 sizes[i, position] = count(spelled(document, ranking.text(i, position))) + 1
-            members.append((position, value if position == own else ranking.value_at(i, position), sizes[i, position]))
+            members.append((position, value if position == lead else ranking.value_at(i, position), sizes[i, position]))
         tokens = members[0][2]
         key = normal_text(document.text[block.start : block.end]) if tokens > 10 and block.kind is not Kind.ROW else ""
         if key and block.heading >= 0:  # the same words under another heading are about something else

@@ -81,4 +81,4 @@ def narrowed(question: Question, documents: Sequence[Document]) -> Sequence[Docu
     parts: list[list[str]] = [[] for _ in documents]
     for place, (i, stretch) in enumerate(stretches):
         parts[i].append(stretch.text if place in chosen else "\n" * len(stretch.text))
-    return [replace(document, text="".join(own)) for document, own in zip(documents, parts, strict=True)]
+    return [replace(document, text="".join(texts)) for document, texts in zip(documents, parts, strict=True)]

@@ -49,8 +49,8 @@ def analyse(document: Document, vectors: WordVectors | None = None) -> Analysis:
         kinds, headings = bytes([block.kind for block in blocks]), array("i", [block.heading for block in blocks])
         leans = array("i", [block.needs[0] if block.needs else -1 for block in blocks])
         words = _words(document, blocks)
-        coded, own = vectors.encode(words) if vectors else (terms.of_words(words), b"")
-        pieces = {id(vectors): own} if vectors else {}
+        coded, word_pieces = vectors.encode(words) if vectors else (terms.of_words(words), b"")
+        pieces = {id(vectors): word_pieces} if vectors else {}
         return Analysis(blocks, coded, bytes([0, *shapes]), kinds, headings.tobytes(), leans.tobytes(), pieces)
 
     size = len(document.text) * (5 if document.text.isascii() else 10)

@@ -75,8 +75,8 @@ def inputs_of(question: Question, corpus: Corpus, dialogue: bool, vectors: WordV
         }
     covers = np.zeros((len(layout.rows), len(asked.rows)), np.float32)
     surrounded = {}
-    for name, own in matches.items():
-        more, of_rows, surrounded[name] = _covers(own, layout, asked.first_part, columns["follows a question"])
+    for name, found in matches.items():
+        more, of_rows, surrounded[name] = _covers(found, layout, asked.first_part, columns["follows a question"])
         columns |= {f"{name}: {context}": cover for context, cover in more.items()}
         covers += of_rows / len(matches)
     single = [name for name in matches if name != "extras"]
@@ -104,23 +104,23 @@ def _covers(match: Match, layout: Layout, first_part: int, answers: np.ndarray) 
     `answers` marks the paragraphs that follow a question.
     """
     strength, asked = match.strength, match.weights[:, ASKED]
-    own, page = strength[layout.rows], np.maximum.reduceat(strength, layout.title_rows)[layout.document]
-    near = layout.around(own, 0.8, layout.dialogue)
+    alone, page = strength[layout.rows], np.maximum.reduceat(strength, layout.title_rows)[layout.document]
+    near = layout.around(alone, 0.8, layout.dialogue)
     above = np.maximum(strength[layout.headings], strength[layout.leans])
-    title, line = strength[layout.titles], np.maximum.reduceat(own, layout.openers)[layout.paragraph]
+    title, line = strength[layout.titles], np.maximum.reduceat(alone, layout.openers)[layout.paragraph]
     before = np.where(answers, 1, 0.7 * (layout.before >= 0)).astype(np.float32)[:, None] * line[layout.before]
     exchange = np.maximum(line, before)
     in_context = np.maximum(np.maximum(near, 0.5 * page), 0.8 * np.maximum(exchange, np.maximum(above, title)))
-    contexts = {"own": own, "near": near, "line": line, "above": above, "title": title, "page": page}
+    contexts = {"own": alone, "near": near, "line": line, "above": above, "title": title, "page": page}
     contexts |= {"exchange": exchange, "in context": in_context}
     heads = np.stack((asked, match.weights[:, QUERIES:first_part].mean(axis=1)), axis=1)
     table = relative(np.concatenate([context @ heads for context in contexts.values()], axis=1)).T
     columns = dict(zip((context + head for context in contexts for head in ("", ", by queries")), table, strict=True))
-    absolute = own @ match.weights
+    absolute = alone @ match.weights
     of_rows = relative(absolute + 0.3 * near @ match.weights)
     # Each term shares one vote among the blocks that match it best.
-    votes = np.square(own * own * columns["own"][:, None])
-    wide = layout.mean_around(own, 12)
+    votes = np.square(alone * alone * columns["own"][:, None])
+    wide = layout.mean_around(alone, 12)
     columns |= {
         "wide": relative(np.tanh(8 * wide) @ asked),
         "absolute": absolute[:, ASKED],
@@ -131,7 +131,7 @@ def _covers(match: Match, layout: Layout, first_part: int, answers: np.ndarray) 
         "the question before": of_rows[:, CONTEXT],
         "votes": np.sqrt(relative(votes @ (asked / (votes.sum(axis=0) + 0.3)))),
     }
-    return columns, of_rows, np.maximum(np.maximum(own, title), 0.6 * near)
+    return columns, of_rows, np.maximum(np.maximum(alone, title), 0.6 * near)
 
 
 def _closeness(asked: Asked, corpus: Corpus, meaning: Meaning) -> tuple[Floats, np.ndarray]:

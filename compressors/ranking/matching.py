@@ -144,9 +144,9 @@ class Meaning:
     """For each row and each piece of the question, the cosine of the closest piece in the row."""
 
     def __init__(self, corpus: Corpus, asked: Asked, vectors: WordVectors) -> None:
-        own = np.frombuffer(vectors.encode(asked.words)[1], np.uint32).astype(np.int64)
-        ends = own == vectors.row_end
-        wanted, weights = _columns(own, np.cumsum(ends) - ends, information(own) * ~ends)
+        ids = np.frombuffer(vectors.encode(asked.words)[1], np.uint32).astype(np.int64)
+        ends = ids == vectors.row_end
+        wanted, weights = _columns(ids, np.cumsum(ends) - ends, information(ids) * ~ends)
         self.plain_weights = weights / (weights.sum(axis=0) + 1e-9)  # whatever the documents hold
         pieces, space = Pieces(corpus, vectors), topics.space_of(vectors)
         cosines, places = vectors.cosines(vectors.lookup(wanted), pieces.distinct), space.places(pieces.distinct)

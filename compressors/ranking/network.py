@@ -30,11 +30,11 @@ class Judgement:
 
 def correction(weights: Mapping[str, Array], blocks: Array, case: Array, links: Array) -> Array:
     """`blocks` and `case` are tables with a row for each block. `links` is [kind of link, block]."""
-    own = (blocks @ weights["blocks"] + case @ weights["case"] + weights["bias"]).clip(0, None)
-    heard = own @ weights["own"] + weights["links' bias"]
+    hidden = (blocks @ weights["blocks"] + case @ weights["case"] + weights["bias"]).clip(0, None)
+    heard = hidden @ weights["own"] + weights["links' bias"]
     for link, matrix in zip(links, weights["links"], strict=True):
-        heard = heard + (own @ matrix)[link] * (link >= 0)[:, None]
-    return (own + heard.clip(0, None)) @ weights["out"] + (blocks @ weights["direct"] * case).sum(1)
+        heard = heard + (hidden @ matrix)[link] * (link >= 0)[:, None]
+    return (hidden + heard.clip(0, None)) @ weights["out"] + (blocks @ weights["direct"] * case).sum(1)
 
 
 def judge(inputs: Inputs) -> Judgement:
@@ -73,9 +73,9 @@ def repetition(shares: Floats, view: Seen, has_parts: float) -> Floats:
 
     `has_parts` is the probability that the question asks several things.
     """
-    own = log_shares(shares)[view.best]
-    is_better = (own[:, None] < own) | ((own[:, None] == own) & np.tri(len(own), k=-1, dtype=bool))
-    spoken_of = is_better * np.minimum(1, np.exp(own) / LIKELY_SENT) @ (view.asked > 0).astype(np.float32)
+    logs = log_shares(shares)[view.best]
+    is_better = (logs[:, None] < logs) | ((logs[:, None] == logs) & np.tri(len(logs), k=-1, dtype=bool))
+    spoken_of = is_better * np.minimum(1, np.exp(logs) / LIKELY_SENT) @ (view.asked > 0).astype(np.float32)
     news = ((view.asked * np.exp(-_PART * spoken_of)).sum(axis=1) + 0.3) / (view.asked.sum(axis=1) + 0.3)
     of_best = np.column_stack((np.square(view.overlap * is_better).max(axis=1), -has_parts * np.log(news)))
     table = np.empty((len(shares), 2), np.float32)

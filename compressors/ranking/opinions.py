@@ -84,7 +84,7 @@ def _passage(corpus: Corpus, layout: Layout, run: range) -> Stretch:
     blocks = [_encodable(corpus.text(row)) for row in layout.rows[run]]
     rows = dict.fromkeys((layout.titles[run.start], layout.leans[run.start]))
     above = [_encodable(corpus.text(row), _TITLE_BYTES) for row in rows]
-    text, spans = "".join(f"{own}: " for own in above if own not in " ".join(blocks)), []
+    text, spans = "".join(f"{label}: " for label in above if label not in " ".join(blocks)), []
     for block in blocks:
         spans.append((len(text), len(text) + len(block)))
         text += f"{block} "

@@ -161,7 +161,7 @@ class Scorer:
         simpler = "fast" if inputs.topics else "lexical"
         if not isinstance(self.ranker, str):
             try:
-                scores = _own_scores(self.ranker, question, inputs.corpus)
+                scores = _custom_scores(self.ranker, question, inputs.corpus)
             except Exception as error:
                 self._step_down(simpler, error)
             else:
@@ -193,7 +193,7 @@ class Scorer:
         self.ranker = ranker
 
 
-def _own_scores(ranker: Ranker, question: Question, corpus: Corpus) -> NDArray[np.float64]:
+def _custom_scores(ranker: Ranker, question: Question, corpus: Corpus) -> NDArray[np.float64]:
     passages = [corpus.text(row) for row in corpus.sentence_rows]
     scores = np.array(ranker.score(question.text, passages), np.float64)
     if scores.shape != (len(passages),) or not np.isfinite(scores).all():

@@ -56,13 +56,13 @@ def closeness(topics: Topics, layout: Layout, logs: Floats, is_code: np.ndarray,
     sums, pages = topics.rows[layout.rows], _unit(np.add.reduceat(topics.rows, layout.title_rows))
     sums[is_code] *= _CODE
     nearby, around = (_unit(layout.mean_around(sums, reach)) for reach in (_NEARBY, _AROUND))
-    own = np.where(is_code[:, None], nearby, _unit(sums))
+    alone = np.where(is_code[:, None], nearby, _unit(sums))
     asked, answers, shares = _unit(topics.asked), _unit(fitted("space")["answers"]), np.exp(logs)
-    columns = [_standing(values) for values in (own @ asked, around @ asked, (pages @ asked)[layout.document])]
-    columns += [own @ answers, nearby @ answers, _standing(own @ own.mean(axis=0))]
+    columns = [_standing(values) for values in (alone @ asked, around @ asked, (pages @ asked)[layout.document])]
+    columns += [alone @ answers, nearby @ answers, _standing(alone @ alone.mean(axis=0))]
     # The best blocks say in many more words than the question what it is about.
     _, firsts, page = np.unique(layout.document, return_index=True, return_inverse=True)
-    for vectors in (own, nearby):
+    for vectors in (alone, nearby):
         apart = _unit(vectors - vectors.mean(axis=0))
         by_page = np.add.reduceat(apart * shares[:, None], firsts)
         best = by_page.sum(axis=0)

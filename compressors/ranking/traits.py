@@ -63,8 +63,8 @@ def of_blocks(question: Question, corpus: Corpus, layout: Layout, is_asked: np.n
         "opens a paragraph": shapes & OPENS_PARAGRAPH > 0,
         "its line opens with an asked word": is_named[layout.paragraph],  # a speaker, or a row's label
         **{kind.name.lower(): corpus.kinds == kind for kind in Kind},
-        **{f"{kind}s": np.log1p(own) for kind, own in found.items()},
-        **{f"asked-for {kind}": np.minimum(np.log1p(own), 1.2) * asks[kind] for kind, own in found.items()},
+        **{f"{kind}s": np.log1p(counts) for kind, counts in found.items()},
+        **{f"asked-for {kind}": np.minimum(np.log1p(counts), 1.2) * asks[kind] for kind, counts in found.items()},
         "information": np.log1p(said) - 1.5,
         "density": 3 * said / length - 1,
         "share of names": found["name"] / length,

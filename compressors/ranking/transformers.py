@@ -32,7 +32,9 @@ class Reranker(Protocol):
 
 
 def _tables(passages: Sequence[Stretch], scores: Sequence[float]) -> list[Floats]:
-    return [np.full((len(own.spans), 1), score, np.float32) for own, score in zip(passages, scores, strict=True)]
+    return [
+        np.full((len(passage.spans), 1), score, np.float32) for passage, score in zip(passages, scores, strict=True)
+    ]
 
 
 def _size(table: Floats) -> int:
@@ -51,8 +53,8 @@ class CrossEncoder:
         self._model = models.pretrained(partial(_library().CrossEncoder, max_length=_MAX_TOKENS), name, download)
         self._known: Cache[Floats] = Cache(megabytes=48)
         self._lock = Lock()
-        biases = (own.detach().float().cpu().numpy() for own in self._model.parameters() if own.ndim == 1)
-        self._is_default = sum(crc32(own.tobytes()) for own in biases) == _DEFAULT_BIASES
+        biases = (tensor.detach().float().cpu().numpy() for tensor in self._model.parameters() if tensor.ndim == 1)
+        self._is_default = sum(crc32(bias.tobytes()) for bias in biases) == _DEFAULT_BIASES
         on_cpu = self._model.device.type == "cpu"
         # In int8 a score depends on the rest of its batch, and a cached score must not.
         self.step, self._batch = (8, 1) if on_cpu else (self.depth, self.depth)
@@ -67,14 +69,14 @@ class CrossEncoder:
             with self._lock:
                 return [table for batch in batches for table in of_batch(question, batch)]
 
-        keys = {own: (fingerprint(question), fingerprint(own.text), own.spans) for own in passages}
+        keys = {passage: (fingerprint(question), fingerprint(passage.text), passage.spans) for passage in passages}
         known = self._known.get_many(keys, compute, _size)
-        return [known[own] for own in passages]
+        return [known[passage] for passage in passages]
 
     def _scores(self, question: str, batch: Sequence[Stretch]) -> list[Floats]:
         import torch
 
-        pairs = [(question, own.text) for own in batch]
+        pairs = [(question, passage.text) for passage in batch]
         scores = self._model.predict(
             pairs, batch_size=len(batch), activation_fn=torch.nn.Identity(), show_progress_bar=False
         )
@@ -85,7 +87,7 @@ class CrossEncoder:
 
         encoded = self._model.tokenizer(
             [question] * len(batch),
-            [own.text for own in batch],
+            [passage.text for passage in batch],
             max_length=_MAX_TOKENS,
             truncation=True,
             padding=True,
@@ -117,7 +119,7 @@ class BiEncoder:
         return list(self._embed("encode_document", passages) @ self._embed("encode_query", [question])[0])
 
     def read(self, question: str, passages: Sequence[Stretch]) -> Sequence[Floats]:
-        return _tables(passages, self.score(question, [own.text for own in passages]))
+        return _tables(passages, self.score(question, [passage.text for passage in passages]))
 
     def _embed(self, method: str, texts: Sequence[str]) -> Floats:
         def compute(missing: list[str]) -> list[Floats]:

@@ -26,8 +26,10 @@ def read(path: Path, part: str) -> Weights:
     with np.load(path) as file:
         if int(file["version"]) != VERSION:
             raise ValueError(f"{path} is version {file['version']}, and this code reads version {VERSION}")
-        own = {name.removeprefix(f"{part}/"): file[name] for name in file.files if name.startswith(f"{part}/")}
-    return {name: values.astype(np.float32) if values.dtype == np.float16 else values for name, values in own.items()}
+        arrays = {name.removeprefix(f"{part}/"): file[name] for name in file.files if name.startswith(f"{part}/")}
+    return {
+        name: values.astype(np.float32) if values.dtype == np.float16 else values for name, values in arrays.items()
+    }
 
 
 def slots(keys: Ints) -> Ints:

@@ -86,7 +86,7 @@ def tagged_records(text: str, elements: Sequence[tuple[int, int, int, int]]) -> 
     """Each element is four offsets: the start and end of its opening tag, then those of its closing tag."""
     leaves = [list(_leaves(text, start, end)) for _, start, end, _ in elements]
     if all(leaves):
-        parts = [_from_leaves(text, own, element[2]) for own, element in zip(leaves, elements, strict=True)]
+        parts = [_from_leaves(text, children, element[2]) for children, element in zip(leaves, elements, strict=True)]
     else:
         groups = [read_lines(text, start, end) for _, start, end, _ in elements]
         template = _Template(text, groups, anchor="")
@@ -163,14 +163,14 @@ class _Template:
         for group in groups:
             for line, key in zip(group, self._keys_of(group), strict=True):
                 uses.setdefault(key, []).append((line, len(group) == 1))
-        for key, own in uses.items():
-            if key and sum(bool(line.url) for line, _ in own) >= 0.6 * len(own):
+        for key, keyed in uses.items():
+            if key and sum(bool(line.url) for line, _ in keyed) >= 0.6 * len(keyed):
                 self._with_url.add(key)
-            role = _role(own[0][0], key)
+            role = _role(keyed[0][0], key)
             short = sum(
-                not alone and self._is_title(self._after_url(line, key), line.end) for line, alone in own if key
+                not alone and self._is_title(self._after_url(line, key), line.end) for line, alone in keyed if key
             )
-            if role == "text" or (not role and short < 0.8 * len(own)):
+            if role == "text" or (not role and short < 0.8 * len(keyed)):
                 self._with_prose.add(key)
         # A short line without a full stop, near the top of nearly every record, is its title.
         openings = [(group, keys.index("")) for group in groups if "" in (keys := self._keys_of(group)[:-1][:2])]
@@ -209,12 +209,12 @@ class _Template:
         keys, seen = [], set[str]()
         for place, line in enumerate(lines):
             at_edge = place < 3 or place == len(lines) - 1
-            own = (
+            candidates = (
                 key
                 for key in self._keys
                 if key in line.keys and (key.startswith(LABEL) or (at_edge and key not in seen))
             )
-            keys.append(max(own, key=lambda key: key.startswith(LABEL), default=""))
+            keys.append(max(candidates, key=lambda key: key.startswith(LABEL), default=""))
             seen.update(line.keys if keys[-1] else ())
         return keys
 
@@ -261,14 +261,18 @@ def _usual_keys(groups: list[list[Line]]) -> list[str]:
 
     def usual(counts: Iterator[Counter[str]]) -> list[str]:
         uses: dict[str, list[int]] = {}
-        for key, count in (item for own in counts for item in own.items()):
+        for key, count in (item for of_record in counts for item in of_record.items()):
             uses.setdefault(key, []).append(count)
-        return [key for key, own in uses.items() if len(own) >= max(2, 0.6 * len(groups)) and median(own) == 1]
+        return [
+            key for key, repeats in uses.items() if len(repeats) >= max(2, 0.6 * len(groups)) and median(repeats) == 1
+        ]
 
     labels = usual(Counter(key for line in group for key in line.keys if _is_label(line, key)) for group in groups)
     known = set(labels)
     edges = ([line for line in (*group[:3], *group[-1:]) if known.isdisjoint(line.keys)] for group in groups)
-    return labels + usual(Counter({key for line in own for key in line.keys if key.startswith(LINK)}) for own in edges)
+    return labels + usual(
+        Counter({key for line in edge for key in line.keys if key.startswith(LINK)}) for edge in edges
+    )
 
 
 def _role(line: Line, key: str) -> str:

@@ -18,16 +18,18 @@ _HEADER = "header"  # the `rule` of such a line
 
 def with_headers(lines: Sequence[Line]) -> list[Line] | None:
     """The lines, with each group's header turned into a rule that marks no record. None if there are no groups."""
-    places = places_of(lines)
-    marks = sorted((own for key, own in places.items() if _may_be_mark(lines[own[0]], key)), key=len)[-_MAX_MARKS:]
+    by_key = places_of(lines)
+    marks = sorted((places for key, places in by_key.items() if _may_be_mark(lines[places[0]], key)), key=len)[
+        -_MAX_MARKS:
+    ]
     headers = {
         place
-        for key, own in places.items()
-        if len(own) > 1
+        for key, places in by_key.items()
+        if len(places) > 1
         and key.startswith(LABEL)
-        and _may_be_headers([lines[place] for place in own])
-        and any(_heads(own, inner, len(lines)) for inner in marks)
-        for place in own
+        and _may_be_headers([lines[place] for place in places])
+        and any(_heads(places, inner, len(lines)) for inner in marks)
+        for place in places
     }
     if not headers:
         return None

@@ -40,11 +40,13 @@ def _run_in(text: str) -> list[Run]:
 
 
 def _runs(text: str, lines: list[Line], is_prompt: bool, asks: bool) -> Iterator[Run]:
-    found = {key: anchors for key, own in places_of(lines).items() if (anchors := _anchors(text, lines, key, own))}
-    found = {key: own for key, own in found.items() if not _opens_titles(lines, key, found)}
+    found = {
+        key: anchors for key, places in places_of(lines).items() if (anchors := _anchors(text, lines, key, places))
+    }
+    found = {key: anchors for key, anchors in found.items() if not _opens_titles(lines, key, found)}
     position = 0
     for _ in range(_MAX_ATTEMPTS):
-        if not (found := {key: own for key, own in found.items() if lines[own[0]].start >= position}):
+        if not (found := {key: anchors for key, anchors in found.items() if lines[anchors[0]].start >= position}):
             return
         key = _outermost(lines, found)
         anchors = _with_lookalikes(text, lines, key, found.pop(key))
@@ -55,16 +57,18 @@ def _runs(text: str, lines: list[Line], is_prompt: bool, asks: bool) -> Iterator
 
 def _opens_titles(lines: list[Line], key: str, found: dict[str, list[int]]) -> bool:
     """Whether a label is only the words with which some titles begin, while all have a number, a bullet or a link."""
-    own = found[key]
-    first, below = lines[own[0]], lines[min(own[0] + 1, len(lines) - 1)]
+    anchors = found[key]
+    first, below = lines[anchors[0]], lines[min(anchors[0] + 1, len(lines) - 1)]
     if not key.startswith(LABEL) or first.names_material:
         return False
-    beside = [k for k in first.keys if k.startswith((LINK, LEAD)) and k != LINK and set(own) < set(found.get(k, ()))]
+    beside = [
+        k for k in first.keys if k.startswith((LINK, LEAD)) and k != LINK and set(anchors) < set(found.get(k, ()))
+    ]
     if any(other.endswith(NUMBERED) for other in beside):
         return True
-    under = [k for k in below.keys if k.startswith(LINK) and {place + 1 for place in own} < set(found.get(k, ()))]
-    has_own_ids = _counted(lines, own) == own or len(first.id) > 4
-    return bool(beside or under) and not has_own_ids
+    under = [k for k in below.keys if k.startswith(LINK) and {place + 1 for place in anchors} < set(found.get(k, ()))]
+    labels_have_ids = _counted(lines, anchors) == anchors or len(first.id) > 4
+    return bool(beside or under) and not labels_have_ids
 
 
 def _outermost(lines: list[Line], found: dict[str, list[int]]) -> str:
@@ -80,17 +84,17 @@ def _outermost(lines: list[Line], found: dict[str, list[int]]) -> str:
     def order(key: str) -> tuple[int, bool, int]:
         return found[key][0], not key.startswith(LABEL), -len(found[key])
 
-    strong = [key for key, own in found.items() if lines[own[0]].is_strong(key)] or list(found)
+    strong = [key for key, anchors in found.items() if lines[anchors[0]].is_strong(key)] or list(found)
     least = max(map(reach, strong)) / 2
     best = min((key for key in strong if reach(key) >= least), key=order)
     # A bullet or a plain label opens the records if it stands just above their links and labels.
     below = set(found[best])
     openers = [
         key
-        for key, own in found.items()
-        if 0 < found[best][0] - own[0] <= 3
-        and sum(not below.isdisjoint(range(place + 1, place + 4)) for place in own)
-        >= 0.8 * max(len(own), len(below) / (2 if key.endswith(NUMBERED) else 1))
+        for key, anchors in found.items()
+        if 0 < found[best][0] - anchors[0] <= 3
+        and sum(not below.isdisjoint(range(place + 1, place + 4)) for place in anchors)
+        >= 0.8 * max(len(anchors), len(below) / (2 if key.endswith(NUMBERED) else 1))
     ]
     return min([best, *openers], key=order)
 
@@ -101,7 +105,7 @@ def _signs(lines: list[Line], key: str, place: int) -> set[str]:
     for line in (line for line in lines[place + 1 : place + 4] if not line.rule):
         if key in line.keys or not (line.url or line.names_material):
             break
-        signs.update(own for own in line.keys if own.startswith((LINK, LABEL)))
+        signs.update(sign for sign in line.keys if sign.startswith((LINK, LABEL)))
     return signs
 
 
@@ -119,16 +123,16 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
         places = [place for place in places if not lines[place].id.isalpha()]  # a page's own "[code]" or "[edit]"
         first = lines[places[0]]
     ids = {lines[place].id for place in places}
-    is_opaque = len(ids) == len(places) > 2 and all(len(own) == len(first.id) > 4 for own in ids)
+    is_opaque = len(ids) == len(places) > 2 and all(len(line_id) == len(first.id) > 4 for line_id in ids)
     is_named = first.is_strong(key) if not is_label else first.names_material or is_opaque
     signs = [_signs(lines, key, place) for place in places]
-    counts = Counter(sign for own in signs for sign in own)
+    counts = Counter(sign for of_line in signs for sign in of_line)
     least = max(2, 0.6 * len(places) if is_named else max(counts.values(), default=0))
     usual = {sign for sign, count in counts.items() if count >= least}
     has_ids = sum(bool(lines[place].id) for place in places) >= 0.8 * len(places)
     # Missing a record is worse than finding one too many, so lines are dropped only if page text often looks like them.
     if usual and not (is_named and (first.role == "text" or (has_ids and not key.startswith(LINK)))):
-        places = [place for place, own in zip(places, signs, strict=True) if own & usual]
+        places = [place for place, of_line in zip(places, signs, strict=True) if of_line & usual]
         if not is_named and len(counted := _counted(lines, places)) < 2 and has_ids and key.startswith(LEAD):
             places = counted
     elif not is_named:
@@ -140,8 +144,8 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
     if has_ids and is_named:
         is_counted = sum(lines[place].id.isdecimal() for place in places) >= 0.5 * len(places)
         # Where most ids are not numbers, one made only of digits counts if it is as long as the others.
-        sizes = {len(own) for place in places if not (own := lines[place].id).isdecimal()}
-        places = [place for place in places if (own := lines[place].id) and (is_counted or len(own) in sizes)]
+        sizes = {len(line_id) for place in places if not (line_id := lines[place].id).isdecimal()}
+        places = [place for place in places if (line_id := lines[place].id) and (is_counted or len(line_id) in sizes)]
     # An app's instructions may show an example record first. Skip it if the numbering does not go on from it.
     while len(places) > 2 and places[1] - places[0] < 40 and _counted(lines, places[:2]) != places[:2]:
         said = [text[line.start : line.end] for line in lines[places[0] : places[1]]]
@@ -157,7 +161,7 @@ def _with_lookalikes(text: str, lines: list[Line], key: str, anchors: list[int])
     They get the key in `lines`.
     """
     ids = [lines[place].id for place in anchors]
-    if len(ids) < 2 or len(ids[0]) < 4 or any(len(own) != len(ids[0]) for own in ids):
+    if len(ids) < 2 or len(ids[0]) < 4 or any(len(line_id) != len(ids[0]) for line_id in ids):
         return anchors
     model = lines[anchors[0]]
     before, _, after = text[model.start : model.keys[key]].rpartition(model.id)
@@ -200,11 +204,11 @@ def _run_from(
         is_closed = True
     else:
         groups = [lines[a - titled : b - titled] for a, b in pairwise(anchors)]
-        own, is_closed = _last_record(
+        last_group, is_closed = _last_record(
             text, groups, [li for li in lines[anchors[-1] - titled :] if li.start < stop], words
         )
-        groups.append(own)
-    records = line_records(text, [without_header(text, own, groups[0][0], marks_follow) for own in groups], key)
+        groups.append(last_group)
+    records = line_records(text, [without_header(text, group, groups[0][0], marks_follow) for group in groups], key)
     sizes = [sum(b - a for a, b in record.prose) for record in records]
     # A few short lines before a long text are a page's table of contents.
     if sum(map(bool, sizes)) < 0.6 * len(sizes) or (len(sizes) > 1 and sizes[-1] > 3000 + 30 * max(sizes[:-1])):
@@ -290,8 +294,8 @@ def _last_record(text: str, others: list[list[Line]], lines: list[Line], words: 
         place = next((i for i in closing if lines[i].start >= words), closing[-1])
         if lines[place].start >= words or words - lines[place].end < _MAX_DOUBT_CHARS:
             return lines[: place + 1], True
-    own = [line for line in lines if line.start < words]
-    return own, any(prompts.is_scaffold(text[line.start : line.end]) for line in lines[len(own) :][:1])
+    record = [line for line in lines if line.start < words]
+    return record, any(prompts.is_scaffold(text[line.start : line.end]) for line in lines[len(record) :][:1])
 
 
 def _without_doubt(text: str, records: list[Record]) -> Record:

@@ -31,7 +31,7 @@ _START = re.compile(
     (?P<open>[\[(【<{]{0,3}+)
     (?: (?P<name>/?[^\W\d_]{1,20}+(?:[ _-][^\W\d_]{1,20}+(?![\dA-Za-z]|://)){0,4}+)
         (?: (?:[ _#=\[(-]{0,2}|[:：]\ ?(?=[\w-]{1,40}(?:$|[\])】>|,])))"?
-            (?P<own_id>(?=[A-Za-z_-]{0,20}\d)[A-Za-z\d_-]{1,40}+)"?
+            (?P<label_id>(?=[A-Za-z_-]{0,20}\d)[A-Za-z\d_-]{1,40}+)"?
             (?:\ ?(?P<word>[^\W\d]{1,8})(?=[\]】>]|(?<![a-z])[:：]))? [\])】>*]{0,3}[:：]?\**
           | \**[\]】>]?(?P<colon>[:：])(?!//)\** | (?P<close>[\]】>]{1,3})(?!\() | (?P<link>\ )(?=https?://)
           | (?=\ [\[(]) | $ ) )?
@@ -111,7 +111,7 @@ def without_opener(text: str, lines: list[Line]) -> list[Line]:
         if is_record and not is_tag and any(uses[key] > 1 for key in line.keys):
             break
         if opener and after(opener[0], line) is not line:
-            return [after(opener[0], own) if own is line or is_tag else own for own in lines]
+            return [after(opener[0], other) if other is line or is_tag else other for other in lines]
     return lines
 
 
@@ -130,11 +130,11 @@ def _read(text: str, start: int, end: int, apart: bool) -> Line:
     number = "[#]" if parts["id"] else f"#{parts['stop']}" if parts["count"] else ""
     lead, opening, value = parts["bullet"].replace(" ", "") + number, parts["open"], start + parts.start("open")
     keys = {}
-    is_label = any(parts.group("own_id", "colon", "close", "open")) or lead.strip("-*+•") not in ("", "#.")
+    is_label = any(parts.group("label_id", "colon", "close", "open")) or lead.strip("-*+•") not in ("", "#.")
     name = parts["name"] if is_label or (parts["link"] and _NAMES_TEXT.search(parts["name"])) else ""
     if name:
         # An id may go on, as in "guide-3.pdf#page=2:".
-        rest = _REST_OF_ID.match(head, parts.end()) if parts.end() == parts.end("own_id") else None
+        rest = _REST_OF_ID.match(head, parts.end()) if parts.end() == parts.end("label_id") else None
         keys[f"{LABEL}{lead}{opening}{name} {parts['word'] or ''}"] = start + (rest or parts).end()
         name += f" {parts['word']}" if NAMES_MATERIAL.search(parts["word"] or "") else ""
     if address and (lead or opening == "[" or address.start() == parts.start("open") or end - start < 250):
@@ -146,5 +146,5 @@ def _read(text: str, start: int, end: int, apart: bool) -> Line:
         last = None  # the whole line is one link
     if last and ("://" in last[0] or (NAMES_MATERIAL.search(last["name"] or "") and re.search(r"\d", last["id"]))):
         keys[TRAILING] = last.start()
-    own_id = parts["id"] or parts["count"] or parts["own_id"] or ""
-    return Line(start, end, apart, keys, name or "", own_id, address[0].rstrip(".,;:") if address else "")
+    line_id = parts["id"] or parts["count"] or parts["label_id"] or ""
+    return Line(start, end, apart, keys, name or "", line_id, address[0].rstrip(".,;:") if address else "")

@@ -116,7 +116,7 @@ def is_scaffold(line: str) -> bool:
     return bool(_SCAFFOLD.match(line[:300]))
 
 
-def _own_lines(lines: Sequence[str], asks: Callable[[str], bool]) -> int:
+def _writers_lines(lines: Sequence[str], asks: Callable[[str], bool]) -> int:
     """How many of the lines are the app's or the user's own words. `lines` run inwards from an edge of the message.
 
     Nothing marks where those words end. So instructions score points and plain prose loses them, and the count ends
@@ -150,14 +150,14 @@ def words_after(text: str, start: int, end: int, said: str | None) -> int:
         return is_request(line) or (not question and len(line) < 200 and line[-1].isalnum())
 
     lines = lines_of(text, max(start, end - _MAX_WORDS_CHARS), end)[1:]
-    count = _own_lines([text[first:last] for first, last in reversed(lines)], asks)
+    count = _writers_lines([text[first:last] for first, last in reversed(lines)], asks)
     return lines[-count][0] if count else end
 
 
 def words_before(text: str, start: int, end: int, asks: bool) -> int:
     """The offset at which the app's or the user's words end, when they come before the retrieved text."""
     lines = lines_of(text, start, min(end, start + _MAX_WORDS_CHARS))
-    count = _own_lines([text[first:last] for first, last in lines], lambda line: asks and is_request(line))
+    count = _writers_lines([text[first:last] for first, last in lines], lambda line: asks and is_request(line))
     return lines[count - 1][1] if count else start
 
 

@@ -71,12 +71,12 @@ class Records:
         complete = bool(document.url and document.text)
         if not (listed and complete):
             before = len(self.results)
-            own_strings = self._walk_children(node, path, depth, listed, nested_replies=not complete)
+            strings = self._walk_children(node, path, depth, listed, nested_replies=not complete)
             inside = self.results[before:]
             if inside and not _are_parts_of(document, [inner for _, inner in inside], listed):
                 if listed and document.url:  # passages of one page
                     self.results[before:] = [(at, s if s.url else replace(document, text=s.text)) for at, s in inside]
-                beside, _ = describe(own_strings)  # prose beside the list is the engine's own summary
+                beside, _ = describe(strings)  # prose beside the list is the engine's own summary
                 if is_prose(beside.text):
                     self.answers.append(replace(beside, number=ANSWER))
                 return

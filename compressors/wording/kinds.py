@@ -56,7 +56,7 @@ def _shapes(tokens: list[str]) -> Iterator[str]:
 
 def kinds_of(text: str) -> dict[str, float]:
     """The probability of each kind."""
-    own = features(text)
-    scores = fitted("kinds")["table"][own].sum(axis=0, dtype=np.float64) / len(own) ** 0.5
+    hashes = features(text)
+    scores = fitted("kinds")["table"][hashes].sum(axis=0, dtype=np.float64) / len(hashes) ** 0.5
     odds = np.exp(scores - scores.max())
     return dict(zip(KINDS, np.round(odds / odds.sum(), 3).tolist(), strict=True))

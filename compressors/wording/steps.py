@@ -50,7 +50,9 @@ def action_in(said: str) -> ToolCall | None:
     start = max((mark.start() for mark in marks if not mark[0].startswith("</")), default=0)
     names = list(_TOOL.finditer(said, start))
     # A thought may speak of searching before the code that does it.
-    name = next((own for own in names if said.startswith(("(", "[", ">"), own.end())), names[0] if names else None)
+    name = next(
+        (found for found in names if said.startswith(("(", "[", ">"), found.end())), names[0] if names else None
+    )
     if name is None:
         return ToolCall("", "", "")
     rest = said[name.end() :].lstrip("\"'")  # the name may have stood in quotes
