@@ -8,6 +8,7 @@ import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean, median
 
+import tiktoken
 from rich.progress import track
 
 from ctxbudget.compressors import cache
@@ -53,7 +54,10 @@ def _seconds(work: Callable[..., object], *arguments: object) -> float:
 
 
 def counter() -> tuple[str, Callable[[str], object]]:
-    return "tiktoken" if tiktoken_has("o200k_base") else "the bundled tokenizer", Tokenizer("o200k_base").encode
+    """The yardstick. It is tiktoken wherever its vocabulary is on disk, although `fit` counts with the bundled one."""
+    if tiktoken_has("o200k_base"):
+        return "tiktoken", tiktoken.get_encoding("o200k_base").encode_ordinary
+    return "the bundled tokenizer", Tokenizer("o200k_base").encode
 
 
 def unseen(name: str, fit: Fit, cases: Sequence[Case], most: int) -> tuple[float, float]:
