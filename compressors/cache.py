@@ -11,6 +11,8 @@ from cachetools import LRUCache
 T = TypeVar("T")
 K = TypeVar("K")
 
+_LEAST_ENTRY_BYTES = 400  # about what a key and the bookkeeping for it take
+
 
 class Lock:
     """A re-entrant lock that is free again in a forked child, whichever thread held it."""
@@ -47,10 +49,12 @@ def fingerprint(text: str) -> tuple[int, int]:
 
 
 class Cache(Generic[T]):
-    """Least recently used entries go once their estimated size passes `megabytes`, or their number `entries`."""
+    """Least recently used entries go once their estimated size passes `megabytes`.
 
-    def __init__(self, megabytes: int, entries: int = 30_000) -> None:
-        self._least_size = (megabytes << 20) // entries
+    Their number has no other bound, since a conversation with more texts than that would miss on every one of them.
+    """
+
+    def __init__(self, megabytes: int, entries: int = 0) -> None:
         self._entries: LRUCache[Hashable, tuple[T, int]] = LRUCache(megabytes << 20, getsizeof=lambda entry: entry[1])
         self._lock = Lock()
         _caches.append(self)
@@ -67,7 +71,7 @@ class Cache(Generic[T]):
     def put(self, key: Hashable, value: T, size: int = 0) -> T:
         if size <= self._entries.maxsize:
             with self._lock:
-                self._entries[key] = value, max(size, self._least_size)
+                self._entries[key] = value, max(size, _LEAST_ENTRY_BYTES)
         return value
 
     def get(self, key: Hashable, compute: Callable[[], T], size: int = 0) -> T:

@@ -16,7 +16,7 @@ _MAX_SENTENCES = 20_000  # about 2 MB of prose
 _STRETCH_CHARS = 6000
 _STRETCH_END = re.compile(r"\n|[。！？]|(?<=[a-z]{4})[.!?] (?=[A-Z])")
 
-_vocabularies: Cache[Ints] = Cache(megabytes=64, entries=8000)
+_vocabularies: Cache[Ints] = Cache(megabytes=64)
 
 
 def _vocabulary(document: Document) -> Ints:

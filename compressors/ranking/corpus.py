@@ -15,6 +15,8 @@ from .vectors import WordVectors
 
 QUESTION, OPENS_PARAGRAPH = 1, 2
 
+_EMPTY_ANALYSIS_BYTES = 1000
+
 
 @dataclass(slots=True)
 class Analysis:
@@ -29,7 +31,7 @@ class Analysis:
     pieces: dict[int, bytes]  # by the word vectors that made them
 
 
-_analyses: Cache[Analysis] = Cache(megabytes=64, entries=8000)
+_analyses: Cache[Analysis] = Cache(megabytes=64)
 
 
 def _words(document: Document, blocks: Sequence[Block]) -> list[str]:
@@ -53,7 +55,7 @@ def analyse(document: Document, vectors: WordVectors | None = None) -> Analysis:
         pieces = {id(vectors): word_pieces} if vectors else {}
         return Analysis(blocks, coded, bytes([0, *shapes]), kinds, headings.tobytes(), leans.tobytes(), pieces)
 
-    size = len(document.text) * (5 if document.text.isascii() else 10)
+    size = _EMPTY_ANALYSIS_BYTES + len(document.text) * (5 if document.text.isascii() else 10)
     return _analyses.get((fingerprint(document.text), fingerprint(document.title)), compute, size)
 
 

@@ -6,6 +6,7 @@ import threading
 import unicodedata
 from array import array
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from zlib import crc32
 
 import numpy as np
@@ -99,7 +100,8 @@ class Lexicon(dict[str, str]):
         return coded
 
     def of(self, words: Sequence[str]) -> bytes:
-        return "".join(map(self.__getitem__, words)).encode("latin-1")
+        # Faster than `map`. For a single word it gives a string and no tuple, which joins to the same.
+        return "".join(itemgetter(*words)(self)).encode("latin-1") if words else b""
 
 
 def of_word(word: str) -> bytes:
@@ -120,7 +122,7 @@ def words_of(rows: Sequence[str]) -> list[str]:
     """The runs of characters between spaces and marks, with `ROW_END` after each row."""
     text = f" {ROW_END} ".join([*[row.replace(ROW_END, " ") for row in rows], ""])
     for mark in _IN_NO_TERM:  # so that a word is looked up once, whatever stands beside it
-        text = text.replace(mark, " ")
+        text = text.replace(mark, " " * len(mark))  # keeping the length is fastest
     return text.split()
 
 
@@ -138,10 +140,10 @@ class Terms:
 
     def __init__(self, encoded: bytes) -> None:
         coded = np.frombuffer(encoded, np.int64)
-        single, self.flags = coded >> 8, coded & 255
+        single, self.flags = coded >> 8, coded.astype(np.uint8)
         self.rows: Ints = np.cumsum(coded == 0) - (coded == 0)
         following, next_flags = np.roll(single, -1), np.roll(self.flags, -1)
-        pair = np.where((single > 0) & (following > 0), (single << 30) + following, 0)
+        pair = ((single << 30) + following) * ((single > 0) & (following > 0))
         han, next_han = self.flags & HAN > 0, next_flags & HAN > 0
         self.words: Ints = np.where(han, pair * next_han, single)
         self.extras: Ints = np.where(han, single, pair)

@@ -28,7 +28,7 @@ def of_blocks(question: Question, corpus: Corpus, layout: Layout, is_asked: np.n
     rows, terms = layout.rows, corpus.terms
 
     def tally(among: np.ndarray) -> Floats:
-        counts: Floats = np.bincount(terms.rows[among], minlength=corpus.size)[rows].astype(np.float32)
+        counts: Floats = np.bincount(terms.rows.compress(among), minlength=corpus.size)[rows].astype(np.float32)
         return counts
 
     def flagged(flag: int) -> np.ndarray:
