@@ -65,14 +65,12 @@ class Block(NamedTuple):
 
 def with_needs(blocks: Sequence[Block], index: int) -> list[int]:
     """The block, what it needs, and what those need."""
-    if blocks[index].heading < 0 and not blocks[index].needs:
-        return [index]
     found, newest = {index: None}, [index]
     for _ in range(_MAX_LINKS):
-        needs = (need for member in newest for need in (blocks[member].heading, *blocks[member].needs))
+        needs = dict.fromkeys(need for member in newest for need in (blocks[member].heading, *blocks[member].needs))
         if not (newest := [need for need in needs if need >= 0 and need not in found]):
             break
-        found |= dict.fromkeys(newest := [*dict.fromkeys(newest)])
+        found |= dict.fromkeys(newest)
     return [*found]
 
 
@@ -302,7 +300,7 @@ def _was_wrapped(text: str, lines: list[tuple[int, int]], place: int) -> bool:
 def _furniture(text: str, lines: list[tuple[int, int]], place: int) -> Kind:
     """NAVIGATION or CONTROL if the line is a menu, a sign-in link or a form field, and TEXT if it is content."""
     start, end = lines[place]
-    if text.startswith("- ", start) and (node := _BROWSER_NODE.match(text, start, end)):
+    if node := _BROWSER_NODE.match(text, start, end):
         return Kind.CONTROL if node[1] in ("textbox", "searchbox", "combobox") else Kind.TEXT
     has_link = text.find("](", start, end) >= 0
     if end - start <= (_SITE_TALK_LINK_CHARS if has_link else 40) and _SITE_TALK.search(text, start, end):

@@ -51,11 +51,8 @@ class Selection:
         return {document: sorted(set(chosen[document])) for document in sorted(chosen)}
 
     def excerpts(self) -> dict[int, str]:
-        ranking = self.ranking
-        return {
-            i: excerpt(ranking.documents[i].text, ranking.blocks[i], positions)
-            for i, positions in self.chosen().items()
-        }
+        documents, blocks = self.ranking.documents, self.ranking.blocks
+        return {i: excerpt(documents[i].text, blocks[i], positions) for i, positions in self.chosen().items()}
 
     def trimmed(self, write: Callable[["Selection"], T], size: Callable[[T], int], tokens: int) -> T:
         """Write the selection, dropping its last picks until the result fits in `tokens`.
@@ -104,11 +101,7 @@ def _surplus(selection: Selection, allowance: Allowance, offers: dict[int, list[
     by_group: dict[int, list[int]] = {}
     for document in sorted(selection.values, key=lambda document: -selection.values[document]):
         by_group.setdefault(groups[document], []).append(document)
-    best = {
-        group: documents[: most[group]]
-        for group, documents in by_group.items()
-        if group >= 0 and documents[most[group] :]
-    }
+    best = {group: ranked[: most[group]] for group, ranked in by_group.items() if group >= 0 and ranked[most[group] :]}
     return {document for document in offers if document not in best.get(groups[document], [document])}
 
 

@@ -35,10 +35,8 @@ def likeliest(question: Question, documents: Sequence[Document], most: int) -> l
     if len(documents) <= most:
         return list(range(len(documents)))
     asked = Terms(terms.encode([question.gist, *question.queries[-3:]]))
-    words, pairs = (
-        asked.words[asked.word_weights > 0.5],
-        asked.extras[(asked.extra_weights > 0.9) & (asked.flags & HAN == 0)],
-    )
+    words = asked.words[asked.word_weights > 0.5]
+    pairs = asked.extras[(asked.extra_weights > 0.9) & (asked.flags & HAN == 0)]
     wanted = np.setdiff1d(np.union1d(words, pairs), [0])
     vocabularies = [_vocabulary(document) for document in documents]
     holds = np.array([words.take(words.searchsorted(wanted), mode="clip") == wanted for words in vocabularies])
@@ -70,11 +68,7 @@ def narrowed(question: Question, documents: Sequence[Document]) -> Sequence[Docu
     share = _MAX_SENTENCES * (3 if whole_text else 1) / max(1, sum(_sentences(document.text) for document in documents))
     if share >= 0.5:  # narrowing reads everything too, so it must save much
         return documents
-    stretches = [
-        (i, Document(text, document.title))
-        for i, document in enumerate(documents)
-        for text in _stretches(document.text)
-    ]
+    stretches = [(i, Document(text, page.title)) for i, page in enumerate(documents) for text in _stretches(page.text)]
     most = max(1, int(share * len(stretches)))
     evenly = {place * len(stretches) // most for place in range(most)}
     chosen = evenly if whole_text else set(likeliest(question, [stretch for _, stretch in stretches], most))

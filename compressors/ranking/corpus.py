@@ -13,8 +13,6 @@ from . import terms
 from .terms import Ints, Terms
 from .vectors import WordVectors
 
-QUESTION, OPENS_PARAGRAPH = 1, 2
-
 _EMPTY_ANALYSIS_BYTES = 1000
 
 
@@ -24,10 +22,7 @@ class Analysis:
 
     blocks: list[Block]
     terms: bytes
-    shapes: bytes  # of each row: the flags above
-    kinds: bytes  # of each block
-    headings: bytes  # of each block, as int32: the position of its heading, or -1
-    leans: bytes  # the same for the first block that it needs, such as its table's header
+    forms: bytes  # what `_form` says of each block, as int32
     pieces: dict[int, bytes]  # by the word vectors that made them
 
 
@@ -38,22 +33,21 @@ def _words(document: Document, blocks: Sequence[Block]) -> list[str]:
     return terms.words_of([document.title, *[document.text[start:end] for start, end, _, _, _ in blocks]])
 
 
+def _form(text: str, block: Block) -> tuple[int, ...]:
+    """Whether it asks, whether it opens a paragraph, its kind, its heading, and the first block that it needs or -1."""
+    start, end, kind, heading, needs = block
+    return text[end - 1] in "?？", start == 0 or text[start - 1] == "\n", kind, heading, needs[0] if needs else -1
+
+
 def analyse(document: Document, vectors: WordVectors | None = None) -> Analysis:
     """With `vectors`, its pieces are found while its words are at hand."""
 
     def compute() -> Analysis:
-        text = document.text
-        blocks = split(text)
-        shapes = [
-            QUESTION * (text[end - 1] in "?？") + OPENS_PARAGRAPH * (start == 0 or text[start - 1] == "\n")
-            for start, end, _, _, _ in blocks
-        ]
-        kinds, headings = bytes([block.kind for block in blocks]), array("i", [block.heading for block in blocks])
-        leans = array("i", [block.needs[0] if block.needs else -1 for block in blocks])
+        blocks = split(document.text)
+        forms = array("i", [value for block in blocks for value in _form(document.text, block)])
         words = _words(document, blocks)
-        coded, word_pieces = vectors.encode(words) if vectors else (terms.of_words(words), b"")
-        pieces = {id(vectors): word_pieces} if vectors else {}
-        return Analysis(blocks, coded, bytes([0, *shapes]), kinds, headings.tobytes(), leans.tobytes(), pieces)
+        coded, pieces = vectors.encode(words) if vectors else (terms.of_words(words), b"")
+        return Analysis(blocks, coded, forms.tobytes(), {id(vectors): pieces} if vectors else {})
 
     size = _EMPTY_ANALYSIS_BYTES + len(document.text) * (5 if document.text.isascii() else 10)
     return _analyses.get((fingerprint(document.text), fingerprint(document.title)), compute, size)
@@ -63,17 +57,15 @@ class Corpus:
     def __init__(self, documents: Sequence[Document], analyses: Sequence[Analysis] = ()) -> None:
         self.documents = documents
         self.analyses = analyses or [analyse(document) for document in documents]
-        self.sizes: Ints = np.array([len(analysis.shapes) for analysis in self.analyses], np.int64)
+        self.sizes: Ints = np.array([1 + len(analysis.blocks) for analysis in self.analyses], np.int64)
         self.title_rows: Ints = np.cumsum(self.sizes) - self.sizes
         self.document_of: Ints = np.repeat(np.arange(len(documents)), self.sizes)
         self.size = len(self.document_of)
         self.position: Ints = np.arange(self.size) - self.title_rows[self.document_of] - 1  # -1 for a title
         self.sentence_rows: Ints = np.flatnonzero(self.position >= 0)
         self.terms = Terms(b"".join(analysis.terms for analysis in self.analyses))
-        self.shapes = np.frombuffer(b"".join(analysis.shapes for analysis in self.analyses), np.uint8)
-        self.kinds = np.frombuffer(b"".join(analysis.kinds for analysis in self.analyses), np.uint8)
-        self.headings = np.frombuffer(b"".join(analysis.headings for analysis in self.analyses), np.int32)
-        self.leans = np.frombuffer(b"".join(analysis.leans for analysis in self.analyses), np.int32)
+        forms = np.frombuffer(b"".join(analysis.forms for analysis in self.analyses), np.int32).reshape(-1, 5)
+        self.asks, self.opens_paragraph, self.kinds, self.headings, self.leans = forms.T
 
     def text(self, row: int) -> str:
         index, position = int(self.document_of[row]), int(self.position[row])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .corpus import OPENS_PARAGRAPH, Corpus
+from .corpus import Corpus
 from .terms import Ints
 from .vectors import Floats
 
@@ -16,7 +16,7 @@ class Layout:
         self.titles: Ints = self.title_rows[self.document]
         self.headings: Ints = self.titles + 1 + corpus.headings  # or else the title
         self.leans: Ints = np.where(corpus.leans < 0, self.headings, self.titles + 1 + corpus.leans)
-        opens = (corpus.shapes[self.rows] & OPENS_PARAGRAPH > 0) | (self.rows == self.titles + 1)
+        opens = (corpus.opens_paragraph > 0) | (self.rows == self.titles + 1)
         self.openers: Ints = np.flatnonzero(opens)  # the first block of each paragraph
         self.paragraph: Ints = np.cumsum(opens) - 1
         self.before: Ints = self.neighbour(-1, dialogue)[self.openers][self.paragraph]  # the block before its paragraph

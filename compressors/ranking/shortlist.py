@@ -47,10 +47,8 @@ def seen(inputs: Inputs, plain_weights: Floats) -> Seen:
         "nearby share": np.log(layout.around(shares[:, None], 0.7, layout.dialogue)[:, 0] + 1e-5) / 3 + 1.5,
     }
     for name, covers in zip(("query", "part"), inputs.parts, strict=True):
-        by_part = log_shares(guess[:, None] + _FOR_A_PART * covers)
-        columns[f"gain from a {name}"] = (
-            by_part.max(axis=1) - log_shares(guess + _FOR_A_PART * covers.mean(axis=1))
-        ) / 2
+        by_best = log_shares(guess[:, None] + _FOR_A_PART * covers).max(axis=1)
+        columns[f"gain from a {name}"] = (by_best - log_shares(guess + _FOR_A_PART * covers.mean(axis=1))) / 2
     best = order[:_SIZE]
     echoes = Echoes(inputs, best)
     of_best = echoes.of_words(shares[best], page_share)

@@ -7,7 +7,7 @@ import numpy as np
 from ..blocks import Kind
 from ..documents import ANSWER
 from ..question import Question
-from .corpus import OPENS_PARAGRAPH, QUESTION, Corpus
+from .corpus import Corpus
 from .layout import Layout
 from .terms import CAPITAL, COMMON, DATE, IDENTIFIER, LIMIT, NUMBER, SELF
 from .vectors import Floats
@@ -35,7 +35,7 @@ def of_blocks(question: Question, corpus: Corpus, layout: Layout, is_asked: np.n
         return terms.flags & flag > 0
 
     lengths, is_common = np.bincount(terms.rows), flagged(COMMON)
-    length, position, shapes = lengths[rows], corpus.position[rows], corpus.shapes[rows]
+    length, position = lengths[rows], corpus.position[rows]
     is_new = ~is_asked & ~is_common
     found = {kind: tally(is_new & flagged(flag)) for kind, flag in zip(_ASKS, (DATE, NUMBER, CAPITAL), strict=True)}
     asked, page_length = " ".join((question.gist, *question.queries[-2:])), corpus.sizes[layout.document]
@@ -58,9 +58,9 @@ def of_blocks(question: Question, corpus: Corpus, layout: Layout, is_asked: np.n
         "has a title": lengths[layout.titles] > 1,
         "has a heading": corpus.headings >= 0,
         "leans": corpus.leans >= 0,
-        "question": shapes & QUESTION > 0,
-        "follows a question": (shapes[layout.before] & QUESTION > 0) & (layout.before >= 0),
-        "opens a paragraph": shapes & OPENS_PARAGRAPH > 0,
+        "question": corpus.asks > 0,
+        "follows a question": (corpus.asks[layout.before] > 0) & (layout.before >= 0),
+        "opens a paragraph": corpus.opens_paragraph > 0,
         "its line opens with an asked word": is_named[layout.paragraph],  # a speaker, or a row's label
         **{kind.name.lower(): corpus.kinds == kind for kind in Kind},
         **{f"{kind}s": np.log1p(counts) for kind, counts in found.items()},

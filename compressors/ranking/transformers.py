@@ -32,9 +32,8 @@ class Reranker(Protocol):
 
 
 def _tables(passages: Sequence[Stretch], scores: Sequence[float]) -> list[Floats]:
-    return [
-        np.full((len(passage.spans), 1), score, np.float32) for passage, score in zip(passages, scores, strict=True)
-    ]
+    sizes = [len(passage.spans) for passage in passages]
+    return [np.full((size, 1), score, np.float32) for size, score in zip(sizes, scores, strict=True)]
 
 
 def _size(table: Floats) -> int:

@@ -27,9 +27,7 @@ def read(path: Path, part: str) -> Weights:
         if int(file["version"]) != VERSION:
             raise ValueError(f"{path} is version {file['version']}, and this code reads version {VERSION}")
         arrays = {name.removeprefix(f"{part}/"): file[name] for name in file.files if name.startswith(f"{part}/")}
-    return {
-        name: values.astype(np.float32) if values.dtype == np.float16 else values for name, values in arrays.items()
-    }
+    return {name: array.astype(np.float32) if array.dtype == np.float16 else array for name, array in arrays.items()}
 
 
 def slots(keys: Ints) -> Ints:

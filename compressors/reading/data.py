@@ -86,18 +86,14 @@ def in_place(text: str, data: Data) -> Material | None:
 
 
 def _with_key(text: str, start: int, end: int) -> tuple[int, int]:
-    key = (
-        _KEY_BEFORE.search(text, max(0, start - 300), start)
-        if ":" in text[max(0, start - 20) : start].rstrip()[-1:]
-        else None
-    )
+    follows_colon = text[max(0, start - 20) : start].rstrip().endswith(":")
+    key = _KEY_BEFORE.search(text, max(0, start - 300), start) if follows_colon else None
     return key.start() if key else start, end
 
 
 def _frame(text: str, span: tuple[int, int], node: Any, document: Document, gap: str) -> Frame:
-    strings = sorted(
-        (s for s in _prose(node, "text") if s != document.title and text[s.span[0]] in "\"'"), key=lambda s: s.span
-    )
+    quoted = (string for string in _prose(node, "text") if string != document.title and text[string.span[0]] in "\"'")
+    strings = sorted(quoted, key=lambda string: string.span)
     edges = [span[0], *(edge for string in strings for edge in (string.span[0] + 1, string.span[1] - 1)), span[1]]
     pieces = [text[start:end] for start, end in pairwise(edges)]
     # Use the same escapes as the app did. Printable non-ASCII text is left unescaped, since that costs fewer tokens.

@@ -163,13 +163,12 @@ class _Template:
         for group in groups:
             for line, key in zip(group, self._keys_of(group), strict=True):
                 uses.setdefault(key, []).append((line, len(group) == 1))
+        uses.pop("", None)  # prose
         for key, keyed in uses.items():
-            if key and sum(bool(line.url) for line, _ in keyed) >= 0.6 * len(keyed):
+            if sum(bool(line.url) for line, _ in keyed) >= 0.6 * len(keyed):
                 self._with_url.add(key)
             role = _role(keyed[0][0], key)
-            short = sum(
-                not alone and self._is_title(self._after_url(line, key), line.end) for line, alone in keyed if key
-            )
+            short = sum(not alone and self._is_title(self._after_url(line, key), line.end) for line, alone in keyed)
             if role == "text" or (not role and short < 0.8 * len(keyed)):
                 self._with_prose.add(key)
         # A short line without a full stop, near the top of nearly every record, is its title.
@@ -209,11 +208,8 @@ class _Template:
         keys, seen = [], set[str]()
         for place, line in enumerate(lines):
             at_edge = place < 3 or place == len(lines) - 1
-            candidates = (
-                key
-                for key in self._keys
-                if key in line.keys and (key.startswith(LABEL) or (at_edge and key not in seen))
-            )
+            found = [key for key in self._keys if key in line.keys]
+            candidates = (key for key in found if key.startswith(LABEL) or (at_edge and key not in seen))
             keys.append(max(candidates, key=lambda key: key.startswith(LABEL), default=""))
             seen.update(line.keys if keys[-1] else ())
         return keys
@@ -246,9 +242,8 @@ class _Template:
             head = "" if role_of(link[1])[0] == "url" else link[1]
         if head := clean(head).strip(" *" if link else " *-–—:：|(（<#=\"'[]"):
             fields.append((name if role and role != "url" else "heading", head))
-        opening = (
-            _OPENS_PROSE.match(text, rest, line.end) if rest > start or text[rest : line.end].strip() in "|>-" else None
-        )
+        has_opening = rest > start or text[rest : line.end].strip() in "|>-"
+        opening = _OPENS_PROSE.match(text, rest, line.end) if has_opening else None
         start = opening.end() if opening else rest
         return [(start, line.end)] if key in self._with_prose and start < line.end else []
 

@@ -19,9 +19,8 @@ _HEADER = "header"  # the `rule` of such a line
 def with_headers(lines: Sequence[Line]) -> list[Line] | None:
     """The lines, with each group's header turned into a rule that marks no record. None if there are no groups."""
     by_key = places_of(lines)
-    marks = sorted((places for key, places in by_key.items() if _may_be_mark(lines[places[0]], key)), key=len)[
-        -_MAX_MARKS:
-    ]
+    marks = [places for key, places in by_key.items() if _may_be_mark(lines[places[0]], key)]
+    marks = sorted(marks, key=len)[-_MAX_MARKS:]
     headers = {
         place
         for key, places in by_key.items()
@@ -57,7 +56,7 @@ def _may_be_headers(lines: list[Line]) -> bool:
 
 def _heads(headers: list[int], marks: list[int], end: int) -> bool:
     """Whether headers often have several marks under them, and the groups all open with one or all close with one."""
-    if marks[0] <= headers[0] or len(marks) < 2:
+    if marks[0] <= headers[0]:
         return False
     opens = closes = several = groups = 0
     for start, stop in zip(headers, [*headers[1:], end], strict=True):
@@ -72,9 +71,8 @@ def _heads(headers: list[int], marks: list[int], end: int) -> bool:
 def breaks_in(records: Sequence[Record], lines: Sequence[Line]) -> tuple[int, ...]:
     """For each header after a record, the number of records before it."""
     starts, headers = [record.start for record in records], (line.start for line in lines if line.rule == _HEADER)
-    return tuple(
-        before for start in headers if (before := bisect_left(starts, start)) and records[before - 1].end <= start
-    )
+    places = ((bisect_left(starts, start), start) for start in headers)
+    return tuple(before for before, start in places if before and records[before - 1].end <= start)
 
 
 def fills_groups(runs: Sequence[Run], lines: Sequence[Line]) -> bool:

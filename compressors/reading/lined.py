@@ -40,10 +40,8 @@ def _run_in(text: str) -> list[Run]:
 
 
 def _runs(text: str, lines: list[Line], is_prompt: bool, asks: bool) -> Iterator[Run]:
-    found = {
-        key: anchors for key, places in places_of(lines).items() if (anchors := _anchors(text, lines, key, places))
-    }
-    found = {key: anchors for key, anchors in found.items() if not _opens_titles(lines, key, found)}
+    found = {key: _anchors(text, lines, key, places) for key, places in places_of(lines).items()}
+    found = {key: anchors for key, anchors in found.items() if anchors and not _opens_titles(lines, key, found)}
     position = 0
     for _ in range(_MAX_ATTEMPTS):
         if not (found := {key: anchors for key, anchors in found.items() if lines[anchors[0]].start >= position}):
@@ -61,9 +59,8 @@ def _opens_titles(lines: list[Line], key: str, found: dict[str, list[int]]) -> b
     first, below = lines[anchors[0]], lines[min(anchors[0] + 1, len(lines) - 1)]
     if not key.startswith(LABEL) or first.names_material:
         return False
-    beside = [
-        k for k in first.keys if k.startswith((LINK, LEAD)) and k != LINK and set(anchors) < set(found.get(k, ()))
-    ]
+    commoner = [other for other in first.keys if set(anchors) < set(found.get(other, ()))]
+    beside = [other for other in commoner if other.startswith((LINK, LEAD)) and other != LINK]
     if any(other.endswith(NUMBERED) for other in beside):
         return True
     under = [k for k in below.keys if k.startswith(LINK) and {place + 1 for place in anchors} < set(found.get(k, ()))]
@@ -204,9 +201,8 @@ def _run_from(
         is_closed = True
     else:
         groups = [lines[a - titled : b - titled] for a, b in pairwise(anchors)]
-        last_group, is_closed = _last_record(
-            text, groups, [li for li in lines[anchors[-1] - titled :] if li.start < stop], words
-        )
+        rest = [line for line in lines[anchors[-1] - titled :] if line.start < stop]
+        last_group, is_closed = _last_record(text, groups, rest, words)
         groups.append(last_group)
     records = line_records(text, [without_header(text, group, groups[0][0], marks_follow) for group in groups], key)
     sizes = [sum(b - a for a, b in record.prose) for record in records]
@@ -310,9 +306,8 @@ def _without_doubt(text: str, records: list[Record]) -> Record:
     is_line_each = all("\n" not in text[slice(*record.prose[-1])] for record in others if record.prose)
     first_break = text.find("\n", start, end) if others and is_line_each and end - start < 3000 else -1
     least = max(start, end - _MAX_DOUBT_CHARS)
-    cut = next(
-        (at for at in (first_break, text.rfind("\n\n", least, end), text.rfind("\n", least, end)) if at > 0), None
-    )
+    breaks = (first_break, text.rfind("\n\n", least, end), text.rfind("\n", least, end))
+    cut = next((at for at in breaks if at > 0), None)
     if cut is None:
         return last
     cut = start + len(text[start:cut].rstrip())

@@ -59,15 +59,12 @@ class Line(NamedTuple):
     @property
     def role(self) -> str:
         """What its label means, as a key in data would."""
-        return role_of(self.name)[0] if self.name and self.name.lower() not in ("question", "subject", "age") else ""
+        return role_of(self.name)[0] if self.name.lower() not in ("question", "subject", "age") else ""
 
     @property
     def names_material(self) -> bool:
-        return bool(NAMES_MATERIAL.search(self.name) or _NAMES_TEXT.search(self.name)) or self.role in (
-            "title",
-            "url",
-            "text",
-        )
+        is_named = bool(NAMES_MATERIAL.search(self.name) or _NAMES_TEXT.search(self.name))
+        return is_named or self.role in ("title", "url", "text")
 
     def is_strong(self, key: str) -> bool:
         """Whether this key of the line would hardly repeat by chance."""
@@ -120,10 +117,8 @@ def _read(text: str, start: int, end: int, apart: bool) -> Line:
     if _RULE.match(head):
         return Line(start, end, apart, {}, rule=head[:3])
     if tokens := _TOKENS_AND_ID.match(head):
-        key = f"{LABEL}{tokens[1]}"
-        return Line(
-            start, end, apart, {key: start + tokens.end()}, re.sub(r"[\W_]+", " ", tokens[1]).strip(), tokens[2]
-        )
+        words = re.sub(r"[\W_]+", " ", tokens[1]).strip()
+        return Line(start, end, apart, {f"{LABEL}{tokens[1]}": start + tokens.end()}, words, tokens[2])
     parts = _START.match(head)
     assert parts
     address = ADDRESS.search(head) if "://" in head else None

@@ -49,10 +49,9 @@ def _json_values(text: str, start: int) -> tuple[Any, int] | None:
 
 
 def _cut_off_json(text: str, start: int) -> tuple[Any, int] | None:
+    data = text[start:].encode(errors="ignore")
     try:
-        return pydantic_core.from_json(text[start:].encode(errors="ignore"), allow_partial="trailing-strings"), len(
-            text
-        )
+        return pydantic_core.from_json(data, allow_partial="trailing-strings"), len(text)
     except ValueError:
         return None
 

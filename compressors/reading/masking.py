@@ -68,9 +68,8 @@ def _kind(run: str, before: str) -> str:
         return "phone"
     grouped = re.fullmatch(r"\d{4}(?:[ -]\d{4}){3}(?:[ -]?\d{1,3})?", typed)
     shaped = grouped or re.fullmatch(r"\d{15,19}|\d{4}[ -]\d{6}[ -]\d{5}", typed)
-    return (
-        "card" if shaped and (_SAYS_CARD.search(before) or (digits[0] in "3456" and (grouped or _luhn(digits)))) else ""
-    )
+    is_card = shaped and (_SAYS_CARD.search(before) or (digits[0] in "3456" and (grouped or _luhn(digits))))
+    return "card" if is_card else ""
 
 
 def _luhn(digits: str) -> bool:

@@ -2,6 +2,8 @@
 
 import html
 import re
+from contextlib import suppress
+from typing import Any
 
 from ..documents import URL, Document
 
@@ -34,6 +36,7 @@ _IMAGE = re.compile(r"!\[[^\[\]\n]{0,300}\]\([^()\s]*+(?: \"[^\"\n]{0,300}\")?\)
 _EMPTY_LINK = re.compile(r"(?<![\w\])])\[\s{0,3}\]\([^()\s]{1,2000}\)")
 _CONTROLS = bytes([*range(9), 11, 12, *range(14, 32), 127])
 
+_MARKDOWN_STYLE: Any = {"heading_style": "ATX", "bullets": "-", "escape_asterisks": False, "escape_underscores": False}
 _MAX_CONVERTED_TAGS = 40_000  # the libraries' time grows faster than the page
 
 
@@ -87,20 +90,9 @@ def _markdown(page: str) -> str:
     from markdownify import markdownify  # slow to import, and most requests hold no HTML
 
     if page.count("<") <= _MAX_CONVERTED_TAGS:
-        try:
+        with suppress(RecursionError, ValueError, AssertionError):
             content = (_DOCUMENT.search(page, 0, 5000) and _main_content(page)) or _HIDDEN.sub("", page)
-            return str(
-                markdownify(
-                    content,
-                    strip=["a", "img", "b", "strong", "i", "em"],
-                    heading_style="ATX",
-                    bullets="-",
-                    escape_asterisks=False,
-                    escape_underscores=False,
-                )
-            )
-        except (RecursionError, ValueError, AssertionError):
-            pass
+            return str(markdownify(content, strip=["a", "img", "b", "strong", "i", "em"], **_MARKDOWN_STYLE))
     return html.unescape(re.sub(r"<[a-zA-Z/!?][^<>]*>", "", _strip_tags(page))).replace("\x00", "\n")
 
 

@@ -15,18 +15,8 @@ _PLACES = {
     for words in (_ORDINALS, _CARDINALS, "一二三四五六七八九十", "abcde")
     for place, word in enumerate(words, 1)
 }
-_PLACES |= {
-    "former": 1,
-    "top": 1,
-    "前": 1,
-    "头": 1,
-    "last": -1,
-    "final": -1,
-    "latter": -1,
-    "previous": -1,
-    "后": -1,
-    "上": -1,
-}
+_PLACES |= dict.fromkeys(["former", "top", "前", "头"], 1)
+_PLACES |= dict.fromkeys(["last", "final", "latter", "previous", "后", "上"], -1)
 _NTH, _NTH_ZH = rf"{'|'.join(_ORDINALS)}|\d\d?(?:st|nd|rd|th)|last|final", r"\d\d?|[一二三四五六七八九十]"
 _ANSWER = re.compile(
     rf"(?:(?:in|of|from) )?(?:your|the) ({_NTH}|previous) (?:answer|reply|response|list|search)\b"
@@ -130,7 +120,7 @@ def _targets(pointer: re.Match[str], places: list[int], exchanges: Sequence[tupl
         listed = items(answer)
         # "The first president" is no item, unless presidents were asked for.
         is_item = _ANY_ITEM.fullmatch(noun) or content_words(noun) & content_words(asked + " " + answer[:100])
-        if "source" in words and (str(nth) in marks.cited(answer) or i == places[-1] or len(places) == 1):
+        if "source" in words and (str(nth) in marks.cited(answer) or i == places[-1]):
             yield Reference(pointer.span(), i if str(nth) in answer else places[0], source=str(nth))
         elif "source" not in words and is_item and 0 < abs(nth) <= len(listed):
             yield Reference(pointer.span(), i, listed[nth - (nth > 0)])
@@ -145,9 +135,8 @@ def pages(reference: Reference, documents: Sequence[Document]) -> list[Document]
     words = content_words(reference.item)
 
     def likeness(document: Document) -> float:
-        return (len(words & content_words(document.title)) * 2 + len(words & content_words(document.text))) / (
-            len(words) or 1
-        )
+        in_title, in_text = words & content_words(document.title), words & content_words(document.text)
+        return (2 * len(in_title) + len(in_text)) / (len(words) or 1)
 
     best = sorted(
         [d for d in documents if d.page in urls or (d.number and d.number in numbers)]

@@ -49,12 +49,10 @@ def action_in(said: str) -> ToolCall | None:
         return None
     start = max((mark.start() for mark in marks if not mark[0].startswith("</")), default=0)
     names = list(_TOOL.finditer(said, start))
-    # A thought may speak of searching before the code that does it.
-    name = next(
-        (found for found in names if said.startswith(("(", "[", ">"), found.end())), names[0] if names else None
-    )
-    if name is None:
+    if not names:
         return ToolCall("", "", "")
+    # A thought may speak of searching before the code that does it.
+    name = next((tool for tool in names if said.startswith(("(", "[", ">"), tool.end())), names[0])
     rest = said[name.end() :].lstrip("\"'")  # the name may have stood in quotes
     quoted = [text for _, text, is_key in _QUOTED.findall(rest) if not is_key]
     values = URL.findall(rest)[:1] if not quoted else quoted[:4]
