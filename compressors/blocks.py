@@ -65,14 +65,12 @@ class Block(NamedTuple):
 
 def with_needs(blocks: Sequence[Block], index: int) -> list[int]:
     """The block, what it needs, and what those need."""
-    if blocks[index].heading < 0 and not blocks[index].needs:
-        return [index]
     found, newest = {index: None}, [index]
     for _ in range(_MAX_LINKS):
-        needs = (need for member in newest for need in (blocks[member].heading, *blocks[member].needs))
+        needs = dict.fromkeys(need for member in newest for need in (blocks[member].heading, *blocks[member].needs))
         if not (newest := [need for need in needs if need >= 0 and need not in found]):
             break
-        found |= dict.fromkeys(newest := [*dict.fromkeys(newest)])
+        found |= dict.fromkeys(newest)
     return [*found]
 
 
@@ -248,15 +246,15 @@ class _Splitter:
         needs += self._fence_needs
         subject = -1  # the sentence that a pronoun points to
         for place, (first, last) in enumerate(sentences(text, start, end)):
-            index, own = len(blocks), needs if place == 0 or indent else self._fence_needs
+            index, sentence_needs = len(blocks), needs if place == 0 or indent else self._fence_needs
             if not (leaning := _LEANS_BACK.match(text, first)):
                 subject = index
             elif leaning["limit"] and index and blocks[-1].kind is Kind.TEXT and self._is_plain(index - 1):
                 self._need(index - 1, index)
-                own += (index - 1,)
+                sentence_needs += (index - 1,)
             elif subject >= 0:
-                own += (subject,)
-            blocks.append(Block(first, last, Kind.TEXT, self._heading, own))
+                sentence_needs += (subject,)
+            blocks.append(Block(first, last, Kind.TEXT, self._heading, sentence_needs))
 
     def _is_plain(self, index: int) -> bool:
         """Whether the block does not open with "however" or the like.
@@ -302,7 +300,7 @@ def _was_wrapped(text: str, lines: list[tuple[int, int]], place: int) -> bool:
 def _furniture(text: str, lines: list[tuple[int, int]], place: int) -> Kind:
     """NAVIGATION or CONTROL if the line is a menu, a sign-in link or a form field, and TEXT if it is content."""
     start, end = lines[place]
-    if text.startswith("- ", start) and (node := _BROWSER_NODE.match(text, start, end)):
+    if node := _BROWSER_NODE.match(text, start, end):
         return Kind.CONTROL if node[1] in ("textbox", "searchbox", "combobox") else Kind.TEXT
     has_link = text.find("](", start, end) >= 0
     if end - start <= (_SITE_TALK_LINK_CHARS if has_link else 40) and _SITE_TALK.search(text, start, end):

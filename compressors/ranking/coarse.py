@@ -16,7 +16,7 @@ _MAX_SENTENCES = 20_000  # about 2 MB of prose
 _STRETCH_CHARS = 6000
 _STRETCH_END = re.compile(r"\n|[。！？]|(?<=[a-z]{4})[.!?] (?=[A-Z])")
 
-_vocabularies: Cache[Ints] = Cache(megabytes=64, entries=8000)
+_vocabularies: Cache[Ints] = Cache(megabytes=64)
 
 
 def _vocabulary(document: Document) -> Ints:
@@ -35,10 +35,8 @@ def likeliest(question: Question, documents: Sequence[Document], most: int) -> l
     if len(documents) <= most:
         return list(range(len(documents)))
     asked = Terms(terms.encode([question.gist, *question.queries[-3:]]))
-    words, pairs = (
-        asked.words[asked.word_weights > 0.5],
-        asked.extras[(asked.extra_weights > 0.9) & (asked.flags & HAN == 0)],
-    )
+    words = asked.words[asked.word_weights > 0.5]
+    pairs = asked.extras[(asked.extra_weights > 0.9) & (asked.flags & HAN == 0)]
     wanted = np.setdiff1d(np.union1d(words, pairs), [0])
     vocabularies = [_vocabulary(document) for document in documents]
     holds = np.array([words.take(words.searchsorted(wanted), mode="clip") == wanted for words in vocabularies])
@@ -70,15 +68,11 @@ def narrowed(question: Question, documents: Sequence[Document]) -> Sequence[Docu
     share = _MAX_SENTENCES * (3 if whole_text else 1) / max(1, sum(_sentences(document.text) for document in documents))
     if share >= 0.5:  # narrowing reads everything too, so it must save much
         return documents
-    stretches = [
-        (i, Document(text, document.title))
-        for i, document in enumerate(documents)
-        for text in _stretches(document.text)
-    ]
+    stretches = [(i, Document(text, page.title)) for i, page in enumerate(documents) for text in _stretches(page.text)]
     most = max(1, int(share * len(stretches)))
     evenly = {place * len(stretches) // most for place in range(most)}
     chosen = evenly if whole_text else set(likeliest(question, [stretch for _, stretch in stretches], most))
     parts: list[list[str]] = [[] for _ in documents]
     for place, (i, stretch) in enumerate(stretches):
         parts[i].append(stretch.text if place in chosen else "\n" * len(stretch.text))
-    return [replace(document, text="".join(own)) for document, own in zip(documents, parts, strict=True)]
+    return [replace(document, text="".join(texts)) for document, texts in zip(documents, parts, strict=True)]
