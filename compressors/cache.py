@@ -54,7 +54,7 @@ class Cache(Generic[T]):
     Their number has no other bound, since a conversation with more texts than that would miss on every one of them.
     """
 
-    def __init__(self, megabytes: int, entries: int = 0) -> None:
+    def __init__(self, megabytes: int) -> None:
         self._entries: LRUCache[Hashable, tuple[T, int]] = LRUCache(megabytes << 20, getsizeof=lambda entry: entry[1])
         self._lock = Lock()
         _caches.append(self)

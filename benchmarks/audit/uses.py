@@ -56,7 +56,7 @@ class _Text:
     term_rows: Ints
 
 
-_texts: Cache[_Text] = Cache(megabytes=32, entries=4000)
+_texts: Cache[_Text] = Cache(megabytes=32)
 
 
 def _plain(text: str) -> str:

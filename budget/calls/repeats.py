@@ -7,7 +7,7 @@ from ctxbudget.compressors.cache import Cache, fingerprint
 
 from ..wire import Json
 
-_sent: Cache[str] = Cache(megabytes=16, entries=4000)
+_sent: Cache[str] = Cache(megabytes=16)
 
 
 def _key(caller: Hashable, system: object, messages: object) -> tuple[Hashable, tuple[int, int]]:

@@ -22,7 +22,7 @@ Shape = TypeVar("Shape", bound=BaseModel)  # of an answer
 _SPARE_OUTPUT_TOKENS = 60
 # An answer that we reject is cached as the reason, so that it is not paid for again. Errors are not cached, since they
 # may be temporary.
-_answers: Cache[tuple[BaseModel | str, object]] = Cache(megabytes=16, entries=8000)
+_answers: Cache[tuple[BaseModel | str, object]] = Cache(megabytes=16)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ WITHHELD = '<cut note="from a blocked site"/>'
 
 _DATA = re.compile(r'\s*(?:\{\s*["\']|\[\s*[]{["\'\d])')
 
-_known: Cache[tuple[str, tuple[Material, ...]]] = Cache(megabytes=64, entries=3000)
+_known: Cache[tuple[str, tuple[Material, ...]]] = Cache(megabytes=64)
 
 
 def screen(message: Message, kit: Kit) -> Message:

@@ -73,7 +73,7 @@ class Excerpts:
     warnings: tuple[str, ...] = ()  # kept here so that cached excerpts still report them
 
 
-_known: Cache[tuple[Excerpts, object]] = Cache(megabytes=96, entries=6000)
+_known: Cache[tuple[Excerpts, object]] = Cache(megabytes=96)
 
 
 def searches_in(turn: Turn, system: Sequence[Message], space: Space) -> dict[Text, Search]:

@@ -24,7 +24,7 @@ class Topics:
     asked: Floats  # [direction]
 
 
-class Space:
+class TopicSpace:
     """Where each word piece lies. A place is worked out once, in double precision, so that it is always the same."""
 
     def __init__(self, vectors: WordVectors) -> None:
@@ -45,7 +45,7 @@ class Space:
         return self._places.take(ids, axis=0)
 
 
-space_of = cache(Space)
+space_of = cache(TopicSpace)
 
 
 def closeness(topics: Topics, layout: Layout, logs: Floats, is_code: np.ndarray, wants_list: float) -> Floats:

@@ -25,7 +25,7 @@ _LINK_TITLE = re.compile(r"\[(.*)\]\($")
 
 
 @dataclass(frozen=True)
-class Record:
+class RecordSpan:
     start: int
     end: int
     prose: Sequence[Span]
@@ -33,8 +33,8 @@ class Record:
     fields: Fields
 
     @staticmethod
-    def of(start: int, end: int, prose: Sequence[Span], fields: Fields) -> "Record":
-        return Record(start, end, prose, describe([*fields, ("text", ".")])[0], fields)
+    def of(start: int, end: int, prose: Sequence[Span], fields: Fields) -> "RecordSpan":
+        return RecordSpan(start, end, prose, describe([*fields, ("text", ".")])[0], fields)
 
     @property
     def is_data(self) -> bool:
@@ -57,7 +57,7 @@ class Record:
 
 @dataclass(frozen=True)
 class Run:
-    records: list[Record]
+    records: list[RecordSpan]
     named: bool  # its frame calls the records sources, documents or the like, or numbers them as citations are
     has_ids: bool = False
     doubt: int = 0  # how many characters after the last record could be either its text or the app's
@@ -82,7 +82,7 @@ class Run:
         return 2 * sum(bool(record.about.url) for record in self.records) > len(self.records)
 
 
-def tagged_records(text: str, elements: Sequence[tuple[int, int, int, int]]) -> list[Record]:
+def tagged_records(text: str, elements: Sequence[tuple[int, int, int, int]]) -> list[RecordSpan]:
     """Each element is four offsets: the start and end of its opening tag, then those of its closing tag."""
     leaves = [list(_leaves(text, start, end)) for _, start, end, _ in elements]
     if all(leaves):
@@ -96,7 +96,7 @@ def tagged_records(text: str, elements: Sequence[tuple[int, int, int, int]]) -> 
         found = _ATTRIBUTE.findall(text[start:inside][:3000])
         attributes = [(key, "".join(values)) for key, *values in found]
         numbers = [("position", value) for key, value in attributes if key in ("id", "index")]
-        records.append(Record.of(start, end, prose, attributes + numbers + fields))
+        records.append(RecordSpan.of(start, end, prose, attributes + numbers + fields))
     return records if any(record.prose for record in records) else []
 
 
@@ -135,7 +135,7 @@ def _trimmed(text: str, start: int, end: int) -> list[Span]:
     return [(start, end)] if start < end else []
 
 
-def line_records(text: str, groups: list[list[Line]], anchor: str) -> list[Record]:
+def line_records(text: str, groups: list[list[Line]], anchor: str) -> list[RecordSpan]:
     """`anchor` is the key by which the groups were found."""
     ends = [next(line for line in reversed(group) if not line.rule or line is group[0]) for group in groups]
     closers = {text[line.start : line.end] for line in ends}
@@ -145,7 +145,7 @@ def line_records(text: str, groups: list[list[Line]], anchor: str) -> list[Recor
             for group, end in zip(groups, ends, strict=True)
         ]
     template = _Template(text, groups, anchor)
-    return [Record.of(group[0].start, group[-1].end, *template.read(group)) for group in groups]
+    return [RecordSpan.of(group[0].start, group[-1].end, *template.read(group)) for group in groups]
 
 
 class _Template:

@@ -61,7 +61,7 @@ _CODE_OR_LOG_LINE = re.compile(
 _CELL_END = re.compile(r",(?! )|\t")
 _SENTENCE_END = re.compile(rf"[a-z)\"”][.!?](?:\s|$)|[{CJK}”）][。！？]")
 
-_found: Cache[tuple[Material, ...]] = Cache(megabytes=64, entries=1200)
+_found: Cache[tuple[Material, ...]] = Cache(megabytes=64)
 
 
 def read(text: str, origin: Origin) -> tuple[Material, ...]:

@@ -6,7 +6,7 @@ Such a header repeats as a record's mark does. Taken for one, it would put a who
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from .fields import Record, Run
+from .fields import RecordSpan, Run
 from .lines import LABEL, NUMBERED, Line, places_of
 from .prompts import NAMES_A_SEARCH, PARTS_OF_A_TEXT
 
@@ -68,7 +68,7 @@ def _heads(headers: list[int], marks: list[int], end: int) -> bool:
     return several >= groups / 3 and max(opens, closes) >= 0.8 * groups
 
 
-def breaks_in(records: Sequence[Record], lines: Sequence[Line]) -> tuple[int, ...]:
+def breaks_in(records: Sequence[RecordSpan], lines: Sequence[Line]) -> tuple[int, ...]:
     """For each header after a record, the number of records before it."""
     starts, headers = [record.start for record in records], (line.start for line in lines if line.rule == _HEADER)
     places = ((bisect_left(starts, start), start) for start in headers)

@@ -8,7 +8,7 @@ from itertools import dropwhile, pairwise, takewhile
 from statistics import median
 
 from . import prompts
-from .fields import Record, Run, line_records
+from .fields import RecordSpan, Run, line_records
 from .groups import breaks_in, fills_groups, with_headers, without_header
 from .lines import LABEL, LEAD, LINK, NUMBERED, TRAILING, Line, places_of, read_lines, without_opener
 from .prompts import PARTS_OF_A_TEXT
@@ -35,7 +35,7 @@ def lined_runs(text: str, is_prompt: bool, asks: bool) -> list[Run]:
 def _run_in(text: str) -> list[Run]:
     """Labels that run on in one line, as LangChain's DuckDuckGo tool writes them."""
     found = list(_RUN_IN.finditer(text)) if ", link: http" in text and text.count("snippet: ") < 1000 else []
-    records = [Record.of(*m.span(), [m.span(1)], [("title", m[2]), ("url", m[3])]) for m in found]
+    records = [RecordSpan.of(*m.span(), [m.span(1)], [("title", m[2]), ("url", m[3])]) for m in found]
     return [Run(records, True, is_open=True)] if records else []
 
 
@@ -294,7 +294,7 @@ def _last_record(text: str, others: list[list[Line]], lines: list[Line], words: 
     return record, any(prompts.is_scaffold(text[line.start : line.end]) for line in lines[len(record) :][:1])
 
 
-def _without_doubt(text: str, records: list[Record]) -> Record:
+def _without_doubt(text: str, records: list[RecordSpan]) -> RecordSpan:
     """The last record, without an ending that may be the app's own words.
 
     If the other records have one line of prose each, so does this one. Otherwise it loses its last paragraph or line.

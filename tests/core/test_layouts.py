@@ -29,8 +29,8 @@ def assert_cited_rightly(text, frame, pages):
     if block := RESULTS.search(text):
         for document in read_entries(block[3])[1]:
             page = pages[int(document.number) - 1] if not document.url else None
-            own = [p for p in pages if p is page or p["url"] == document.url]
-            assert any(all(part.strip() in p["content"] for part in document.text.split("…")) for p in own)
+            same_url = [p for p in pages if p is page or p["url"] == document.url]
+            assert any(all(part.strip() in p["content"] for part in document.text.split("…")) for p in same_url)
         return
     marks = sorted(
         (m.start(), i) for i, mark in enumerate(frame.marks(pages)) for m in re.finditer(re.escape(mark), text)

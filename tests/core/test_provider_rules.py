@@ -72,7 +72,7 @@ def test_a_running_call_keeps_its_later_results():
 
 def test_a_cleared_system_message_is_not_counted():
     reminder, talk = {"role": "system", "content": LONG_PAGE, "clear_at": "next_user_message"}, small_talk(8)
-    turns = [own for asked, said in zip(talk[::2], talk[1::2], strict=True) for own in (asked, reminder, said)]
+    turns = [message for asked, said in zip(talk[::2], talk[1::2], strict=True) for message in (asked, reminder, said)]
     assert ctxbudget.count({**CLAUDE, "messages": [*turns, ASK]}) == ctxbudget.count(
         {**CLAUDE, "messages": [*talk, ASK]}
     )

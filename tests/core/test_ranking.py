@@ -37,7 +37,7 @@ class Counting:
     depth, step = 10, 4
 
     def read(self, question, passages):
-        return [np.full((len(own.spans), 1), own.text.count("boat"), np.float32) for own in passages]
+        return [np.full((len(passage.spans), 1), passage.text.count("boat"), np.float32) for passage in passages]
 
 
 def opinion_of(question, texts):
@@ -101,7 +101,7 @@ def test_the_compact_word_vectors_are_small_and_rank_alike(tmp_path):
     assert fitted.report.ranker == "fast" and "900 residents" in json.dumps(fitted.request)
     # Their axes are turned, and yet each piece lands on the same topic.
     ids, compact = np.arange(7, 250_000, 997), vectors.WordVectors(tmp_path)
-    places = [topics.space_of(own).places(ids).ravel() for own in (full, compact)]
+    places = [topics.space_of(vectors).places(ids).ravel() for vectors in (full, compact)]
     assert np.corrcoef(places)[0, 1] > 0.99
 
 

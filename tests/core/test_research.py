@@ -24,9 +24,9 @@ def finding(i):
 
 def research():
     def pages(i):
-        own = [{**page, "url": f"{page['url']}/{i}"} for page in PAGES]
-        own[i % len(own)]["content"] += f" {finding(i)}"
-        return own
+        pages = [{**page, "url": f"{page['url']}/{i}"} for page in PAGES]
+        pages[i % len(pages)]["content"] += f" {finding(i)}"
+        return pages
 
     return [
         message

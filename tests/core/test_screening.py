@@ -46,7 +46,7 @@ def test_a_request_that_was_fitted_under_another_budget_is_screened():
 @pytest.mark.parametrize("frame", ["title above link", "dated links", "json list", "nested tags"])
 def test_pinned_results_are_screened_in_any_layout(frame, setting):
     found = [SPAM, *PAGES[3:], FERRY] * (2 if setting == "own observation" else 1)
-    messages = [own | {"ctxbudget": "pin"} for own in SETTINGS[setting](QUESTION, FRAMES[frame].write(found))]
+    messages = [message | {"ctxbudget": "pin"} for message in SETTINGS[setting](QUESTION, FRAMES[frame].write(found))]
     sent = fit({"model": "gpt-4o", "messages": messages}, **RULES).request
     assert_screened(sent)
     assert PAGES[3]["content"] in json.dumps(sent) and QUESTION in json.dumps(sent)
@@ -90,11 +90,11 @@ def test_anthropics_own_result_blocks_and_compacted_turns_are_screened():
     blocks = [
         {
             "type": "search_result",
-            "source": own["url"],
-            "title": own["title"],
-            "content": [{"type": "text", "text": own["content"]}],
+            "source": page["url"],
+            "title": page["title"],
+            "content": [{"type": "text", "text": page["content"]}],
         }
-        for own in FOUND
+        for page in FOUND
     ]
     compacted = {"role": "assistant", "content": [{"type": "compaction", "content": "We spoke of boats."}]}
     request = as_anthropic(SEARCH)

@@ -125,7 +125,7 @@ def test_the_end_of_the_last_page_stays_under_its_source_or_goes(frame, layout, 
     if block := RESULTS.search(text):
         remarks, documents = read_entries(block[3])
         assert "Gullwing" not in remarks + text.replace(block[0], "")
-        assert all(own.url in ("", pages[-1]["url"]) for own in documents if "Gullwing" in own.text)
+        assert all(document.url in ("", pages[-1]["url"]) for document in documents if "Gullwing" in document.text)
     elif "Gullwing" in text:
         marks = [(found.start(), mark) for mark in frame.marks(pages) for found in re.finditer(re.escape(mark), text)]
         after = [mark for at, mark in sorted(marks) if at > text.index("Gullwing")]

@@ -47,11 +47,11 @@ def test_real_runs_lose_the_ids_that_a_plain_search_misses(rows, tmp_path):
             ids = re.findall(
                 r'"([\w#-]*\d[\w-]{4,})"', "".join(c["function"]["arguments"] for c in message.get("tool_calls") or [])
             )
-            if ids := [own for own in ids if own in json.dumps(messages[:place])]:
+            if ids := [key for key in ids if key in json.dumps(messages[:place])]:
                 sent = ctxbudget.fit(
                     {"model": "gpt-5", "messages": messages[:place]}, ctxbudget.Budget(max_input_tokens=1900)
                 )
-                missed |= {(line, own) for own in ids if own not in json.dumps(sent.request)}
+                missed |= {(line, key) for key in ids if key not in json.dumps(sent.request)}
     found = {
         (line, lost["words"])
         for line, messages in enumerate(runs, 1)
@@ -97,13 +97,13 @@ def test_tiktoken_and_the_bundled_vocabularies_agree(data, rows, monkeypatch):
     ("host", "tolerance", "share"), [("api.openai.com", 0.05, 0.85), ("api.anthropic.com", 0.15, 0.8)]
 )
 def test_counts_are_close_to_recorded_bills(rows, host, tolerance, share):
-    own = [
+    of_case = [
         row
         for row in rows("recorded_usage.jsonl.xz")
         if row["host"] == host and not {"image", "file"} & set(row["tags"])
     ]
     close = [
-        abs(ctxbudget.count(row["request"], api=row["api"]) / row["prompt_tokens"] - 1) <= tolerance for row in own
+        abs(ctxbudget.count(row["request"], api=row["api"]) / row["prompt_tokens"] - 1) <= tolerance for row in of_case
     ]
     assert sum(close) / len(close) >= share
 

@@ -142,8 +142,12 @@ def _responses(sent, original):
         item for item in before if item.get("type") == "compaction"
     ]
     calls, outputs, given = (
-        {i["call_id"] for i in own if i.get("type") == kind}
-        for own, kind in ((items, "function_call"), (items, "function_call_output"), (before, "function_call_output"))
+        {i["call_id"] for i in listed if i.get("type") == kind}
+        for listed, kind in (
+            (items, "function_call"),
+            (items, "function_call_output"),
+            (before, "function_call_output"),
+        )
     )
     assert outputs == (given if original.get("previous_response_id") else calls)
 

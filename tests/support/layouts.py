@@ -131,14 +131,14 @@ def generated(seed):
     """A frame that is put together at random from the parts that apps use."""
     pick = random.Random(seed).choice
     word = pick(["Source", "Document", "Result", "Passage", "REF", "Web page", "chunk", "来源", "文档", "搜索结果"])
-    own = pick(["{n}", "{n}", "{z}", "{code}"])
+    numbering = pick(["{n}", "{n}", "{z}", "{code}"])
     if pick([True, False, False, False]):
         tag = pick(["doc", "source", "item", "search_result", "passage", "网页"])
-        mark = pick(["id", "index", "ref"]) + "=" + pick(['"{}"', "'{}'"]).format(own)
+        mark = pick(["id", "index", "ref"]) + "=" + pick(['"{}"', "'{}'"]).format(numbering)
         head, foot = f"<{tag} {mark}>", f"\n</{tag}>"
     else:
         shapes = ["[{} {}]", "{} {}:", "## {} {}.", "**{} {}**", "=== {} {} ===", "{} [{}]", "({} {})", "【{} {}】"]
-        mark = head = pick([*shapes, "{} #{}:", "--- {} {} ---", "<{} {}>", "[{}: {}]"]).format(word, own)
+        mark = head = pick([*shapes, "{} #{}:", "--- {} {} ---", "<{} {}>", "[{}: {}]"]).format(word, numbering)
         foot = pick(["", "", "", "\n[end]", "\n---"])
     names = pick([("Title", "URL", "Content"), ("name", "link", "snippet"), ("标题", "网址", "正文")])
     label = pick(["{}: ", "- {}: ", "**{}**: ", "{}：", "  {}: "]).format

@@ -77,9 +77,13 @@ def test_async_clients(server):
 
 def test_azure_and_the_users_own_http_client_and_headers(server):
     seen = []
-    own = httpx2.Client(headers={"x-own": "1"}, event_hooks={"request": [seen.append]})
+    apps_client = httpx2.Client(headers={"x-own": "1"}, event_hooks={"request": [seen.append]})
     azure = openai.AzureOpenAI(
-        azure_endpoint=server.root, api_key="k", api_version="v", http_client=own, default_headers={"x-team": "2"}
+        azure_endpoint=server.root,
+        api_key="k",
+        api_version="v",
+        http_client=apps_client,
+        default_headers={"x-team": "2"},
     )
     ctxbudget.wrap(azure, TIGHT).chat.completions.create(**search(), extra_headers={"x-call": "3"})
     assert server.paths == ["/openai/deployments/gpt-4o/chat/completions?api-version=v"] and len(seen) == 1

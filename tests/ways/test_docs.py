@@ -85,7 +85,7 @@ def test_both_readmes_give_the_same_code_and_figures():
 def test_the_three_steps_work_on_the_sample(server, tmp_path):
     record, audit, go_live = code_of("README.md")[0]
     exec(record, names := {"ctxbudget": ctxbudget, "OpenAI": openai.OpenAI})
-    for traced in (own for own in traces.sample() if not own.reply["calls"]):
+    for traced in (call for call in traces.sample() if not call.reply["calls"]):
         server.reply = lambda *_, said=traced.reply["text"]: (200, completion({"content": said}))
         names["client"].chat.completions.create(**traced.request)
     output = bench(*audit.split()[1:], "--keep", 0.9, "--keep", 0.99)
@@ -114,16 +114,16 @@ def test_each_way_in_shrinks_a_search_and_keeps_the_evidence(server, monkeypatch
         return server.bodies[-1]
 
     uses = [
-        lambda own: sent(own["client"].messages.create(**as_anthropic(search()))),
-        lambda own: sent(
-            own["client"].models.generate_content(model="gemini", contents=as_gemini(search())["contents"])
+        lambda names: sent(names["client"].messages.create(**as_anthropic(search()))),
+        lambda names: sent(
+            names["client"].models.generate_content(model="gemini", contents=as_gemini(search())["contents"])
         ),
-        lambda own: own["request"],
-        lambda own: own["text"],
-        lambda own: sent(litellm.completion(**search())),
-        lambda own: sent(own["agent"].invoke({"messages": search()["messages"]})),
-        lambda own: own["documents"],
-        lambda own: str(own["engine"].query(QUESTION)),
+        lambda names: names["request"],
+        lambda names: names["text"],
+        lambda names: sent(litellm.completion(**search())),
+        lambda names: sent(names["agent"].invoke({"messages": search()["messages"]})),
+        lambda names: names["documents"],
+        lambda names: str(names["engine"].query(QUESTION)),
     ]
     texts = [page["content"] for page in PAGES]
     given = {

@@ -44,7 +44,7 @@ def test_results_shrink_and_stay_an_object(response, snake):
 @pytest.mark.parametrize("ceiling", [500, 900, 2000, None])
 def test_calls_stay_paired_and_signed_at_any_ceiling(ceiling):
     earlier = [user("Any walks?"), *tool_round(PAGES[5:], PAGES[:2]), assistant("The circuit."), *small_talk(12)]
-    loop = [own for i in range(4) for own in tool_round(PAGES[i:], {"id": i}, prefix=f"c{i}")]
+    loop = [item for i in range(4) for item in tool_round(PAGES[i:], {"id": i}, prefix=f"c{i}")]
     request = as_gemini(chat(*earlier, user(QUESTION), *loop))
     sent = fit(request, max_input_tokens=ceiling).request
     assert sent["contents"][0]["role"] == "user" and ctxbudget.count(sent) < ctxbudget.count(request) / 2
@@ -105,7 +105,7 @@ def test_a_chat_that_calls_a_function_keeps_its_own_history_whole(server):
         EVIDENCE in sent
         and '"c2ln"' in sent
         and "42,000" not in sent
-        and "42,000" in str([own.model_dump() for own in talk.get_history()])
+        and "42,000" in str([item.model_dump() for item in talk.get_history()])
     )
 
 

@@ -142,7 +142,7 @@ def test_langchains_middleware_fits_any_model_and_leaves_the_state_whole(server,
     reports, talk = [], [*small_talk(12), {"role": "user", "content": QUESTION}]
     agent = searching_agent(server, provider, ctxbudget.Budget(max_input_tokens=1300), on_report=reports.append)
     for state in (agent.invoke({"messages": talk}), asyncio.run(agent.ainvoke({"messages": talk}))):
-        assert [own.content for own in state["messages"][:25]] == [own["content"] for own in talk]
+        assert [each.content for each in state["messages"][:25]] == [each["content"] for each in talk]
         assert json.loads(state["messages"][-2].content) == PAGES
     for body in server.bodies[1::2]:
         assert EVIDENCE in json.dumps(body) and "Be brief." in json.dumps(body) and ctxbudget.count(body) <= 1300
@@ -172,8 +172,8 @@ def test_langchains_middleware_sees_through_wrapped_models_and_bills_a_reply_tha
     reports, options = [], {"base_url": server.url, "api_key": "k"}
     model, middleware = init_chat_model("openai:gpt-4o", **options), [BudgetMiddleware(on_report=reports.append)]
     chosen_later = init_chat_model("openai:gpt-4o", configurable_fields=["temperature"], **options)
-    for own in (model.bind(temperature=0), model.with_fallbacks([model]), chosen_later):
-        create_agent(own, middleware=middleware).invoke({"messages": [QUESTION]})
+    for variant in (model.bind(temperature=0), model.with_fallbacks([model]), chosen_later):
+        create_agent(variant, middleware=middleware).invoke({"messages": [QUESTION]})
     with pytest.raises(StructuredOutputValidationError):
         agent = create_agent(model, response_format=ProviderStrategy(Fare), middleware=middleware)
         agent.invoke({"messages": [QUESTION]})
@@ -230,9 +230,9 @@ def test_llama_indexs_postprocessor_shrinks_what_a_query_engine_sends():
     engine = RetrieverQueryEngine.from_args(Retriever(), MockLLM(), node_postprocessors=[postprocessor])
     for answer in (engine.query(QUESTION), asyncio.run(engine.aquery(QUESTION))):
         assert_shrunk(str(answer))  # this model repeats its prompt
-        (ferry,) = (own for own in answer.source_nodes if EVIDENCE in own.text)
+        (ferry,) = (node for node in answer.source_nodes if EVIDENCE in node.text)
         assert (ferry.node_id, ferry.metadata, ferry.score) == (nodes[2].node_id, nodes[2].metadata, 0.5)
-    assert [own.text for own in nodes] == [page["content"] for page in PAGES]
+    assert [node.text for node in nodes] == [page["content"] for page in PAGES]
     assert postprocessor.postprocess_nodes(nodes) == nodes
     for copied in (pickle.loads(pickle.dumps(postprocessor)), BudgetPostprocessor.from_dict(postprocessor.to_dict())):
         assert copied.budget.keep == 0.9
@@ -252,7 +252,7 @@ def test_a_limit_that_cannot_be_held_is_refused(module, name):
 @pytest.mark.parametrize("name", ["litellm", "langchain", "llama_index", "mcp"])
 def test_a_missing_extra_names_its_command(name, monkeypatch):
     monkeypatch.delitem(sys.modules, f"ctxbudget.integrations.{name}", raising=False)
-    for loaded in [name, *(own for own in sys.modules if own.startswith(f"{name}."))]:
+    for loaded in [name, *(module for module in sys.modules if module.startswith(f"{name}."))]:
         monkeypatch.setitem(sys.modules, loaded, None)
     with pytest.raises(ImportError, match=rf"pip install 'ctxbudget\[{name.replace('_', '-')}\]'"):
         importlib.import_module(f"ctxbudget.integrations.{name}")

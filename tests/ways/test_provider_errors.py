@@ -23,7 +23,7 @@ def least(kind):
     if hasattr(kind, "__required_keys__"):
         hints = get_type_hints(kind, include_extras=True)
         return {
-            key: least(own) for key, own in hints.items() if "Required[" in str(own)[:30].replace("NotRequired[", "")
+            key: least(hint) for key, hint in hints.items() if "Required[" in str(hint)[:30].replace("NotRequired[", "")
         }
     if "Literal" in str(origin):
         return arguments[0]

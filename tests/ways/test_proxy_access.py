@@ -107,22 +107,22 @@ def test_a_route_that_is_misspelt_is_named(tmp_path):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_stored_response_belongs_to_the_key_that_made_it(proxy, upstream, stream):
-    own, item = f"resp_{stream}", f"msg_{stream}"
+    stored, item = f"resp_{stream}", f"msg_{stream}"
 
     def reply(*call):
-        text = json.dumps(default_reply(*call)[1]).replace('"r"', f'"{own}"').replace("msg_1", item)
+        text = json.dumps(default_reply(*call)[1]).replace('"r"', f'"{stored}"').replace("msg_1", item)
         return 200, json.loads(text)
 
     upstream.reply = reply
     ann, bo = (openai.OpenAI(base_url=proxy.url, api_key=key).responses for key in ("ann", "bo"))
     list(ann.create(model="gpt-4o", input="Summarise the payroll.", stream=stream))
     for use in (
-        lambda responses: responses.retrieve(own),
-        lambda responses: responses.cancel(own),
-        lambda responses: responses.input_items.list(own),
-        lambda responses: responses.create(model="gpt-4o", input="Say it again.", previous_response_id=own),
-        lambda responses: responses.compact(model="gpt-4o", previous_response_id=own),
-        lambda responses: responses.input_tokens.count(model="gpt-4o", previous_response_id=own),
+        lambda responses: responses.retrieve(stored),
+        lambda responses: responses.cancel(stored),
+        lambda responses: responses.input_items.list(stored),
+        lambda responses: responses.create(model="gpt-4o", input="Say it again.", previous_response_id=stored),
+        lambda responses: responses.compact(model="gpt-4o", previous_response_id=stored),
+        lambda responses: responses.input_tokens.count(model="gpt-4o", previous_response_id=stored),
         lambda responses: responses.create(
             model="gpt-4o", input=[{"type": "item_reference", "id": item}, user("Again.")]
         ),

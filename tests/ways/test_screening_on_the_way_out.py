@@ -19,7 +19,7 @@ def client_of(server, budget=BUDGET):
 
 
 def expanded(*arguments, name="expand"):
-    replies = [ctxbudget.expand(SEARCH["messages"], own) for own in arguments]
+    replies = [ctxbudget.expand(SEARCH["messages"], asked) for asked in arguments]
     return [*SEARCH["messages"], *tool_round(*replies, name=name, prefix="more")]
 
 
@@ -90,7 +90,7 @@ def test_documents_that_a_framework_does_not_have_cut_are_screened(question, sha
     nodes = [NodeWithScore(node=TextNode(text=page["content"], metadata={"url": page["url"]})) for page in FOUND]
     assert_screened(BudgetCompressor(budget).compress_documents(documents, question))
     kept = BudgetPostprocessor(budget).postprocess_nodes(nodes, query_str=question)
-    assert_screened([own.node.get_content("all") for own in kept])
+    assert_screened([scored.node.get_content("all") for scored in kept])
 
 
 @pytest.mark.parametrize("question", ["", QUESTION])
@@ -110,6 +110,10 @@ def test_the_mcp_gateway_screens_every_part_of_a_result(question):
             },
         },
         {"content": [block for text in texts for block in (text, {"type": "image", "data": "AAAA"})]},
-        {"content": [{"type": "resource", "resource": {"uri": own["url"], "text": own["content"]}} for own in FOUND]},
+        {
+            "content": [
+                {"type": "resource", "resource": {"uri": page["url"], "text": page["content"]}} for page in FOUND
+            ]
+        },
     ):
         assert_screened(tools.screen(call, tools.shorten(call, question, result)))

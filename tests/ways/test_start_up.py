@@ -53,7 +53,7 @@ def test_the_oldest_sdks_that_we_claim():
         pytest.skip("needs the oldest SDKs, which tests/install-tools.sh installs")
     for name in ("openai", "anthropic"):
         floor = (
-            next(own for own in requires("ctxbudget") if own.startswith(f"{name}>="))
+            next(line for line in requires("ctxbudget") if line.startswith(f"{name}>="))
             .partition(";")[0]
             .partition(">=")[2]
         )

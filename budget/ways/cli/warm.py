@@ -22,8 +22,6 @@ def fetch(budget: Budget, to: Path | None) -> None:
     print(f"The {scorer.name} ranker is ready.")
     if name := budget.model.tokenizer:
         _fetch_tokenizer(name)
-    elif not _fetch_tiktoken("o200k_base", "cl100k_base"):
-        print("tiktoken's vocabularies are out of reach. The bundled copies give the same counts.")
     if to:
         try:
             models.word_vectors(budget.ranking.vectors, download=True).write_compact(to)
@@ -46,18 +44,13 @@ def _fetch_tokenizer(name: str) -> None:
     tokenizer(name)
 
 
-def _fetch_tiktoken(*names: str) -> bool:
+def _fetch_tiktoken(name: str) -> None:
     import tiktoken
 
-    fetched = threading.Event()
-
     def download() -> None:
-        with contextlib.suppress(Exception):
-            for name in names:
-                tiktoken.get_encoding(name)
-            fetched.set()
+        with contextlib.suppress(Exception):  # loading it afterwards says what is wrong
+            tiktoken.get_encoding(name)
 
     thread = threading.Thread(target=download, daemon=True)  # tiktoken sets no timeout of its own
     thread.start()
     thread.join(_TIKTOKEN_WAIT_S)
-    return fetched.is_set()
