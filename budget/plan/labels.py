@@ -94,8 +94,7 @@ def _observed(text: Text, pinned: bool, action: ToolCall, kit: Kit) -> Text:
         return _read_text(replace(text, call=action), pinned, Origin("tool"), kit)
     text = _read_text(text, pinned, Origin("user", observes=True, tags=kit.budget.results.context_tags), kit)
     (start, end), origin = steps.body(text.text), origin_of(action, rule == "always")
-    is_page = origin and not (text.materials or text.locked) and end - start >= _MIN_CHARS
-    found = read(text.text[start:end], origin) if origin and is_page else ()
+    found = read(text.text[start:end], origin) if origin and not (text.materials or text.locked) else ()
     pages = tuple(replace(page, start=start + page.start, end=start + page.end) for page in found)
     return replace(text, call=action, materials=text.materials or pages)
 
