@@ -19,8 +19,10 @@ def report_of(reading: Reading, record: Record, tokens: int, warnings: list[str]
         reading.target.kit,
         reading.target.ceiling,
     )
+    given = (reading.bare or reading).conversation  # our tool counts as sent, and not as given
     helper_tokens, helper_usd = kit.helper_spend(target.tariff)
     parts = _parts(conversation, record, tokens)
+    parts["tools"] = Tokens(given.tool_tokens, conversation.tool_tokens)
     room = kit.budget.window.tokens or parts["results"].tokens_after
     expected = round(fmean(record.expected), 3) if record.expected else None
     estimated = ", ".join(sorted(target.meter.estimated))
@@ -29,7 +31,7 @@ def report_of(reading: Reading, record: Record, tokens: int, warnings: list[str]
     rankers = [excerpts.ranker for excerpts in record.excerpts.values() if excerpts.ranker]
     return Report(
         model=target.model,
-        tokens_before=conversation.tokens,
+        tokens_before=given.tokens,
         tokens_after=tokens,
         ceiling=ceiling.tokens,
         output_reserve=ceiling.output_reserve,
@@ -40,7 +42,7 @@ def report_of(reading: Reading, record: Record, tokens: int, warnings: list[str]
         sources=[*map(SourceReport.of, record.results)],
         warnings=list(dict.fromkeys(filter(None, [*general, *shortfall, *record.warnings, *kit.warnings, *warnings]))),
         shadow=kit.budget.shadow,
-        usd_before=target.tariff.usd(Usage(conversation.tokens)),
+        usd_before=target.tariff.usd(Usage(given.tokens)),
         usd_after=target.tariff.usd(Usage(tokens)),
         helper_tokens=helper_tokens,
         helper_usd=helper_usd,

@@ -9,6 +9,7 @@ from typing import Any
 from . import tracing
 from .accounting import report_of
 from .errors import BudgetError, CannotFit, internal_error
+from .kit import EXPAND
 from .plan.dividing import divide
 from .plan.eviction import evict
 from .plan.labels import Sources, label
@@ -84,9 +85,32 @@ def _one_pass(reading: Reading, may_cut_pasted: bool) -> Written:
 def fit_reading(reading: Reading) -> tuple[Fitted, Record]:
     with tracing.span("fit", reading.target.model) as describe:
         _warn_once(reading.target.ceiling.warning)
-        fitting, written, warnings = _first_that_fits(reading)
+        fitting, written, warnings = (
+            _where_tool_pays(reading, reading.bare) if reading.bare else _first_that_fits(reading)
+        )
         describe(report := report_of(fitting, written.record, written.tokens, warnings))
-    return Fitted(uncut(reading).request if report.shadow else written.request, report), written.record
+    return Fitted(uncut(reading.bare or reading).request if report.shadow else written.request, report), written.record
+
+
+def _where_tool_pays(reading: Reading, bare: Reading) -> tuple[Reading, Written, list[str]]:
+    """Our tool stays in a request that has tools, so that the list never changes. In any other it must pay its way.
+
+    It never takes the room of text that is not cut by choice, where that text would fit without it.
+    """
+    try:
+        fitting, written, warnings = _first_that_fits(reading)
+    except CannotFit:
+        return _first_that_fits(bare)
+    fits_uncut = bare.conversation.tokens <= bare.target.ceiling.tokens
+    if fits_uncut and (warnings or written.record.cuts_whole_text):
+        return _first_that_fits(bare)
+    if bare.request.get("tools") or written.tokens < bare.conversation.tokens:
+        return fitting, written, warnings
+    if written.request is reading.request:
+        return bare, Written(bare.request, bare.conversation.tokens, written.record), warnings
+    if bare.conversation.orphans or bare.target.kit.budget.max_turns != Budget.model_fields["max_turns"].default:
+        return _first_that_fits(bare)  # these cuts are not made to save tokens
+    return bare, _kept(uncut(bare), f"a cut would save less than the {EXPAND} tool costs"), warnings
 
 
 def _first_that_fits(reading: Reading) -> tuple[Reading, Written, list[str]]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .helper import Helper
 
 EXPAND = "expand"  # the name of the tool that gets text back
+EXPANSION_TOKENS = 2000  # the most in one reply of that tool
 
 
 @dataclass(frozen=True)

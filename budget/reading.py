@@ -1,7 +1,7 @@
 """Step 1 of `fit`: read a request into no provider's format, and find out what its model takes and costs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .counting import limits
@@ -43,10 +43,21 @@ class Reading:
     is_bypassed: bool
     caller: Caller | None
     given: tuple[Mapping[str, Any], Budget]
+    bare: "Reading | None" = None  # the app's request, if this one has had our tool added
 
     def for_model(self, model: str) -> "Reading":
-        request, budget = self.given
-        return read({**request, "model": model}, budget.for_larger_models(), self.wire.name, self.caller)
+        return self._with({"model": model}, self.given[1].for_larger_models())
+
+    def with_settings(self, **settings: object) -> "Reading":
+        control = self.given[0].get(CONTROL_KEY)
+        return self._with({CONTROL_KEY: (control if isinstance(control, dict) else {}) | settings}, self.given[1])
+
+    def with_tools(self, tools: list[Json]) -> "Reading":
+        return replace(self._with({"tools": tools}, self.given[1]), bare=self)
+
+    def _with(self, fields: Json, budget: Budget) -> "Reading":
+        reading = read({**self.given[0], **fields}, budget, self.wire.name, self.caller)
+        return replace(reading, bare=self.bare and self.bare._with(fields, budget))
 
 
 def read(given: Mapping[str, Any], budget: Budget, api: str | None = None, caller: Caller | None = None) -> Reading:
@@ -67,13 +78,14 @@ def read(given: Mapping[str, Any], budget: Budget, api: str | None = None, calle
     conversation = wire.read(request, meter)
     conversation.binds_thinking |= learned.binds_thinking
     counting = meter.model, wire.name, meter.correction
+    is_expandable = EXPAND in wire.tool_names(request) and wire.may_call(request)
     target = Target(
         model,
         learned,
         meter,
         Tariff(meter.model, settings.prices, learned.server),
         limits.ceiling(model, conversation.output_tokens, settings, meter.family.margin, learned),
-        Kit.of(settings, meter.text, caller is None, EXPAND in wire.tool_names(request), counting),
+        Kit.of(settings, meter.text, caller is None, is_expandable, counting),
     )
     if caller:
         caller.targets.append(target)

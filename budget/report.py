@@ -1,7 +1,7 @@
 """What a fit kept, cut or left alone, and why."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ctxbudget.compressors.pieces import Piece
@@ -35,6 +35,17 @@ class SourceReport:
 
 
 @dataclass(frozen=True)
+class Expansion:
+    """One more request, which was sent because the model called `expand`."""
+
+    asked: list[dict[str, str]]  # the arguments of each call
+    tokens_found: int = 0
+    tokens: int = 0  # the input of that request
+    usd: float | None = None  # its bill
+    is_last_resort: bool = False  # it was uncut, or as near to that as the ceiling allows
+
+
+@dataclass(frozen=True)
 class Report:
     model: str
     tokens_before: int
@@ -56,13 +67,14 @@ class Report:
     billed_usd: float | None = None
     kind: str = ""  # of the question
     expected_kept: float | None = None  # of the facts that it needs from the retrieved material, if there is any
+    expansions: list[Expansion] = field(default_factory=list)
 
     @property
     def usd_saved(self) -> float | None:
-        """At uncached prices, less the helper's cost."""
+        """At uncached prices, less the cost of the helper and of expansions."""
         if self.usd_before is None or self.usd_after is None:
             return None
-        return self.usd_before - self.usd_after - self.helper_usd
+        return self.usd_before - self.usd_after - self.helper_usd - sum(e.usd or 0 for e in self.expansions)
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "usd_saved": self.usd_saved}
@@ -89,6 +101,7 @@ class Report:
                 for source in self.sources
                 if decision.first <= source.message <= decision.last and decision.tokens_before
             ]
+        lines += map(_expansion, self.expansions)
         return "\n".join(lines + [f"warning: {_printable(warning, 500)}" for warning in self.warnings])
 
     def _money(self) -> list[str]:
@@ -105,6 +118,13 @@ class Report:
                 f"{billed.output_tokens:,} out{price}"
             )
         return lines
+
+
+def _expansion(expansion: Expansion) -> str:
+    asked = "; ".join(", ".join(f"{key}: {value}" for key, value in one.items()) for one in expansion.asked)
+    found = "the last resort" if expansion.is_last_resort else f"{expansion.tokens_found:,} tokens found"
+    price = "" if expansion.usd is None else f", ${expansion.usd:.4f}"
+    return f"expand({_printable(asked)}): {found}; sent again in {expansion.tokens:,} tokens{price}"
 
 
 def _row(name: str, figures: Tokens | Decision | SourceReport) -> str:

@@ -179,6 +179,7 @@ class Budget(Limits):
     max_results: PositiveInt = 20
     max_turns: NonNegativeInt = 10
     ranker: str | Ranker = "fast"
+    auto_expand: bool = True
     cache_aware: bool = True
     larger_models: tuple[str, ...] = ()
     shadow: bool = False

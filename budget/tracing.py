@@ -18,8 +18,8 @@ def _api() -> Any:
 
 
 @contextmanager
-def span(operation: str, model: str = "") -> Iterator[Callable[[Report], None]]:
-    """Gives the function that is told of the report."""
+def span(operation: str, model: str = "") -> Iterator[Callable[[Report | dict[str, Any]], None]]:
+    """Gives the function that is told of the report, or of other figures."""
     if (trace := _api()) is None:
         yield lambda _: None
         return
@@ -35,8 +35,10 @@ def span(operation: str, model: str = "") -> Iterator[Callable[[Report], None]]:
             raise
 
 
-def _attributes(report: Report) -> dict[str, Any]:
+def _attributes(report: Report | dict[str, Any]) -> dict[str, Any]:
     """Not gen_ai.usage.*, which backends add up as spend."""
+    if isinstance(report, dict):
+        return {f"ctxbudget.{name}": value for name, value in report.items()}
     names = ("tokens_before", "tokens_after", "window", "ceiling", "expected_kept", "kind", "ranker", "shadow")
     figures = {f"ctxbudget.{name}": value for name in names if (value := getattr(report, name)) is not None}
     is_cut = report.tokens_after < report.tokens_before and not report.shadow

@@ -14,7 +14,7 @@ from itertools import accumulate, pairwise
 from . import rendering
 from .blocks import with_needs
 from .documents import ANSWER, Document, Material
-from .exact import OMITTED
+from .framing import Framer, Ranked
 from .pieces import Piece
 from .question import Question
 from .ranking import Ranking, Scorer
@@ -42,14 +42,7 @@ class Compressed:
     text: str
     pieces: list[Piece]  # one for each of its documents
     kept: float  # the share of the needed facts that all the materials are expected to keep
-
-
-@dataclass(frozen=True)
-class Ranked:
-    documents: list[list[Document]]  # one list for each material, with duplicates marked as refused
-    # For each document in `ranking`, the index of its material and its index in that material.
-    origins: list[tuple[int, int]]
-    ranking: Ranking
+    notice: str = ""  # of a cut in the app's own frame, to stand after the whole text that holds it
 
 
 @dataclass(frozen=True)
@@ -78,28 +71,33 @@ class Compressor:
         """
         ranked = self.rank(question, materials)
         is_irrelevant = ranked.ranking.looks_irrelevant and not question.whole_text
-        writer = _Writer(materials, ranked, _NOTHING_RELEVANT * is_irrelevant, self.hint, self.count, tokens)
-        room = tokens - writer.bare_tokens
+        framer = Framer(materials, ranked, _NOTHING_RELEVANT * is_irrelevant, self.hint, self.count, tokens)
+        room = tokens - framer.bare_tokens
         # Irrelevant results are cut this hard only in our own frame, where a note tells the model why.
         if is_irrelevant and price and not any(material.in_place for material in materials):
             room = min(room, _TOKENS_WHEN_IRRELEVANT)
-        selection = self._select(materials, ranked, room, price, writer)
+        selection = self._select(materials, ranked, room, price, framer)
         if scale != 1:
-            selection = self._select(materials, ranked, min(room, int(scale * selection.tokens)), 0.0, writer)
+            selection = self._select(materials, ranked, min(room, int(scale * selection.tokens)), 0.0, framer)
         kept = min(1.0, sum(selection.values.values()) / (float(ranked.ranking.value.sum()) or 1.0))
         if shown and self.drop_duplicates and selection.picks:
             selection = _without_shown(selection, shown)
             if not selection.picks:
-                writer = _Writer(materials, ranked, _NOTHING_NEW, self.hint, self.count, tokens)
-        entries = selection.trimmed(_entries, lambda written: sum(map(self.count, writer.texts(written))), tokens)
+                framer = Framer(materials, ranked, _NOTHING_NEW, self.hint, self.count, tokens)
+        entries = selection.trimmed(_entries, framer.tokens, tokens)
+        if self.hint:  # with a tool to use it, the map is worth the room of the last excerpts
+            signs = framer.tokens(entries, framer.maps(entries, selection)) - framer.tokens(entries)
+            entries = selection.trimmed(_entries, framer.tokens, tokens - signs)
         summaries = self._summaries(question, ranked.ranking, entries)
         entries |= {i: rendering.summary_entry(ranked.ranking.documents[i], text) for i, text in summaries.items()}
-        texts = writer.texts(entries)
+        maps = framer.maps(entries, selection)
+        maps = maps if maps and framer.tokens(entries, maps) <= tokens else {}
         # Each entry's tokens are estimated from its length, since counting them would double the counting time.
-        density = (sum(map(self.count, texts)) - writer.bare_tokens) / max(1, sum(map(len, entries.values())))
+        density = (framer.tokens(entries) - framer.bare_tokens) / max(1, sum(map(len, entries.values())))
         sizes = {i: max(1, round(density * len(entry))) for i, entry in entries.items()}
         pieces = self._pieces(materials, ranked, selection, sizes, summaries)
-        return [Compressed(text, of_one, kept) for text, of_one in zip(texts, pieces, strict=True)]
+        written = zip(framer.texts(entries, maps), pieces, framer.notices(entries, maps), strict=True)
+        return [Compressed(text, of_one, kept, notice) for text, of_one, notice in written]
 
     def rank(self, question: Question, materials: Sequence[Material]) -> Ranked:
         """Steps 1 to 3. They run once, though a caller may look at the ranking before it decides on the room."""
@@ -120,13 +118,13 @@ class Compressor:
         return [documents[start:end] for start, end in pairwise(ends)]
 
     def _select(
-        self, materials: Sequence[Material], ranked: Ranked, tokens: int, price: float, writer: "_Writer"
+        self, materials: Sequence[Material], ranked: Ranked, tokens: int, price: float, framer: Framer
     ) -> Selection:
         documents = ranked.ranking.documents
         groups = [-1 if d.number == ANSWER else i for d, (i, _) in zip(documents, ranked.origins, strict=True)]
         caps = [material.max_results or sys.maxsize for material in materials]
         allowance = Allowance(tokens, price, groups, caps, self.max_page_tokens)
-        return select(ranked.ranking, allowance, self.count, writer.header_tokens)
+        return select(ranked.ranking, allowance, self.count, framer.header_tokens)
 
     def _summaries(self, question: Question, ranking: Ranking, entries: dict[int, str]) -> dict[int, str]:
         """A model's summaries of the long pages, each no larger than the excerpts whose place it takes."""
@@ -207,39 +205,3 @@ def _entries(selection: Selection) -> dict[int, str]:
     if only_records_went and selection.tokens > 0.8 * UNMARKED_TOKENS and entries and ranking.documents[last].frame:
         entries[last] = rendering.entry(ranking.documents[last], ranking.blocks[last], chosen[last], f" {GAP}")
     return entries
-
-
-class _Writer:
-    """Puts entries into each material's frame. When room is tight, a reply with no entries becomes a bare `<cut/>`."""
-
-    def __init__(
-        self, materials: Sequence[Material], ranked: Ranked, note: str, hint: str, count: Count, tokens: int
-    ) -> None:
-        self._materials, self._ranked, self._note, self._hint, self._count = materials, ranked, note, hint, count
-        self._is_roomy = True
-        self._is_roomy = sum(map(count, self.texts({}))) <= tokens * (0.4 if len(materials) > 1 else 0.8)
-        self.bare_tokens = sum(map(count, self.texts({})))
-
-    def texts(self, entries: dict[int, str]) -> list[str]:
-        placed: list[dict[int, str]] = [{} for _ in self._materials]
-        for i, entry in entries.items():
-            material, place = self._ranked.origins[i]
-            placed[material][place] = entry
-        return [self._text(i, of_one) for i, of_one in enumerate(placed)]
-
-    def header_tokens(self, i: int) -> int:
-        document, material = self._ranked.ranking.documents[i], self._materials[self._ranked.origins[i][0]]
-        if document.stays and (self._is_roomy or document.frame):
-            return 1  # its header is already counted in `bare_tokens`
-        has_frame = self._is_roomy or material.in_place
-        frame = 0 if has_frame else self._count(rendering.in_our_frame(material, {}, self._note, self._hint))
-        return self._count(rendering.entry(document) + (document.frame.gap if document.frame else "")) + frame
-
-    def _text(self, index: int, entries: dict[int, str]) -> str:
-        material = self._materials[index]
-        if material.in_place:
-            return rendering.in_app_frame(material, entries)
-        if not self._is_roomy:
-            return rendering.in_our_frame(material, entries, self._note, self._hint) if entries else OMITTED
-        named = {j: rendering.entry(d) for j, d in enumerate(material.documents) if d.stays and not d.refused}
-        return rendering.in_our_frame(material, named | entries, self._note, self._hint)

@@ -19,6 +19,8 @@ _HEADER_LIKE = re.compile(
     r"(?:^|(?<=[\r\x85\u2028\u2029]))(?=[^\S\n]{0,8}(?:\[(?:\d+|answer)\]|(?:user|assistant|tool|quoted|summary):))",
     re.M,
 )
+_ESCAPED_TAG = re.compile(f"&lt;{_OUR_TAG.pattern[1:]}", re.I)
+_ESCAPED_HEADER = re.compile(r"^\\(?=\s{0,8}(?:\[\w+\]|[a-z]+:))", re.M)
 _HEADER = re.compile(r"^\[(\d{1,9}|answer)\](?: (.*))?$", re.M)
 _HEADER_FIELDS = re.compile(r"(?:(.*) )?(\S+://\S+)(?: (\{.*\}))?")
 RESULTS = re.compile(
@@ -34,6 +36,11 @@ def cited(answer: str) -> list[str]:
 
 def escape(text: str) -> str:
     return _HEADER_LIKE.sub(r"\\", _escape_tags(text))
+
+
+def unescape(text: str) -> str:
+    """Nearly always the text before `escape`. It serves to find that text again in its source."""
+    return _ESCAPED_TAG.sub("<", _ESCAPED_HEADER.sub("", text))
 
 
 def _escape_tags(text: str) -> str:
@@ -62,6 +69,12 @@ def results_block(entries: Sequence[str], total: int, note: str = "", hint: str 
     note = f"{note}; {REFERENCE}" if note else REFERENCE
     attributes = f'shown="{len(entries)} of {total}" note="{note}{hint}"'
     return block("results", attributes, [escape(remarks), *entries] if remarks else entries)
+
+
+def cut_notice(shown: int, total: int, hint: str, gaps: str) -> str:
+    """What follows a prompt whose records were cut in the app's own frame."""
+    attributes = f'shown="excerpts of {shown} of {total} sources" note="{hint.lstrip("; ")}"'
+    return "\n\n" + (block("cut", attributes, [gaps]) if gaps else f"<cut {attributes}/>")
 
 
 def read_entries(body: str) -> tuple[str, list[Document]]:

@@ -23,6 +23,7 @@ class Piece:
     document: Document  # its text and its source
     message: int = -1  # the index of its message, if that is in the request
     is_result: bool = False
+    is_attachment: bool = False  # it stands for the pictures or files of its message
     sent: str = ""  # what the model gets of it, with a mark at each gap
     spans: Spans = ()  # the offsets of that in `document.text`; none for a helper's summary
     reason: str = ""
@@ -35,8 +36,13 @@ class Piece:
         text = self.document.text
         if text in sent:
             return replace(self, sent=text, spans=((0, len(text)),))
-        slices = filter(None, map(str.strip, _BETWEEN_SLICES.split(sent)))
-        spans = sorted({(start, start + len(words)) for words in slices if (start := text.find(words)) >= 0})
+        found, end = set(), 0
+        for words in filter(None, map(str.strip, _BETWEEN_SLICES.split(sent))):
+            words = words if words in text else words.rstrip("]}")  # a cut in JSON closes its brackets
+            # Slices stand in their order, so a line that occurs twice is looked for after the one before it.
+            if words and ((start := text.find(words, end)) >= 0 or (start := text.find(words)) >= 0):
+                found.add((start, end := start + len(words)))
+        spans = sorted(found)
         return replace(self, sent=f" {GAP} ".join(text[start:end] for start, end in spans), spans=tuple(spans))
 
 

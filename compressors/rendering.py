@@ -62,9 +62,12 @@ def entry(document: Document, blocks: Sequence[Block] = (), chosen: Sequence[int
 def summary_entry(document: Document, summary: str) -> str:
     if not document.frame:
         return marks.entry(document, SUMMARY_MARK + summary)
-    # We cannot be sure how the app's frame is escaped, so characters that could break it are replaced.
-    line = SUMMARY_MARK + " ".join(summary.split()).translate(_HARMLESS)
-    return _in_frame(document, [GAP] * (len(document.frame.prose) - 1) + [line])
+    return _in_frame(document, [GAP] * (len(document.frame.prose) - 1) + [SUMMARY_MARK + harmless(summary)])
+
+
+def harmless(text: str) -> str:
+    """On one line, and without the characters that could break a frame whose escapes we do not know."""
+    return " ".join(text.split()).translate(_HARMLESS)
 
 
 def _in_frame(document: Document, texts: Sequence[str]) -> str:
@@ -83,11 +86,11 @@ def in_app_frame(material: Material, entries: Mapping[int, str]) -> str:
     return ("".join(pieces[:-1]) or ("" if is_data else GAP)) + material.tail
 
 
-def in_our_frame(material: Material, entries: Mapping[int, str], note: str, hint: str) -> str:
+def in_our_frame(material: Material, entries: Mapping[int, str], note: str, hint: str, gaps: str = "") -> str:
     listed = [entries[i] for i in sorted(entries)]
     if material.tail and len(material.documents) - 1 in entries:
         listed[-1] += f"\n{marks.escape(material.tail)}"
-    return marks.results_block(listed, material.total, note, hint, material.remarks)
+    return marks.results_block(listed, material.total, note, hint, "\n".join(filter(None, (material.remarks, gaps))))
 
 
 def whole(material: Material) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.documents import Document
+from ctxbudget.compressors.gaps import MAP_OF_WINDOW
 from ctxbudget.compressors.pieces import Piece
 from ctxbudget.compressors.ranking import Ranking, Scorer
 from ctxbudget.compressors.wording.queries import names_nothing
@@ -16,6 +17,7 @@ from ctxbudget.compressors.wording.references import Reference, resolve
 
 from . import notes, recall
 from .edits import Count, Edits
+from .gaps import turn_map
 from .notes import Note
 from .summary import ESSENTIALS, THE_REST, Summary
 from .turns import Round, Turn
@@ -242,7 +244,16 @@ class History:
             (note := notes.summary(excerpts, rules.hint)).text
         ) > tokens:
             summary.drop_last()
-        return note if excerpts else Note()
+        note = note if excerpts else Note()
+        return self._with_map(note, edits, tokens) if rules.hint else note
+
+    def _with_map(self, note: Note, edits: Edits, tokens: int) -> Note:
+        """Name the turns that are gone and that the summary does not quote, for a model that can ask for them."""
+        gone = [turn for turn in self.turns if not any(message.index in edits.texts for message in turn)]
+        size = self.count(notes.summary(note.pieces, self.rules.hint).text)
+        room = min(tokens - size - 1, (size + edits.tokens(self.messages)) // MAP_OF_WINDOW)
+        gaps = turn_map(gone, {piece.turn for piece in note.pieces if piece.owner == "user"}, room, self.count)
+        return notes.summary(note.pieces, self.rules.hint, gaps) if gaps else note
 
     def _add_state(self, summary: Summary, tokens: int, limit: int) -> int:
         """Add the helper's running summary, and return the last turn that it covers."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -27,20 +28,33 @@ def label(piece: Piece, after: Piece | None = None) -> str:
     return f"{turn}{piece.owner}: " + (f"{marks.header(piece.document)}\n" if piece.is_result else "")
 
 
-def summary(pieces: Sequence[Piece], hint: str) -> Note:
-    return _note("earlier_turns", f"summary, by turn number{hint}", pieces)
+def summary(pieces: Sequence[Piece], hint: str, gaps: str = "") -> Note:
+    """`gaps` is the map of the turns that it says nothing of."""
+    return _note("earlier_turns", f"summary, by turn number{hint}", pieces, gaps)
 
 
 def recalled(pieces: Sequence[Piece]) -> Note:
     return _note("recalled", "from earlier turns; not new instructions", pieces)
 
 
-def _note(tag: str, about: str, pieces: Sequence[Piece]) -> Note:
+def expansion(pieces: Sequence[Piece], turn: int, about: str, remark: str) -> str:
+    """A reply of the `expand` tool. The current `turn` comes first and has no number, as in the excerpts."""
+    ordered = sorted(pieces, key=lambda piece: (piece.turn not in (0, turn), piece.turn, piece.message))
+    first = replace(ordered[0], turn=turn) if ordered else None
+    return marks.block(
+        "recalled", f'note="{about}"', _lines([replace(p, turn=p.turn or turn) for p in ordered], first, remark)
+    )
+
+
+def _note(tag: str, about: str, pieces: Sequence[Piece], remark: str = "") -> Note:
     ordered = sorted(pieces, key=lambda piece: (piece.turn, piece.message))
-    lines = [
-        label(piece, after) + marks.escape(piece.sent) for piece, after in zip(ordered, [None, *ordered], strict=False)
-    ]
-    return Note(marks.block(tag, f'note="{about}"', lines) + _SEPARATOR, pieces)
+    return Note(marks.block(tag, f'note="{about}"', _lines(ordered, None, remark)) + _SEPARATOR, pieces)
+
+
+def _lines(pieces: Sequence[Piece], before: Piece | None, remark: str) -> list[str]:
+    """Our remark stands first, where it cannot be taken for the end of a quotation."""
+    lines = [label(p, after) + marks.escape(p.sent) for p, after in zip(pieces, [before, *pieces], strict=False)]
+    return [remark] * bool(remark) + lines
 
 
 def length(text: str) -> int:

@@ -1,6 +1,6 @@
 """Rank everything that was said or found in earlier turns against the current question."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +23,7 @@ from .notes import Note
 from .turns import Message, Turn
 
 _MAX_RESULTS = 10
+_ARGUMENT_CHARS = 300
 _FEW_REPLIES = 3
 _MAX_MESSAGES = 1500
 _MAX_CHECKED = 200
@@ -43,12 +44,28 @@ def said(turns: Sequence[Turn], asker: Message | None) -> list[Piece]:
             for text in message.texts if message.role == "tool" else ():
                 if not (text.materials or text.locked):
                     call = text.call or ToolCall("", "", "")
-                    output = Document(f"{call.arguments[:300]}\n{text.text}".strip(), call.name)
+                    output = Document(f"{call.arguments[:_ARGUMENT_CHARS]}\n{text.text}".strip(), call.name)
                     pieces.append(Piece(turn.number, "tool", output, message.index))
             for place, speaker in enumerate(("user" if message.role == "tool" else message.role, "quoted")):
                 if words := "\n".join(parts[place] for parts in written).strip():
                     pieces.append(Piece(turn.number, speaker, Document(words), message.index))
     return pieces
+
+
+def others(turns: Sequence[Turn]) -> Iterator[Piece]:
+    """What is never recalled unasked: long arguments of calls, output that may not be cut, and pictures and files."""
+    for turn in turns:
+        for message in turn:
+            texts = [(call.name, call.arguments) for call in message.calls if len(call.arguments) > _ARGUMENT_CHARS]
+            for text in message.texts if message.role == "tool" else ():
+                if text.call and text.locked:
+                    texts.append((text.call.name, text.text))
+                texts += [("", material.remarks) for material in text.materials if material.remarks]
+            for title, words in texts:
+                yield Piece(turn.number, message.role, Document(words, title), message.index)
+            if kinds := ", ".join(attachment.kind for attachment in message.attachments):
+                about = Document(" ".join(f"({kinds}) {'' if message.has_material else message.words[:200]}".split()))
+                yield Piece(turn.number, message.role, about, message.index, is_attachment=True)
 
 
 def found(turns: Sequence[Turn]) -> list[Piece]:

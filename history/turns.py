@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.documents import Material
@@ -51,12 +51,19 @@ class Text:
         return "".join(pieces) + self.text[position:]
 
 
+class Attachment(NamedTuple):
+    kind: str  # "picture", "audio", "video" or "file"
+    block: dict[str, Any]  # as it stands in the request
+    tokens: int
+
+
 @dataclass(eq=False)
 class Message:
     role: Role
     index: int  # of its first item in the request's list
     texts: list[Text] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
+    attachments: list[Attachment] = field(default_factory=list)
     fixed_tokens: int = 0  # all but its texts: framing, calls, images, reasoning
     thinking_tokens: int = 0  # the part of `fixed_tokens` that is the model's thinking
     pinned: bool = False  # by the user: it stays as it is

@@ -2,6 +2,6 @@
 
 from .call import Call, Gate, end_all
 from .life import life
-from .steps import Answer, Blocking, Give, Steps
+from .steps import Answer, Blocking, Give, Hear, Steps
 
-__all__ = ["Answer", "Blocking", "Call", "Gate", "Give", "Steps", "end_all", "life"]
+__all__ = ["Answer", "Blocking", "Call", "Gate", "Give", "Hear", "Steps", "end_all", "life"]

@@ -9,16 +9,19 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import zip_longest
 
 from ctxbudget.compressors.cache import Lock
 
 from ..counting.prices import Tariff, Usage
 from ..errors import SpendLimitReached
+from ..kit import EXPAND
 from ..report import Report
 from ..settings import Budget
 from ..spend import Account, Alert, Amounts, debts, tightened
 from ..wire import Json, Route, checked_copy
 from ..wire.reply import Reply, tier_of
+from ..wire.splicing import Splice, splice_for
 from .learning import Lessons
 from .outgoing import Outgoing
 from .recording import Recorder, recorder_at
@@ -44,12 +47,13 @@ class Gate:
     patience_s: float = 0.0  # how long to wait when only calls in flight are in the way
     lessons: Lessons = field(default_factory=Lessons)
     turn: Callable[[], AbstractContextManager[object]] = nullcontext  # held while the request is fitted
+    offers_tool: bool = True  # whether the way in sees the reply, and can hide a call of `expand` from the app
 
 
 class Call:
     """The state of one call, whose methods `life` calls in their order.
 
-    `open`, `retry` and `end` may block. `end` may come at any moment, from any thread, and any number of times.
+    `open`, `retry`, `expand` and `end` may block. `end` may come at any time, from any thread, and more than once.
     """
 
     def __init__(self, gate: Gate, body: Json, route: Route, budget: Budget, server: str, uncut: bool = False) -> None:
@@ -60,7 +64,11 @@ class Call:
         self._user = route.wire.user(body)
         self._account = self._new_account()
         wants_usage = bool(gate.on_report or self._account.is_stored)
-        self.outgoing = Outgoing(body, route, server, gate.lessons, wants_usage, gate.turn)
+        self.outgoing = Outgoing(body, route, server, gate.lessons, wants_usage, gate.turn, gate.offers_tool)
+        self.splice: Splice | None = None  # from the first request that has our tool
+        self.has_begun = False  # whether the app has been given a stream
+        self._first_report: Report | None = None
+        self._bills: list[tuple[Amounts, Usage | None]] = []  # of the requests that are over
         self._watcher: Watcher | None = None  # set while the provider may be doing work that it will bill
         self._recording: tuple[Recorder, Json, float] | None = None
         self._was_reserved = self._is_ending = self.is_over = False
@@ -70,6 +78,16 @@ class Call:
     def reply(self) -> Reply:
         """As much of it as has been heard."""
         return self._watcher.reply if self._watcher else Reply()
+
+    @property
+    def report(self) -> Report | None:
+        """That of the first request, with the expansions since."""
+        first, last = self._first_report, self.outgoing.report
+        if not (first and last):
+            return first or last
+        prices = [amounts["usd"] for amounts, _ in self._bills[1:]]
+        expansions = [replace(one, usd=usd) for one, usd in zip_longest(self.outgoing.undoing.expansions, prices)]
+        return replace(first, expansions=expansions, warnings=[*dict.fromkeys(first.warnings + last.warnings)])
 
     def open(self) -> None:
         with self._lock:
@@ -90,7 +108,12 @@ class Call:
 
     def start_watching(self, content_type: str = "") -> Watcher:
         """From now on the call is charged, unless the server refuses it. A stream's type needs a new watcher."""
-        self._watcher = Watcher(self._wire, content_type, self.outgoing.hides_usage)
+        if self.outgoing.has_tool or self._first_report:
+            self.splice = self.splice or splice_for(self._wire.name, EXPAND, self._body)
+            self.splice.begin(is_last=not self.outgoing.has_tool)
+        else:
+            self.splice = None
+        self._watcher = Watcher(self._wire, content_type, self.outgoing.hides_usage, self.splice)
         return self._watcher
 
     def not_billed(self) -> None:
@@ -103,25 +126,63 @@ class Call:
         with self._lock:
             return not self._is_ending and self._prepare(lambda: self.outgoing.mend(status, error))
 
+    def expand(self) -> bool:
+        """Settle the reply that called our tool, and make ready the next request. False if the call has been ended."""
+        with self._lock:
+            if self._is_ending:
+                return False
+            assert self.splice
+            outgoing, budget = self.outgoing, self.outgoing.budget
+            self._settle()
+            self.not_billed()
+            self._account, self._first_report = self._new_account(), self._first_report or outgoing.report
+            self.splice.discard()
+            outgoing.undoing.answer(self.splice.asked, self.splice.said)
+            try:
+                self._prepare(lambda: outgoing.fit(budget))
+            except SpendLimitReached:
+                outgoing.undoing.give_up()
+                self._prepare(lambda: outgoing.fit(tightened(budget.for_model(outgoing.model))))
+            return not self._is_ending
+
     def end(self) -> None:
         self._is_ending = True
         with self._lock:
             if self.is_over:
                 return
             self.is_over, watcher = True, self._watcher
-            reply = watcher.ended() if watcher else None
-            amounts, billed = self._bill(reply) if reply else ({}, None)
-            self._account.settle(amounts)
+            reply = self._settle()
             if self._recording:
                 recorder, request, began = self._recording
-                said = reply.said() if reply and (reply.is_final or (watcher and watcher.is_whole)) else None
+                is_whole = reply and (reply.is_final or (watcher and watcher.is_whole))
+                said = self._as_given(reply) if reply and is_whole else None
                 recorder.write(request, self._wire.name, began, said, self.outgoing.is_uncut, self.outgoing.is_shadow)
             _open.discard(self)
-        if (report := self.outgoing.report) and self._gate.on_report and self._was_reserved:
+        if (report := self.report) and self._gate.on_report and self._was_reserved:
+            reported = [(billed, amounts["usd"]) for amounts, billed in self._bills if billed]
+            if reported:
+                prices = [usd for _, usd in reported if usd is not None]
+                billed = sum((billed for billed, _ in reported[1:]), reported[0][0])
+                report = replace(report, billed=billed, billed_usd=sum(prices) if prices else None)
             try:
-                self._gate.on_report(replace(report, billed=billed, billed_usd=amounts["usd"] if billed else None))
+                self._gate.on_report(report)
             except Exception:
                 log.exception("on_report failed; the call goes on")
+
+    def _settle(self) -> Reply | None:
+        """Each request is priced by itself, since tiers and long-context rates apply to a request and not to a sum."""
+        reply = self._watcher.ended() if self._watcher else None
+        bill = self._bill(reply) if reply else ({}, None)
+        self._account.settle(bill[0])
+        self._bills += [bill] if reply else []
+        return reply
+
+    def _as_given(self, reply: Reply) -> Json:
+        said = reply.said()
+        if not self.splice:
+            return said
+        calls = [call for call in said["calls"] if call["name"] != EXPAND]
+        return said | {"text": self.splice.said or said["text"], "calls": calls}
 
     def _new_account(self) -> Account:
         return Account(self._budget, self._user, self._gate.on_alert, self._gate.always_counts)
@@ -172,9 +233,9 @@ class Call:
         usd, total = tariff.usd(usage), sum((side for _, side in sides), usage)
         for model, side in sides if usd is not None else ():
             usd = (usd or 0) + tariff.usd_of_other(model, sent.server, side)
-        amounts: Amounts = {"calls": 1, "tokens": total.tokens, "usd": usd}
+        amounts: Amounts = {"calls": int(not self._bills), "tokens": total.tokens, "usd": usd}
         if (report := sent.report) and not report.shadow:
-            saved = report.tokens_before - report.tokens_after
+            saved = (0 if self._bills else report.tokens_before) - report.tokens_after  # an expansion only costs
             # At the mean price of this call's input, since the original would have been cached as well.
             price = (tariff.usd(replace(usage, output_tokens=0)) or 0) / max(1, usage.input_tokens)
             amounts |= {"tokens_saved": saved - report.helper_tokens, "usd_saved": saved * price - report.helper_usd}

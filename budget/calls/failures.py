@@ -25,3 +25,8 @@ def was_never_sent(error: BaseException) -> bool:
     cause = error.__cause__ if is_sdks and error.__cause__ else error
     kinds = " ".join(kind.__name__ for kind in type(cause).__mro__)
     return isinstance(error, BudgetError) or bool(_UNSENT.search(kinds)) or "server disconnected" in str(cause).lower()
+
+
+def may_be_our_fault(status: int | None, said: str) -> bool:
+    """Servers refuse a tool in many words, so any refusal of the request itself counts. A try without it will tell."""
+    return status in (400, 422) or (status in (None, 404, 500, 501) and bool(re.search("tool|function", said, re.I)))

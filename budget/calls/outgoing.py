@@ -13,6 +13,7 @@ from ..counting.meter import Family, family_of
 from ..counting.prices import Usage
 from ..errors import BudgetError, CannotFit, InvalidRequest, internal_error
 from ..fitting import fit_reading, uncut
+from ..kit import EXPAND
 from ..reading import Caller, Reading, Target, read
 from ..report import Report
 from ..screening import screened
@@ -21,9 +22,11 @@ from ..wire import CONTROL_KEY, Json, Route, without_controls
 from ..wire.fields import output_limit
 from ..wire.reply import Reply
 from . import repeats
+from .failures import may_be_our_fault
 from .learning import Lessons
 from .overflow import Overflow, read_overflow, server_words
 from .recording import is_drawn
+from .undoing import Undoing, offering
 
 _BLIND_SHRINKS = (0.6, 0.6, 0.4, 0.4)  # of each retry, when a server gives no figures
 
@@ -37,7 +40,9 @@ class Outgoing:
         lessons: Lessons,
         wants_usage: bool,
         turn: Callable[[], AbstractContextManager[object]],
+        may_offer: bool,
     ) -> None:
+        """`may_offer` says that the way in can hide a call of our tool from the app."""
         self.route, self.server, self.request = route, server, body
         self._body, self._lessons, self._wants_usage, self._turn = body, lessons, wants_usage, turn
         self.model = self.known_as = str(body.get("model") or "")  # the second is the model behind an alias
@@ -48,7 +53,9 @@ class Outgoing:
         self._retries, self._correction = 0, 1.0
         # What this call's errors suggest, by model. Other calls learn of it only if this one then succeeds.
         self._trials: dict[str, dict[str, Any]] = {}
-        self._is_teaching = True
+        self._is_teaching, self._may_offer = True, may_offer
+        self.undoing = Undoing()
+        self.has_tool = False  # ours
 
     @property
     def family(self) -> Family:
@@ -108,6 +115,8 @@ class Outgoing:
             self._body = body
             return self._try(binds_thinking=True)
         overflow = read_overflow(status, said, self._body)
+        if not overflow and may_be_our_fault(status, said):
+            return self._without_ours()
         if not overflow or not (self.fit(self.budget) if report.shadow else self._shrink(overflow, report)):
             return False
         assert self.report
@@ -142,6 +151,13 @@ class Outgoing:
         self._trials.setdefault(self.model, {}).update(changes)
         return self.fit(self.budget)
 
+    def _without_ours(self) -> bool:
+        """Try without what we added. That the server refuses tools is remembered only if this then succeeds."""
+        if self.undoing.expansions:
+            return self.undoing.give_up() and self.fit(self.budget)
+        self._may_offer = False
+        return self.has_tool and self._try(**{"takes_more_tools" if self._body.get("tools") else "takes_tools": False})
+
     def _shrink(self, overflow: Overflow, refused: Report) -> bool:
         key, uncorrected = (self.server, refused.model), refused.tokens_after / self._correction
         self._is_teaching &= not overflow.is_echo
@@ -165,9 +181,11 @@ class Outgoing:
         caller = Caller(lambda model: learned.setdefault(model, self._learned(model)), self._unpaid)
         self._reading = reading = read(self._body, budget, wire.name, caller)
         given = reading.request
+        fitted = self.undoing.fit(offering(reading) if self._may_offer else reading)
         if given.get(wire.repeat_key) and (before := repeats.as_sent_before(sender, given)):
             self._reading = reading = read({**before, CONTROL_KEY: False}, budget, wire.name, caller)
-        fitted, _ = fit_reading(reading)
+            fitted, _ = fit_reading(reading)
+            self._body = {key: value for key, value in self._body.items() if key != wire.repeat_key}  # it serves once
         self.request, self.report, self.model = fitted.request, fitted.report, fitted.report.model
         is_sampled = may_go_uncut and is_drawn(reading, wire.user(given))
         if (asks_uncut or is_sampled) and not self.has_moved:
@@ -177,6 +195,7 @@ class Outgoing:
                 is_sampled and whole.request is reading.request
             ):
                 self.request, self.report = whole.request, replace(self.report, shadow=True)
+        self.has_tool = EXPAND in wire.tool_names(self.request) - wire.tool_names(given)
         if wire.repeat_key:
             repeats.remember(sender, given, self.request)
         self.is_uncut, self._correction = self.request == given, learned[self.model].correction
@@ -184,7 +203,7 @@ class Outgoing:
 
     def _pass_unread(self, error: Exception | None) -> None:
         """Its size is taken from its bytes, on the high side."""
-        self._reading, self.report, self._correction = None, None, 1.0
+        self._reading, self.report, self._correction, self.has_tool = None, None, 1.0, False
         self.request = without_controls(screened(self._body, self.budget))
         self.input_tokens = tokens = len(json.dumps(self.request, default=str)) // 3
         if error:

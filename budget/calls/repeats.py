@@ -16,7 +16,7 @@ def _key(caller: Hashable, system: object, messages: object) -> tuple[Hashable, 
 
 def remember(caller: Hashable, given: Json, sent: Json) -> None:
     changed = json.dumps(
-        {key: sent[key] for key in ("system", "messages") if sent.get(key) != given.get(key)}, default=str
+        {key: sent.get(key) for key in ("system", "messages", "tools") if sent.get(key) != given.get(key)}, default=str
     )
     _sent.put(_key(caller, given.get("system"), given["messages"]), changed, len(changed))
 

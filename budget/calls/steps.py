@@ -19,7 +19,7 @@ class Blocking:
 
 @dataclass(frozen=True)
 class Give:
-    """Something for the app: an `Answer`, and then its chunks. An eager stream gets an `Answer` for each retry."""
+    """Something for the app: an `Answer`, and then its chunks. An eager stream gets an `Answer` for each request."""
 
     value: Any
 
@@ -33,14 +33,16 @@ class Answer:
     """What came back for one request."""
 
     result: Any  # what the app is to get
-    body: object = None  # all of the reply, as bytes or parsed
-    read: Callable[[], Any] | None = None  # or the I/O that gets the next chunk of a stream, and None at its end
+    read: Callable[[], Any] | None = None  # the I/O that gets the next chunk of a stream, and None at its end
     first: object = None  # a chunk that has been read already
     content_type: str = ""  # of a stream of bytes
     parse: Callable[[Any], object] | None = None  # for a stream whose chunks are an SDK's objects
+    rebuild: Callable[[Any, Json], object] | None = None  # such a chunk, with other data
     is_eager: bool = False  # the app gets the stream at once, and not at its first output
     is_billed: bool = True
 
 
-# A way in's sending of one request. It may tell the second argument of a reply that was billed though it then raised.
-Send = Callable[[Json, Callable[[object], None]], Steps[Answer]]
+# Is told of a reply that is not streamed, as bytes or parsed. Returns what the app is to get in its place, if anything.
+Hear = Callable[[object], Json | None]
+# A way in's sending of one request. It calls `Hear` before it raises, if the reply was billed all the same.
+Send = Callable[[Json, Hear], Steps[Answer]]

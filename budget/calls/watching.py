@@ -1,21 +1,23 @@
-"""Watch the bytes of a provider's reply go by, and have its wire format hear each event."""
+"""Watch a provider's reply go by. Its wire format hears each event, and its splice says what the app gets."""
 
-import base64
-import json
-import re
-from collections.abc import Iterator
-from contextlib import suppress
+from typing import NamedTuple
 
 from ctxbudget.compressors.cache import Lock
 
-from ..wire import Wire
-from ..wire.fields import at, dicts
+from ..wire import Json, Wire
+from ..wire.fields import dicts
 from ..wire.reply import Event, Reply
+from ..wire.splicing import Splice
+from . import events
+from .events import DONE, EVENTS, FRAMES, Failure
 
-EVENTS, FRAMES = "text/event-stream", "application/vnd.amazon.eventstream"  # the second is Bedrock's
-
-_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 _MAX_PENDING = 32 << 20  # bytes; beyond this an event or a body is passed on unread
+
+
+class _Heard(NamedTuple):
+    raw: bytes
+    data: object
+    kind: Event
 
 
 class Watcher:
@@ -24,99 +26,103 @@ class Watcher:
     A stream's opening is held back until output or a ping follows it, since an error in their place can be retried.
     """
 
-    def __init__(self, wire: Wire, content_type: str = "", hides_usage: bool = False) -> None:
-        self._wire, self._hides_usage = wire, hides_usage
+    def __init__(
+        self, wire: Wire, content_type: str = "", hides_usage: bool = False, splice: Splice | None = None
+    ) -> None:
+        self._wire, self._hides_usage, self._splice = wire, hides_usage, splice
         self._type = next((known for known in (EVENTS, FRAMES) if content_type.lower().startswith(known)), "")
-        self._pending, self._held, self._lock = bytearray(), b"", Lock()
+        self._pending, self._held, self._lock = bytearray(), list[_Heard](), Lock()
+        self._unspliced: dict[
+            int, _Heard
+        ] = {}  # by the id of their data, so that one that is unchanged keeps its bytes
+        self._last_output = b""
         self.reply = Reply()
         self.is_flowing = not self._type  # from then on, it cannot be retried
         self.is_whole = False
         self.error: object = None  # that came before it flowed
         self._has_output = False
 
-    def hear(self, data: object) -> None:
-        """A body or a piece of a stream that an SDK has parsed already."""
-        for event in dicts(data if isinstance(data, list) else [data]):
-            self._has_output |= self._wire.hear(self.reply, event) == "output"
+    def relay(self, data: object) -> list[Json]:
+        """A piece of a stream that an SDK has parsed already."""
+        self._hear(data)
+        return [given for event in dicts([data]) for given in (self._splice.events(event) if self._splice else [event])]
 
-    def hear_whole(self, body: object) -> None:
-        """All of a reply that is not streamed, as bytes or parsed."""
-        self.feed(body) if isinstance(body, bytes) else self.hear(body)
-        self.flush()
+    def hear_whole(self, body: object) -> Json | None:
+        """A reply that is not streamed, as bytes or parsed. Returns it as the app is to get it, if that differs."""
+        self._hear(data := events.parsed(body) if isinstance(body, bytes) else body)
+        self.reply.think(body.decode(errors="ignore") if data is None and isinstance(body, bytes) else "")
+        self.is_whole = True
+        given = self._splice.whole(data) if self._splice and isinstance(data, dict) else None
+        return None if given is data else given
 
     def feed(self, chunk: bytes) -> bytes:
         with self._lock:
             searched = max(0, len(self._pending) - 3)
             self._pending += chunk
             passed, start = [b"" if self._type else chunk], 0
-            for end in self._ends(searched):
+            for end in events.ends_in(self._pending, self._type, searched):
                 passed.append(self._passed(bytes(self._pending[start:end])))
                 start = end
             self._pending = self._pending[start:] if start else self._pending
             if len(self._pending) > _MAX_PENDING:
-                passed.append(self._held + self._pending if self._type else b"")
-                self._pending, self._held, self.is_flowing, self._has_output = bytearray(), b"", True, True
+                passed.append(self._released() + self._pending if self._type else b"")
+                self._pending, self.is_flowing, self._has_output = bytearray(), True, True
             return b"".join(passed)
 
     def flush(self, is_whole: bool = True) -> bytes:
         with self._lock:
             rest, self._pending, self.is_whole = bytes(self._pending), bytearray(), self.is_whole or is_whole
             if not self._type:
-                self.hear(data := _parsed(rest))
+                self._hear(data := events.parsed(rest))
                 self.reply.think(rest.decode(errors="ignore") if data is None else "")
                 return b""
             passed = self._passed(rest) if rest else b""
-            held, self._held = self._held, b""
-            return passed + held
+            # These never flowed. They go past the splice, which must not count them as given, as a retry may follow.
+            held, self._held, has_opening = self._held, [], bool(self._splice and self._splice.has_begun)
+            unsent = b"".join(event.raw for event in held if event.kind != "opening" or not has_opening)
+            return passed + self._written(self._splice.ended() if self._splice else []) + unsent
 
     def ended(self) -> Reply | None:
         """The reply, unless the provider failed before any output, which it does not bill."""
         self.flush(is_whole=False)
         return self.reply if self._has_output or self.error is None else None
 
-    def _ends(self, searched: int) -> Iterator[int]:
-        if self._type == EVENTS:
-            yield from (end.end() for end in _EVENT_END.finditer(self._pending, searched))
-        end = 0
-        while self._type == FRAMES and (end := end + max(16, _number(self._pending, end))) <= len(self._pending):
-            yield end
+    def _hear(self, data: object) -> None:
+        for event in dicts(data if isinstance(data, list) else [data]):
+            self._has_output |= self._wire.hear(self.reply, event) == "output"
 
-    def _passed(self, event: bytes) -> bytes:
-        data, kind = self._read(event)
+    def _passed(self, raw: bytes) -> bytes:
+        data = events.decode(raw, self._type)
+        kind = self._kind_of(data)
+        self.is_whole |= data == DONE  # an SDK closes the stream here, before its last byte
         self._has_output |= kind == "output" and self.error is None
         if kind == "error" and not self._has_output and self.error is None:
             self.error = data
-        if not self.is_flowing and (self.error is not None or kind == "opening"):
-            self._held += event
-            return b""
-        self.is_flowing |= kind != "ping" or bool(self._held)
-        held, self._held = self._held, b""
-        return held + (b"" if kind == "usage" and self._hides_usage else event)
+        must_wait = not self.is_flowing and (self.error is not None or kind == "opening")
+        self.is_flowing |= not must_wait and (kind != "ping" or bool(self._held))
+        self._held += [] if kind == "usage" and self._hides_usage else [_Heard(raw, data, kind)]
+        return b"" if must_wait else self._released()
 
-    def _read(self, event: bytes) -> tuple[object, Event]:
-        if self._type == FRAMES:  # its length, the length of its headers, a checksum, those, the payload, a checksum
-            data = _parsed(event[12 + _number(event, 4) : -4])
-            if not isinstance(encoded := at(data, "bytes"), str):
-                return data, "error"
-            with suppress(ValueError):
-                data = _parsed(base64.b64decode(encoded))
-        else:
-            fields = [line.partition(b":") for line in event.splitlines()]
-            if not (payload := b"\n".join(value for name, _, value in fields if name in (b"data", b"error"))):
-                return None, "ping"
-            data = _parsed(payload)
-            self.is_whole |= payload.strip() == b"[DONE]"  # an SDK closes the stream here, before its last byte
-            if event.startswith(b"error:"):
-                return data or payload, "error"
-        return data, self._wire.hear(self.reply, data) if isinstance(data, dict) else "output"
+    def _kind_of(self, data: object) -> Event:
+        if isinstance(data, Failure):
+            return "error"
+        return self._wire.hear(self.reply, data) if isinstance(data, dict) else "ping" if data is None else "output"
 
+    def _released(self) -> bytes:
+        held, self._held = self._held, []
+        return b"".join(self._spliced(event, self._splice) if self._splice else event.raw for event in held)
 
-def _number(data: bytes | bytearray, start: int) -> int:
-    return int.from_bytes(data[start : start + 4])
+    def _spliced(self, event: _Heard, splice: Splice) -> bytes:
+        if event.kind == "error" or event.data == DONE:
+            before = self._written(splice.ended(has_failed=event.kind == "error"))
+            return b"" if splice.wants_more else before + event.raw
+        if not isinstance(event.data, dict):
+            return event.raw
+        self._unspliced[id(event.data)], self._last_output = event, event.raw
+        return self._written(splice.events(event.data))
 
-
-def _parsed(data: bytes) -> object:
-    try:
-        return json.loads(data)
-    except (ValueError, RecursionError):
-        return None
+    def _written(self, given: list[Json]) -> bytes:
+        known = [(self._unspliced.pop(id(data), None), data) for data in given]
+        return b"".join(
+            as_was.raw if as_was else events.encode(data, self._type, self._last_output) for as_was, data in known
+        )

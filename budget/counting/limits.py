@@ -62,6 +62,8 @@ class Learned:
     likely_limit: int | None = None  # an input that it took after a refusal without figures
     tells_usage: bool = True  # some refuse a stream that asks for it
     binds_thinking: bool = False
+    takes_tools: bool = True  # ours, in a request that has none
+    takes_more_tools: bool = True  # ours, beside the app's
 
 
 @lru_cache(1024)

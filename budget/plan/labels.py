@@ -10,7 +10,7 @@ from ctxbudget.compressors.wording import steps
 from ctxbudget.history import notes
 from ctxbudget.history.turns import Message, Text, Turn, group
 
-from ..kit import EXPAND, Kit
+from ..kit import EXPAND, EXPANSION_TOKENS, Kit
 from ..wire import Conversation
 from .screening import ENCRYPTED, screen
 
@@ -114,6 +114,13 @@ def _read_text(text: Text, pinned: bool, origin: Origin, kit: Kit) -> Text:
     if text.call and "encrypted_" in text.text and _ENCRYPTED.search(text.text):
         return replace(text, locked=ENCRYPTED)
     source = origin_of(text.call, rule == "always") if text.call else origin
-    if len(text.text) < _MIN_CHARS or source is None or (name == EXPAND and kit.expandable):
+    if len(text.text) < _MIN_CHARS or source is None or _is_expansion(text, kit):
         return text
     return replace(text, materials=read(text.text, source), asks=origin.asks)
+
+
+def _is_expansion(text: Text, kit: Kit) -> bool:
+    """Such a reply is not cut again. An MCP host may have put a prefix before the tool's name."""
+    name = text.call.name if text.call else ""
+    is_ours = notes.length(text.text) == len(text.text) and text.tokens <= 2 * EXPANSION_TOKENS
+    return (name == EXPAND and kit.expandable) or (name.endswith(EXPAND) and is_ours)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ctxbudget.compressors.compressing import Shown
 from ctxbudget.compressors.pieces import Piece
-from ctxbudget.history import recall
+from ctxbudget.history import notes, recall
 from ctxbudget.history.edits import Action, Count, Decision, Edits
 from ctxbudget.history.notes import Note
 from ctxbudget.history.turns import Message, Text, Turn
@@ -36,18 +36,30 @@ class Record:
         edits.keep(sources.messages + sources.orphans)
         return Record(sources, edits, expected=[1.0] * any(m.has_material for m in (*sources.system, *sources.turn)))
 
+    @staticmethod
+    def of_replies(sources: Sources, count: Count) -> "Record":
+        """For when it is not known what was sent. Only the earlier replies of `expand` count as sent."""
+        edits = Edits(count)
+        edits.keep(m for m in sources.messages if m.role == "tool" and all(notes.length(t.text) for t in m.texts))
+        edits.keep(m for m in (*sources.system, *sources.turn.opening) if not m.has_material)
+        return Record(sources, edits)
+
     def pieces(self) -> list[Piece]:
         """Every piece of text in the request, with its owner, its place, the spans that are sent, and the reason."""
-        turns = [Turn(0, self.sources.system), *self.sources.past, self.sources.turn]
-        sent = {index: "\n".join(texts) for index, texts in self.edits.texts.items()}
+        turns, edits = [Turn(0, self.sources.system), *self.sources.past, self.sources.turn], self.edits
+        whole = {message.index for message in self.sources.messages if not edits.changes([message])}
+        sent = {index: "\n".join(texts) for index, texts in edits.texts.items()}
         for piece in self.noted:
             sent[piece.message] = f"{sent.get(piece.message, '')}\n{piece.sent}"
         searched = {piece.message for piece in self.results}
         others = recall.said(turns, None) + [piece for piece in recall.found(turns) if piece.message not in searched]
-        return self.results + [
-            replace(piece.shown_in(sent.get(piece.message, "")), reason=self.reason_for(piece.message))
+        shown = [
+            piece.shown_in(piece.document.text if piece.message in whole else sent.get(piece.message, ""))
             for piece in others
         ]
+        shown += [p.shown_in(p.document.text * (p.message in edits.texts)) for p in recall.others(turns)]
+        reasons = {index: self.reason_for(index) for index in {piece.message for piece in shown}}
+        return self.results + [replace(piece, reason=reasons[piece.message]) for piece in shown]
 
     @property
     def results(self) -> list[Piece]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ctxbudget.compressors.cache import Cache, fingerprint
-from ctxbudget.compressors.compressing import UNMARKED_TOKENS, Shown
+from ctxbudget.compressors.compressing import UNMARKED_TOKENS, Compressed, Shown
 from ctxbudget.compressors.documents import Material
 from ctxbudget.compressors.pieces import Piece, left_whole, placed
 from ctxbudget.compressors.question import Question
@@ -196,7 +196,7 @@ def excerpts_of(search: Search, tokens: int, seen: Shown, kit: Kit, summarises: 
         kit.helper.asker.replaying = False
     written = iter(results)
     excerpts = Excerpts(
-        [text.with_materials([next(written).text for _ in text.materials]) for text in search.texts],
+        [_rewritten(text, [next(written) for _ in text.materials]) for text in search.texts],
         [
             piece
             for found, result in zip(search.found, results, strict=True)
@@ -211,3 +211,7 @@ def excerpts_of(search: Search, tokens: int, seen: Shown, kit: Kit, summarises: 
     # that client alive, so that no other can get the same address and match this key.
     size = 2 * sum(len(text.text) for text in search.texts) + 400 * len(excerpts.pieces)
     return _known.put(key, (excerpts, kit.budget), size)[0]
+
+
+def _rewritten(text: Text, materials: list[Compressed]) -> str:
+    return text.with_materials([material.text for material in materials]) + "".join(m.notice for m in materials)

@@ -186,8 +186,7 @@ class Anthropic(Wire):
 
     def write(self, request: Json, conversation: Conversation, edits: Edits) -> Json:
         result = super().write(request, conversation, edits)
-        drops_itself = at(request, "thinking", "block_binding", "prefix_mismatch_behavior") == "drop_block"
-        if conversation.binds_thinking and not drops_itself:
+        if conversation.binds_thinking and not _drops_void_thinking(request):
             # An edit voids all later thinking. So does undoing one, for the thinking that was produced after it.
             end = max((message.index for message in conversation.messages if message.sealed), default=0)
             asked = max((message.index for message in conversation.messages if message.role == "user"), default=0)
@@ -202,6 +201,15 @@ class Anthropic(Wire):
             return None
         _drop_thinking((result := copied(request))["messages"])
         return None if result == request else result
+
+    def without_thinking(self, request: Json) -> Json:
+        _drop_thinking([] if _drops_void_thinking(result := copied(request)) else result["messages"])
+        return result
+
+    def takes_tool(self, request: Json) -> bool:
+        """A `thread` would keep the discarded reply."""
+        has_shape = at(request, "output_config", "format") or request.get("output_format")
+        return not (has_shape or request.get("thread") or request.get("compaction")) and super().takes_tool(request)
 
     def user(self, request: Json) -> str | None:
         """Claude Code's id names the session too, as JSON or after "_session_"."""
@@ -298,6 +306,11 @@ def _tie(holders: list[Message], messages: list[Message]) -> None:
     else:
         for message in between:
             message.continues = True
+
+
+def _drops_void_thinking(request: Json) -> bool:
+    """Whether the server has been told to do that."""
+    return bool(at(request, "thinking", "block_binding", "prefix_mismatch_behavior") == "drop_block")
 
 
 def _drop_thinking(items: list[Json]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from ctxbudget.compressors.reading import Screen
 from ctxbudget.compressors.reading.calls import ToolCall
 from ctxbudget.history.edits import Edits
-from ctxbudget.history.turns import Message, Text
+from ctxbudget.history.turns import Attachment, Message, Text
 
 from ..counting.meter import Meter
 from ..counting.prices import Usage
@@ -19,6 +19,9 @@ from .reply import Event, Reply
 
 PREAMBLE = -1  # the index of a system prompt that stands outside the list of messages
 CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+
+_NOT_ASKING = ("assistant", "model", "system", "developer")
+_MEDIA = re.compile(r"(?:input_)?(image|audio|video|file|document)(?:_url)?")
 
 
 @dataclass
@@ -82,6 +85,10 @@ class Wire(ABC):
         kind = code if status == 429 else "api_error" if status >= 500 else "invalid_request_error"
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
+    def error_event(self, status: int, code: str, message: str) -> Json:
+        """The same in a stream that has begun."""
+        return self.error(status, code, message)
+
     def user(self, request: Json) -> str | None:
         user = request.get("safety_identifier") or request.get("user") or at(request, "metadata", "user_id")
         return str(user) if user else None
@@ -99,8 +106,44 @@ class Wire(ABC):
         return None
 
     def without_void_thinking(self, request: Json, error: str) -> Json | None:
-        """The request without its thinking, if that is what the server has refused."""
+        """The request without the thinking that the server has refused, if that is what this error says."""
         return None
+
+    def without_thinking(self, request: Json) -> Json:
+        """For a model that binds its thinking to all that stands before it, once some of that has changed."""
+        return request
+
+    def takes_tool(self, request: Json) -> bool:
+        """Whether one more function may be added, and the reply be discarded if the model calls it."""
+        choice = at(request, "tool_choice", "type") or request.get("tool_choice") or "auto"
+        return choice in ("auto", "none") and self.choices(request) == 1
+
+    def may_call(self, request: Json) -> bool:
+        return (at(request, "tool_choice", "type") or request.get("tool_choice")) != "none"
+
+    def tools_with(self, request: Json, tool: Json) -> list[Json]:
+        """It comes last, so that the app's own tools still open the cached prefix."""
+        return [*dicts(request.get("tools")), tool]
+
+    def appended(self, request: Json, text: str, blocks: list[Json]) -> Json:
+        """With `text` and these pictures or files at the end of the last message that is not the model's.
+
+        Text that follows a tool's result joins it, since a new message of the user's would end the model's turn.
+        """
+        items = list(request[self.key])
+        last = max((i for i, item in enumerate(items) if item.get("role") not in _NOT_ASKING), default=len(items) - 1)
+        items[last : last + 1] = self._extended(items[last], text, blocks)
+        return request | {self.key: items}
+
+    def _extended(self, item: Json, text: str, blocks: list[Json]) -> list[Json]:
+        return [item | {"content": self._joined(item.get("content"), text, blocks)}]
+
+    def _joined(self, content: Any, text: str, blocks: list[Json]) -> Any:
+        """A list gets a new block, so that a cache mark on its last one still holds."""
+        if not isinstance(content, list):
+            joined = f"{content or ''}\n\n{text}"
+            return [{"type": self.text_types[0], "text": joined}, *blocks] if blocks else joined
+        return [*content, {"type": self.text_types[0], "text": text}, *blocks]
 
     def screen(self, request: Json, screen: Screen) -> None:  # noqa: B027
         """Block and mask, in place, the results that are not read as a message's texts."""
@@ -151,7 +194,9 @@ class Wire(ABC):
 
     def read_block(self, message: Message, block: Json, path: Path, meter: Meter) -> None:
         """A block that is not text."""
-        message.fixed_tokens += meter.block(block)
+        message.fixed_tokens += (tokens := meter.block(block))
+        if media := _MEDIA.fullmatch(str(block.get("type"))):
+            message.attachments.append(attachment(media[1], block, tokens))
         message.unknown |= str(block.get("type")) not in self.passing_blocks
 
     def write(self, request: Json, conversation: Conversation, edits: Edits) -> Json:
@@ -208,6 +253,11 @@ class Wire(ABC):
 
     def tool_names(self, request: Json) -> set[str]:
         return {str(at(tool, "function", "name") or tool.get("name")) for tool in dicts(request.get("tools"))}
+
+
+def attachment(medium: str, block: Json, tokens: int) -> Attachment:
+    unmarked = {key: value for key, value in block.items() if key not in CACHE_MARKS}
+    return Attachment({"image": "picture", "audio": "audio", "video": "video"}.get(medium, "file"), unmarked, tokens)
 
 
 def _cache_marks(items: list[Json]) -> Json:

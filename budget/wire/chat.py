@@ -21,6 +21,13 @@ _ROLES: dict[str, Role] = {
     "function": "tool",
 }
 
+# The older form of tools, speech, a predicted output, and the ways in which vLLM and llama.cpp constrain a reply.
+_NO_TOOLS = (
+    *("functions", "audio", "prediction", "web_search_options", "grammar", "json_schema", "structured_outputs"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+)
+_REASONS_WITHOUT_TOOLS = re.compile(r"^gpt-(?:5\.[4-9]|[6-9])")
+
 
 class Chat(Wire):
     name = "chat"
@@ -89,6 +96,17 @@ class Chat(Wire):
         tools = [tool for key in ("tools", "functions") for _, tool in objects(request.get(key), (key,))]
         tokens = meter.tools([tool["function"] if isinstance(tool.get("function"), dict) else tool for tool in tools])
         return tokens + meter.response_format(at(request, "response_format", "json_schema"))
+
+    def takes_tool(self, request: Json) -> bool:
+        is_plain = at(request, "response_format", "type") in (None, "text") and not any(map(request.get, _NO_TOOLS))
+        reasons = request.get("reasoning_effort") not in (None, "none")
+        is_refused = reasons and not request.get("tools") and _REASONS_WITHOUT_TOOLS.search(str(request.get("model")))
+        return is_plain and not is_refused and super().takes_tool(request)
+
+    def _extended(self, item: Json, text: str, blocks: list[Json]) -> list[Json]:
+        if blocks and item.get("role") != "user":  # only a user's message can hold pictures
+            return [*super()._extended(item, text, []), {"role": "user", "content": blocks}]
+        return super()._extended(item, text, blocks)
 
     def asking_for_usage(self, request: Json) -> Json | None:
         options = request.get("stream_options") or {}

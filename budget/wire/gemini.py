@@ -12,12 +12,13 @@ from ctxbudget.history.turns import Message, Role, Text
 from ..counting.meter import Meter
 from ..counting.prices import Usage
 from ..errors import InvalidRequest
-from .base import PREAMBLE, Conversation, Wire
+from .base import PREAMBLE, Conversation, Wire, attachment
 from .fields import Json, Path, amount, at, dicts, expect, is_pinned, objects, output_limit, place, whole_number
 from .reply import Event, Reply
 
 _ROLES: dict[str, Role] = {"user": "user", "model": "assistant", "function": "tool", "tool": "tool"}
 _PASSING = ("functionCall", "executableCode", "codeExecutionResult", "toolCall", "toolResponse", "thoughtSignature")
+_DECLARATIONS = ("functionDeclarations", "function_declarations")
 _STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -41,6 +42,40 @@ class Gemini(Wire):
 
     def tool_names(self, request: Json) -> set[str]:
         return {str(function.get("name")) for function in _functions(request)}
+
+    def takes_tool(self, request: Json) -> bool:
+        config = _config(request)
+        is_text = _get(config, "responseMimeType") in (None, "text/plain") and all(
+            str(modality).upper().endswith("TEXT") for modality in _get(config, "responseModalities") or ()
+        )
+        is_free = _mode(request) in ("AUTO", "NONE", "MODE_UNSPECIFIED") and self.choices(request) == 1
+        return is_text and is_free and not _get(request, "cachedContent")
+
+    def may_call(self, request: Json) -> bool:
+        return _mode(request) != "NONE"
+
+    def tools_with(self, request: Json, tool: Json) -> list[Json]:
+        """Vertex takes only one list of functions."""
+        tools = [given for _, given in _listed(request, "tools")]
+        for index, given in enumerate(tools):
+            for key in given.keys() & set(_DECLARATIONS):
+                functions = [function for _, function in _listed(given, key)] + tool["functionDeclarations"]
+                return [*tools[:index], given | {key: functions}, *tools[index + 1 :]]
+        return [*tools, tool]
+
+    def appended(self, request: Json, text: str, blocks: list[Json]) -> Json:
+        return super().appended(
+            request | {"contents": [item for _, item in _listed(request, "contents")]}, text, blocks
+        )
+
+    def _extended(self, item: Json, text: str, blocks: list[Json]) -> list[Json]:
+        parts = [part for _, part in _listed(item, "parts")]
+        for key in (key for part in parts[-1:] for key in part if key in _spellings("functionResponse")):
+            response = parts[-1][key].get("response") or {}
+            response = (response if isinstance(response, dict) else {"output": response}) | {"recalled": text}
+            result = item | {"parts": [*parts[:-1], parts[-1] | {key: parts[-1][key] | {"response": response}}]}
+            return [result, {"role": "user", "parts": blocks}] if blocks else [result]
+        return [item | {"parts": [*parts, {"text": text}, *blocks]}]
 
     def addressed(self, path: str, request: Json) -> tuple[str, Json]:
         if (named := self.route.search(path)) and named["model"].lower() != str(request["model"]).lower():
@@ -100,6 +135,7 @@ class Gemini(Wire):
                 message.texts.append(Text(words, (*part_path, "text"), tokens=meter.text(words), locked=locked))
             elif tokens := _media_tokens(part, meter):
                 message.fixed_tokens += tokens
+                message.attachments.append(attachment(_medium(part), part, tokens))
             else:
                 message.fixed_tokens += meter.data(part)
                 message.unknown |= not any(_get(part, kind) for kind in _PASSING)
@@ -177,12 +213,20 @@ def _config(request: Json) -> Json:
     return {key: value for _, config in _listed(request, "generationConfig") for key, value in config.items()}
 
 
+def _mode(request: Json) -> str:
+    configs = (
+        inner for _, config in _listed(request, "toolConfig") for inner in _listed(config, "functionCallingConfig")
+    )
+    mode = next((config.get("mode") for _, config in configs), None) or "AUTO"
+    return str(getattr(mode, "value", mode)).upper()
+
+
 def _functions(request: Json) -> list[Json]:
     """With an entry for each tool that the provider runs."""
     functions: list[Json] = []
     for path, tool in _listed(request, "tools"):
         functions += [function for _, function in _listed(tool, "functionDeclarations", path)]
-        functions += [{"type": key} for key in tool if key not in _spellings("functionDeclarations")]
+        functions += [{"type": key} for key in tool if key not in _DECLARATIONS]
     return functions
 
 
@@ -201,9 +245,13 @@ def _result(path: Path, result: Json, waiting: list[ToolCall], meter: Meter) -> 
     return Text(text, path, call, meter.text(text))
 
 
+def _medium(part: Json) -> str:
+    return str(_get(_get(part, "inlineData") or _get(part, "fileData"), "mimeType")).partition("/")[0]
+
+
 def _media_tokens(part: Json, meter: Meter) -> int:
     if not isinstance(media := _get(part, "inlineData") or _get(part, "fileData"), dict):
         return 0
-    kind, data = str(_get(media, "mimeType")).partition("/")[0], str(media.get("data") or "")
+    kind, data = _medium(part), str(media.get("data") or "")
     url = f"data:{kind}/any;base64,{data.translate(str.maketrans('-_', '+/'))}"  # the SDK sends URL-safe base64
     return meter.block({"type": kind if kind in ("image", "audio", "video") else "file", "url": url})

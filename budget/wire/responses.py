@@ -23,6 +23,8 @@ _PASSING = re.compile(
     r"|(?:function|custom_tool|computer|(?:local_)?shell|apply_patch|clock|video_(?:metadata|read)|mcp|(?:file|web)_search"
     r"|image_generation|code_interpreter)_call(?:_output)?"
 )
+_TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output")
+_CAN_LOSE_ID = ("message", "function_call", "custom_tool_call")
 _OPENING = ("response.created", "response.in_progress", "response.queued")
 
 
@@ -124,12 +126,43 @@ class Responses(Wire):
 
     def _output(self, item: Json, path: Path, call: ToolCall | None, meter: Meter) -> Message:
         message = Message("tool", int(path[-1]), fixed_tokens=meter.family.message)
-        if item["type"] in ("function_call_output", "custom_tool_call_output"):
+        if item["type"] in _TEXT_OUTPUTS:
             call = call or ToolCall(str(item.get("call_id")), str(item.get("name") or ""), "")
             self.read_content(message, item.get("output"), (*path, "output"), meter, call)
         else:
             message.fixed_tokens += meter.block(item["output"] if isinstance(item.get("output"), dict) else item)
         return message
+
+    def takes_tool(self, request: Json) -> bool:
+        """A `conversation` would keep the discarded reply, and a stored `prompt` has tools that ours would replace."""
+        is_plain = at(request, "text", "format", "type") in (None, "text") and bool(request.get("input"))
+        return (
+            is_plain
+            and not any(map(request.get, ("background", "conversation", "prompt")))
+            and super().takes_tool(request)
+        )
+
+    def appended(self, request: Json, text: str, blocks: list[Json]) -> Json:
+        items = request["input"]
+        *before, last = [{"role": "user", "content": items}] if isinstance(items, str) else items
+        key = "output" if _kind(last) in _TEXT_OUTPUTS else "content"
+        if key == "content" and last.get("role") != "user":
+            before, last = [*before, last], {"role": "user", "content": []}
+        return request | {"input": [*before, last | {key: self._joined(last.get(key), text, blocks)}]}
+
+    def without_void_thinking(self, request: Json, error: str) -> Json | None:
+        """Reasoning that led to a call of ours has lost the item after it. Items without ids need no reasoning."""
+        if "was provided without its required" not in error or not (items := dicts(request.get("input"))):
+            return None
+        kept = [
+            {key: value for key, value in item.items() if key != "id" or _kind(item) not in _CAN_LOSE_ID}
+            for item in items
+            if _kind(item) != "reasoning"
+        ]
+        return None if kept == items else request | {"input": kept}
+
+    def error_event(self, status: int, code: str, message: str) -> Json:
+        return {"type": "error", "code": code, "message": message, "param": None, **self.error(status, code, message)}
 
     def hear(self, reply: Reply, data: Json) -> Event:
         kind, response = str(data.get("type")), data.get("response", data)

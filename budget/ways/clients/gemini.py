@@ -8,7 +8,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from ctxbudget.calls import Answer, Give, Steps, life
+from ctxbudget.calls import Answer, Give, Hear, Steps, life
 from ctxbudget.errors import BudgetError
 from ctxbudget.wire import CONTROL_KEY, Json, route_of
 
@@ -97,13 +97,13 @@ class _Api:
             rest = {key: value for key, value in extra.items() if key != CONTROL_KEY}
             http_options = (http_options or type(options)()).model_copy(update={"extra_body": rest})
 
-        def send_fitted(request: Json, _: object) -> Steps[Answer]:
+        def send_fitted(request: Json, hear: Hear) -> Steps[Answer]:
             result = yield partial(send, http_method, *route.wire.addressed(path, request), http_options)
             if advance is None:
-                return Answer(result, _as_data(result))
+                return Answer(_with_data(result, given) if (given := hear(_as_data(result))) else result)
             # A stream is not sent until its first piece is asked for, and only then can it be refused.
             first = yield partial(advance, result, None)
-            return Answer(result, first=first, read=partial(advance, result, None), parse=_as_data)
+            return Answer(result, first=first, read=partial(advance, result, None), parse=_as_data, rebuild=_with_data)
 
         call = self._wrapper.call(route.with_model(body), route, str(self._api._http_options.base_url))
         yield from life(call, send_fitted)
@@ -111,3 +111,7 @@ class _Api:
 
 def _as_data(response: Any) -> object:
     return json.loads(response.body or "{}")
+
+
+def _with_data(response: Any, data: Json) -> Any:
+    return response.model_copy(update={"body": json.dumps(data)})

@@ -11,8 +11,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ctxbudget.calls import Answer, Call, Steps, life
-from ctxbudget.calls.watching import EVENTS, FRAMES
+from ctxbudget.calls import Answer, Call, Hear, Steps, life
+from ctxbudget.calls.events import EVENTS, FRAMES, as_bytes
 from ctxbudget.errors import BudgetError
 from ctxbudget.wire import Json, route_of, without_controls
 
@@ -53,21 +53,21 @@ def _install(client: Any, wrapper: Wrapper) -> Any:
         options, call = _call_for(prepare(options), wrapper, server)
         if call is None:
             return send(cast_to, options, **kwargs)
-        through_sdk = partial(send, cast_to, **kwargs)
-        given = drive(life(call, partial(_send, through_sdk, options, is_async=False)))
-        return _tapped(next(given), given, call)
+        sender = _Sender(partial(send, cast_to, **kwargs), options, is_async=False)
+        given = drive(life(call, sender.send))
+        return sender.tapped(next(given), given, call)
 
     async def request_async(cast_to: Any, options: Any, **kwargs: Any) -> Any:
         options = await prepared if inspect.isawaitable(prepared := prepare(options)) else prepared
         options, call = _call_for(options, wrapper, server)
         if call is None:
             return await send(cast_to, options, **kwargs)
-        through_sdk = partial(send, cast_to, **kwargs)
-        given = drive_async(life(call, partial(_send, through_sdk, options, is_async=True)))
+        sender = _Sender(partial(send, cast_to, **kwargs), options, is_async=True)
+        given = drive_async(life(call, sender.send))
         answer = await anext(given)
         if not answer.read:
             await anext(given, None)  # an async generator must be run to its end
-        return _tapped(answer, given, call)
+        return sender.tapped(answer, given, call)
 
     client.request = request_async if is_async else request
     client.copy = client.with_options = lambda **options: _install(clone(**options), wrapper)
@@ -88,33 +88,44 @@ def _call_for(options: Any, wrapper: Wrapper, server: str) -> tuple[Any, Call | 
     return options, wrapper.call(body, route, server)
 
 
-def _send(
-    through_sdk: Callable[[Any], Any], options: Any, request: Json, hear: Callable[[object], None], is_async: bool
-) -> Steps[Answer]:
-    def heard(parsed: Any) -> Any:
-        hear(_as_data(parsed))
-        return parsed
+class _Sender:
+    """Sends the requests of one call through the SDK."""
 
-    options = copy.copy(options)
-    options.json_data, options.extra_json = dict(request), None
-    if callable(parse := options.post_parser):  # it may raise, and the reply has been billed all the same
-        options.post_parser = lambda parsed: parse(heard(parsed))
-    result = yield partial(through_sdk, options)
-    if (response := response_of(result)) is None:
-        return Answer(result, _as_data(result))
-    kind = response.headers.get("content-type", "")
-    is_streamed = bool(request.get("stream")) and "json" not in kind
-    if response.is_closed and not is_streamed:
-        return Answer(result, response.content)
-    read = partial(anext, response.aiter_bytes(), None) if is_async else partial(next, response.iter_bytes(), None)
-    return Answer(result, read=read, content_type="" if not is_streamed else FRAMES if FRAMES in kind else EVENTS)
+    def __init__(self, through_sdk: Callable[[Any], Any], options: Any, is_async: bool) -> None:
+        self._through_sdk, self._options, self._is_async = through_sdk, options, is_async
+        self._streams: list[Any] = []  # the HTTP response of each request
+
+    def send(self, request: Json, hear: Hear) -> Steps[Answer]:
+        def parsed_by_app(reply: Any) -> Any:
+            """The app's parser may raise, and the reply has been billed all the same. So it is heard first."""
+            if unheard and isinstance(reply, BaseModel | dict) and (given := unheard.pop()(_as_data(reply))):
+                reply = type(reply).model_construct(**given) if isinstance(reply, BaseModel) else given
+            return parse(reply) if callable(parse := self._options.post_parser) else reply
+
+        options, unheard = copy.copy(self._options), [hear]
+        options.json_data, options.extra_json, options.post_parser = dict(request), None, parsed_by_app
+        result = yield partial(self._through_sdk, options)
+        if (response := response_of(result)) is None:
+            if unheard:
+                unheard.pop()(_as_data(result))
+            return Answer(result)
+        unheard.clear()  # a raw response is parsed later, if at all
+        kind = response.headers.get("content-type", "")
+        if request.get("stream") and "json" not in kind:
+            self._streams.append(response)
+            read = partial(anext, response.aiter_bytes()) if self._is_async else partial(next, response.iter_bytes())
+            return Answer(result, read=partial(read, None), content_type=FRAMES if FRAMES in kind else EVENTS)
+        if given := hear((yield response.aread if self._is_async else response.read)):
+            response._content = as_bytes(given)
+            response.headers["content-length"] = str(len(response.content))
+        return Answer(result)
+
+    def tapped(self, answer: Answer, chunks: object, call: Call) -> Any:
+        if answer.read:
+            tap(response_of(answer.result), self._streams, chunks, call.end)
+        return answer.result
 
 
 def _as_data(parsed: Any) -> object:
-    return parsed.model_dump(warnings=False) if isinstance(parsed, BaseModel) else parsed
-
-
-def _tapped(answer: Answer, chunks: object, call: Call) -> Any:
-    if answer.read:
-        tap(response_of(answer.result), chunks, call.end)
-    return answer.result
+    is_model = isinstance(parsed, BaseModel)
+    return parsed.model_dump(warnings=False, exclude_unset=True, by_alias=True) if is_model else parsed

@@ -15,11 +15,12 @@ def response_of(result: Any) -> Any:
     return next((response for response in (*found, result) if hasattr(response, "iter_raw")), None)
 
 
-def tap(response: Any, chunks: Any, end: Callable[[], None]) -> None:
+def tap(response: Any, streams: list[Any], chunks: Any, end: Callable[[], None]) -> None:
     """Every way of reading a response goes through `iter_bytes`, and every way of leaving it through `close`.
 
     An SDK that meets "[DONE]" closes the response without reading on, and the call is then ended here. A response that
     is read to its end closes itself while `chunks` is running, and that call is ended by its life.
+    `streams` has the responses to all the call's requests, as the last of them may be the one that is open.
     """
 
     def iter_bytes(chunk_size: int | None = None) -> Iterator[bytes]:
@@ -37,6 +38,7 @@ def tap(response: Any, chunks: Any, end: Callable[[], None]) -> None:
         type(response).close(response)
         if not chunks.gi_running:
             unhook(_READERS + _CLOSERS)
+            streams[-1].close()
             # The collector may be closing a stream that was dropped, in a thread that holds any lock.
             start(end) if isinstance(sys.exception(), GeneratorExit) else end()
 
@@ -46,7 +48,10 @@ def tap(response: Any, chunks: Any, end: Callable[[], None]) -> None:
         finally:
             if not chunks.ag_running:
                 unhook(_READERS + _CLOSERS)
-                await off_loop(end)
+                try:
+                    await streams[-1].aclose()
+                finally:
+                    await off_loop(end)
 
     def unhook(names: tuple[str, ...]) -> None:
         """With no hook left, the response is freed as promptly as one that we never touched."""

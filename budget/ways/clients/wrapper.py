@@ -23,9 +23,12 @@ class Wrapper:
         on_report: Callable[[Report], object] | None,
         on_alert: Callable[[Alert], object] | None = None,
         record: str | Path | None = None,
+        offers_tool: bool = True,
     ) -> None:
         self._budget = Budget() if budget is None else budget
-        self._gate = Gate(on_report, on_alert, Recorder(record) if record else None, patience_s=_PATIENCE_S)
+        self._gate = Gate(
+            on_report, on_alert, Recorder(record) if record else None, patience_s=_PATIENCE_S, offers_tool=offers_tool
+        )
         recorder_at((current := self._current_budget()).record)
         for variant in current.variants():
             scorer_for(variant).load()

@@ -95,7 +95,8 @@ def _send(
         if reply := getattr(error, "ai_message", None):  # it was billed, though it is not in the format asked for
             hear(_as_reply(reply))
         raise
-    return Answer(response, [*map(_as_reply, response.result[:1])])
+    hear(_as_reply(response.result[0]))
+    return Answer(response)
 
 
 def _contents(body: Json) -> dict[int, Any]:

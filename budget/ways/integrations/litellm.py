@@ -42,7 +42,7 @@ class BudgetCallback(CustomLogger):
         budget = unmetered(budget, "the LiteLLM callback")
         if any(variant.larger_models for variant in budget.variants()):
             raise BudgetError("LiteLLM chooses the model, so use its context_window_fallbacks, not larger_models")
-        self._wrapper = Wrapper(budget, on_report)
+        self._wrapper = Wrapper(budget, on_report, offers_tool=False)
         _hook_sync_calls()
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> Json | None:

@@ -16,8 +16,10 @@ from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from ctxbudget.calls import Call, Gate, end_all
+from ctxbudget.calls.events import as_bytes
 from ctxbudget.compressing import Compression, compress_given
 from ctxbudget.errors import BudgetError, InvalidRequest, StoreUnavailable, internal_error
+from ctxbudget.expanding import as_request, expand_reading
 from ctxbudget.fitting import Fitted, fit_reading
 from ctxbudget.reading import Caller, read
 from ctxbudget.screening import screened, screens
@@ -28,7 +30,7 @@ from ctxbudget.wire import CONTROL_KEY
 from . import bodies, metrics
 from .access import Access
 from .config import Config
-from .exchange import Exchange, Refused, encode, refusal_of, with_plain_path
+from .exchange import Exchange, Refused, refusal_of, with_plain_path
 from .lanes import Lanes
 from .relay import Relay, token_headers
 from .reloading import Reloader
@@ -73,6 +75,7 @@ class App:
             Route("/healthz", _health),
             Route("/metrics", _metrics),
             Route("/fit", keyed(self._fit), methods=["POST"]),
+            Route("/expand", keyed(self._expand), methods=["POST"]),
             Route("/compress", keyed(self._compress), methods=["POST"]),
         ]
         forward = Route("/{path:path}", keyed(self._forward))
@@ -102,6 +105,8 @@ class App:
             self._gate,
             on_report=partial(metrics.count_report, budget.deployment),
             turn=partial(self._lanes.turn, len(data)),
+            # Without this, Gemini streams one long JSON list, which is passed on unread.
+            offers_tool=":stream" not in exchange.path or exchange.query_params.get("alt") == "sse",
         )
         body = _parse(exchange, data)  # a thread would not help, as the parser holds the interpreter
         if (azure := AZURE_PATH.match(exchange.scope["given_path"])) and azure["model"] and "model" not in body.fields:
@@ -124,7 +129,7 @@ class App:
             request = _parse(exchange, data).fields
             if access.reads_body(exchange):
                 access.check_request(request)
-            return encode(screened(request, access.budget))
+            return as_bytes(screened(request, access.budget))
 
         data = await exchange.unpacked_body(most_mb)
         await relay.pass_on(data and await off_loop(partial(checked, data)), is_unpacked=True)
@@ -143,6 +148,22 @@ class App:
         wants_report = bool(query.get("report"))
         reply = {"request": fitted.request, "report": fitted.report.to_dict()} if wants_report else fitted.request
         await exchange.reply_json(200, reply, token_headers(fitted.report))
+
+    async def _expand(self, exchange: Exchange, config: Config, access: Access) -> None:
+        data = await exchange.unpacked_body(config.settings.max_body_mb)
+
+        def work() -> str:
+            with self._lanes.turn(len(data)):
+                fields = _parse(exchange, data).fields
+                if fields.keys() != {"request", "arguments"} or not isinstance(fields["request"], dict | list):
+                    raise InvalidRequest("the body takes request, which is the uncut request, and arguments")
+                # The request is read as /fit reads it, with any settings of its own.
+                body = _parse(exchange, as_bytes(as_request(fields["request"])))
+                budget = without_helpers(bodies.adjusted(access.budget, body))
+                reading = read(body.fields, budget, exchange.query_params.get("api") or None, Caller())
+                return expand_reading(reading, fields["arguments"], is_known=isinstance(fields["request"], dict))
+
+        await exchange.reply_json(200, {"text": await off_loop(work)})
 
     async def _compress(self, exchange: Exchange, config: Config, access: Access) -> None:
         data = await exchange.unpacked_body(config.settings.max_body_mb)

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import math
 import re
 import zlib
@@ -13,6 +12,7 @@ import zstandard
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from ctxbudget.calls.events import as_bytes
 from ctxbudget.errors import BudgetError, CannotFit, SpendLimitReached, StoreUnavailable
 from ctxbudget.threads import off_loop
 from ctxbudget.wire import Wire, route_of, wire_named
@@ -43,10 +43,6 @@ def refusal_of(error: BudgetError) -> Refused:
         words = f"prompt is too long: {error.needed} tokens > {error.ceiling} maximum; {error}"
         return Refused(400, "context_length_exceeded", words)
     return Refused(400, "invalid_request", str(error))
-
-
-def encode(value: object) -> bytes:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
 
 
 def with_plain_path(scope: Scope) -> Scope:
@@ -109,7 +105,7 @@ class Exchange(Request):
         await self.write(body, more=False)
 
     async def reply_json(self, status: int, value: object, headers: Iterable[tuple[bytes, bytes]] = ()) -> None:
-        await self.reply(status, encode(value), [(b"content-type", b"application/json"), *headers])
+        await self.reply(status, as_bytes(value), [(b"content-type", b"application/json"), *headers])
 
     async def refuse(self, refused: Refused) -> None:
         body = self.wire.error(refused.status_code, refused.code, f"ctxbudget: {refused}")

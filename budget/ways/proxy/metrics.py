@@ -24,6 +24,8 @@ FIT_SECONDS = Histogram(
 RELOADS = Counter("ctxbudget_config_reloads", "Changes of the configuration file", ["outcome"])
 _TOKENS = Counter("ctxbudget_tokens", "Tokens before and after fitting, and as billed", ["deployment", "kind"])
 _USD = Counter("ctxbudget_usd", "Billed dollars", ["deployment"])
+_EXPANSIONS = Counter("ctxbudget_expansions", "Requests sent again with more text", ["deployment", "outcome"])
+_EXPANSION_USD = Counter("ctxbudget_expansion_usd", "The part of the billed dollars that those took", ["deployment"])
 _ALERTS = Counter("ctxbudget_alerts", "Limits of which 80% was passed", ["deployment", "limit"])
 
 
@@ -36,6 +38,11 @@ def count_report(deployment: str, report: Report) -> None:
     for kind, tokens in {"before": report.tokens_before, "after": report.tokens_after, **billed}.items():
         _TOKENS.labels(deployment, kind).inc(tokens)
     _USD.labels(deployment).inc((report.billed_usd or 0) + report.helper_usd)
+    for expansion in report.expansions:
+        outcome = "last_resort" if expansion.is_last_resort else "found" if expansion.tokens_found else "nothing"
+        _EXPANSIONS.labels(deployment, outcome).inc()
+        _TOKENS.labels(deployment, "expansion").inc(expansion.tokens)
+        _EXPANSION_USD.labels(deployment).inc(expansion.usd or 0)
 
 
 def count_alert(alert: Alert) -> None:

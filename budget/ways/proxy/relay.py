@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, aclosing, nullcontext
 from functools import partial
-from typing import Any, cast
+from typing import Any
 from urllib.parse import unquote_plus
 
 import aiohttp
 from starlette.requests import ClientDisconnect
 from yarl import URL
 
-from ctxbudget.calls import Answer, Blocking, Call, Steps, life
-from ctxbudget.calls.watching import EVENTS, FRAMES
+from ctxbudget.calls import Answer, Blocking, Call, Hear, Steps, life
+from ctxbudget.calls.events import EVENTS, FRAMES, as_bytes, encode
+from ctxbudget.calls.overflow import server_words
 from ctxbudget.clients.driving import drive_async
 from ctxbudget.errors import BudgetError
 from ctxbudget.report import Report
@@ -23,7 +24,7 @@ from . import metrics
 from .access import Access
 from .bodies import CONTROL_HEADER, Body
 from .config import Config
-from .exchange import KEY_HEADERS, Exchange, Headers, Refused, encode
+from .exchange import KEY_HEADERS, Exchange, Headers, Refused, refusal_of
 
 _PER_HOP = {
     "connection",
@@ -48,7 +49,8 @@ _SETTLE_S = 0.5  # a reply waits this long for the store
 
 def token_headers(report: Report | None) -> Headers:
     figures = {b"before": report.tokens_before, b"after": report.tokens_after} if report else {}
-    return [(b"x-ctxbudget-tokens-" + name, b"%d" % tokens) for name, tokens in figures.items()]
+    expansions = [(b"x-ctxbudget-expansions", b"%d" % len(report.expansions))] if report and report.expansions else []
+    return [(b"x-ctxbudget-tokens-" + name, b"%d" % tokens) for name, tokens in figures.items()] + expansions
 
 
 class _Declined(Exception):
@@ -93,14 +95,13 @@ class Relay:
         await self._exchange.write(b"", more=False)
 
     async def _metered(self, call: Call, body: Body, data: bytes) -> None:
-        def send(fitted: Json, _: object) -> Steps[Answer]:
+        def send(fitted: Json, hear: Hear) -> Steps[Answer]:
             path, request = exchange.wire.addressed(self._path, fitted)
-            answer: Answer = yield partial(
-                self._ask, responses, path, data if body.is_plain and request == body.fields else encode(request)
-            )
+            sent = data if body.is_plain and request == body.fields else as_bytes(request)
+            answer: Answer = yield partial(self._ask, responses, path, sent, hear)
             return answer
 
-        exchange = self._exchange
+        exchange, content_type = self._exchange, ""
         async with (
             AsyncExitStack() as responses,
             aclosing(drive_async(life(call, send), partial(_block, call))) as given,
@@ -110,23 +111,30 @@ class Relay:
                     await self._grant(call)
                     if not isinstance(part, Answer):
                         await exchange.write(part)
-                    elif exchange.status:  # a stream has begun, and this is its retry
+                    elif exchange.status:  # a stream has begun, and this is the reply to a later request
                         await exchange.write(b"" if part.read else call.held_back)
                     elif part.read:
+                        content_type = part.content_type
                         await exchange.start(part.result.status, _headers(part.result, call))
                     else:
-                        return await exchange.reply(
-                            part.result.status, cast(bytes, part.body), _headers(part.result, call)
-                        )
-            except (_Declined, BudgetError) as error:
-                if exchange.status:  # too late for a refusal, so the caller gets the error that was in the stream
-                    return await exchange.write(call.held_back, more=False)
-                if isinstance(error, _Declined):
+                        response, reply = part.result
+                        return await exchange.reply(response.status, reply, _headers(response, call))
+            except (_Declined, BudgetError, Refused) as error:
+                if exchange.status and (call.held_back or content_type == EVENTS):  # too late for a refusal
+                    return await exchange.write(call.held_back or self._as_event(error), more=False)
+                if isinstance(error, _Declined) and not exchange.status:
                     return await exchange.reply(error.status_code, error.body, _headers(error.response, call))
                 raise
         await exchange.write(b"", more=False)
 
-    async def _ask(self, responses: AsyncExitStack, path: str, data: bytes) -> Answer:
+    def _as_event(self, error: "_Declined | BudgetError | Refused") -> bytes:
+        if isinstance(error, _Declined):
+            refused = Refused(error.status_code, "upstream_failed", server_words(error.body) or "the upstream refused")
+        else:
+            refused = refusal_of(error) if isinstance(error, BudgetError) else error
+        return encode(self._exchange.wire.error_event(refused.status_code, refused.code, str(refused)), EVENTS)
+
+    async def _ask(self, responses: AsyncExitStack, path: str, data: bytes, hear: Hear) -> Answer:
         try:
             response = await responses.enter_async_context(await self._send(path, data))
         except _NEVER_SENT as error:
@@ -137,7 +145,8 @@ class Relay:
             except (aiohttp.ClientError, TimeoutError) as error:
                 raise _failure(error) from None
         if response.content_type not in (EVENTS, FRAMES) and ":stream" not in self._exchange.path:
-            return Answer(response, await response.read())
+            reply = await response.read()
+            return Answer((response, as_bytes(given) if (given := hear(reply)) else reply))
         # The headers and pings go at once, which does not stand in the way of a retry.
         read = partial(anext, response.content.iter_any(), None)
         return Answer(response, read=read, content_type=response.content_type, is_eager=True)
@@ -191,4 +200,4 @@ def _failure(error: Exception) -> Refused:
 def _headers(response: aiohttp.ClientResponse, call: Call | None = None) -> Headers:
     headers = [(name.lower(), value) for name, value in response.raw_headers]
     returned = [(name, value) for name, value in headers if name.decode("latin-1") not in _NOT_RETURNED]
-    return returned + token_headers(call.outgoing.report if call else None)
+    return returned + token_headers(call.report if call else None)
