@@ -87,7 +87,7 @@ class LeftOut:
 
     def __init__(self, pieces: Sequence[Piece], kit: Kit, question: str, turn: int) -> None:
         self._kit, self._question, self._turn = kit, question, turn
-        self._pieces = [piece for piece in pieces if piece.document.refused in ("", DUPLICATE)]
+        self.pieces = [piece for piece in pieces if piece.document.refused in ("", DUPLICATE)]
         self._in_sight = [piece.sent for piece in pieces]
         self._attachments: dict[int, Sequence[Attachment]] = {}
 
@@ -106,14 +106,14 @@ class LeftOut:
         for entry in notes.read(reply):
             text = marks.unescape(entry.document.text)
             self._in_sight.append(text)
-            for i, piece in enumerate(self._pieces):
+            for i, piece in enumerate(self.pieces):
                 is_of_piece = text.startswith(marks.header(piece.document)) or not piece.is_result
                 if (
                     piece.owner == entry.owner
                     and (piece.turn or self._turn) == (entry.turn or self._turn)
                     and is_of_piece
                 ):
-                    self._pieces[i] = replace(piece, spans=piece.spans + piece.shown_in(text).spans)
+                    self.pieces[i] = replace(piece, spans=piece.spans + piece.shown_in(text).spans)
 
     def find(self, wanted: Wanted | None, tokens: int = EXPANSION_TOKENS) -> Recalled:
         """The model wrote the arguments, so a mistake in them is answered with text that it can act on."""
@@ -139,14 +139,14 @@ class LeftOut:
 
     def _named(self, wanted: Wanted) -> list[Piece]:
         """The pieces of the source that is named, or else all of which something is missing."""
-        of_turn = [piece for piece in self._pieces if str(piece.turn) == wanted.turn]
+        of_turn = [piece for piece in self.pieces if str(piece.turn) == wanted.turn]
         for source in (Wanted(url=wanted.url), Wanted(result=wanted.result)):
-            for pieces in (of_turn, self._pieces):
+            for pieces in (of_turn, self.pieces):
                 if results := [piece for piece in pieces if piece.is_result and source.names(piece.document)]:
                     return self._of_one_page(results, wanted.about)
         if wanted.url or wanted.result:
             return []
-        pieces = sorted(of_turn, key=lambda piece: piece.owner == "tool") if wanted.turn else self._pieces
+        pieces = sorted(of_turn, key=lambda piece: piece.owner == "tool") if wanted.turn else self.pieces
         return [p for p in pieces if wanted.turn or (p.sent != p.document.text and not p.document.refused)]
 
     def _of_one_page(self, results: list[Piece], about: str) -> list[Piece]:
@@ -157,7 +157,7 @@ class LeftOut:
             meant = max(zip(match, range(len(results)), results, strict=True))[2]
         # A page may have come in chunks, or in several searches.
         pieces = [p for p in results if p.message == meant.message or p.document.page == meant.document.page]
-        shown = "\n".join(p.sent for p in self._pieces if p.is_result and p.document.page == meant.document.page)
+        shown = "\n".join(p.sent for p in self.pieces if p.is_result and p.document.page == meant.document.page)
         distinct = {piece.document.text: piece for piece in pieces}.values()
         return [replace(piece, spans=piece.spans + piece.shown_in(shown).spans) for piece in distinct]
 

@@ -13,6 +13,7 @@ from typing import Any
 from cachetools import LRUCache
 
 import ctxbudget
+from ctxbudget.calls.undoing import offering
 from ctxbudget.counting.prices import Tariff, Usage
 from ctxbudget.fitting import fit_reading
 from ctxbudget.kit import scorer_for
@@ -104,7 +105,7 @@ class Scenario:
         start, fits = time.perf_counter(), True
         reading = read(request, self.budget, traced.api)
         try:
-            fitted, record = fit_reading(reading)
+            fitted, record = fit_reading(offering(reading))
         except ctxbudget.CannotFit:
             self.totals["cannot_fit"] += 1
             (fitted, record), fits = fit_reading(replace(reading, is_bypassed=True)), False

@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 
 from ctxbudget.benchmarks.audit import confidence
 from ctxbudget.calls.recording import conversation_of
+from ctxbudget.calls.undoing import MOST_ASKED
+from ctxbudget.compressors import marks
 from ctxbudget.compressors.ranking.terms import content_words
+from ctxbudget.expanding import LeftOut, Wanted
 from ctxbudget.reading import Reading
 from ctxbudget.wire import Wire
 from ctxbudget.wire.base import PREAMBLE
@@ -19,7 +22,7 @@ from ctxbudget.wire.base import PREAMBLE
 from ..cases import Request
 from .cost import Replayed
 from .traces import PROMPT_KEYS, Traced
-from .uses import RequestText, Use
+from .uses import RequestText, Use, sentences_in
 
 _WORST_CALLS, _LOSSES_A_CALL, _SHOWN_CHARS = 30, 12, 400
 
@@ -32,6 +35,7 @@ class Audit:
         self._of_response: dict[str, str] = {}  # the conversation that each stored response belongs to
         self._worst: list[list[tuple[float, int, int, dict[str, Any]]]] = [[] for _ in range(budgets)]
         self._left_out: Counter[str] = Counter(no_reply=0, already_cut=0, took_nothing=0)
+        self._losses = np.zeros((budgets, 2))  # the sums of the shares that are lost, and that `expand` finds again
         self.calls = 0
 
     def add(self, traced: Traced, replays: Sequence[Replayed]) -> None:
@@ -52,11 +56,13 @@ class Audit:
                 continue
             held = _text_of(replay.request, reading.wire).holds(uses) if replay.fits else [False] * len(uses)
             lost = [use for use, is_held in zip(uses, held, strict=True) if not is_held]
+            found = _found_again(lost, replay, str(traced.reply.get("text") or "")) if lost and replay.fits else []
             totals[place] += 1, fmean(held)
+            self._losses[place] += len(lost) / len(uses), len(found) / len(uses)
             rank, worst = (-fmean(held), len(lost), -self.calls), self._worst[place]
             if lost and (len(worst) < _WORST_CALLS or rank > worst[0][:3]):
                 push = heapq.heappush if len(worst) < _WORST_CALLS else heapq.heappushpop
-                push(worst, (*rank, {"call": self.calls} | _described(traced, replay, uses, lost)))
+                push(worst, (*rank, {"call": self.calls} | _described(traced, replay, uses, lost, found)))
 
     def _conversation(self, traced: Traced, reading: Reading) -> str:
         """A user's calls that continue responses which we have not seen count as one, since they may be one."""
@@ -86,7 +92,28 @@ class Audit:
     def result(self, place: int) -> dict[str, Any]:
         shares, worst = self.shares(place), [call for *_, call in sorted(self._worst[place], reverse=True)]
         low, high = confidence.interval(shares) if shares else (None, None)
-        return {"kept": fmean(shares) if shares else None, "kept_low": low, "kept_high": high, "worst_calls": worst}
+        lost, found = self._losses[place].tolist()
+        kept = {"kept": fmean(shares) if shares else None, "kept_low": low, "kept_high": high}
+        return kept | {"findable": found / lost if lost and shares else None, "worst_calls": worst}
+
+
+def _found_again(lost: list[Use], replay: Replayed, reply: str) -> list[Use]:
+    """For a model that asks, in one reply, about the sentences that it could not have written.
+
+    It cannot know a value that it was not sent, so that is taken out of what it asks.
+    """
+    left_out, missing = LeftOut.of(replay.record, replay.reading.target.kit), lost
+    subjects, said = set[str](), sentences_in(reply)
+    for use in lost:
+        about = next((sentence for sentence in said if use.words in sentence), replay.record.sources.turn.task.text)
+        for value in (other.words for other in lost if other.value):
+            about = about.replace(value, " ")
+        if use in missing and about not in subjects and len(subjects) < MOST_ASKED:
+            subjects.add(about)
+            text = marks.unescape(left_out.find(Wanted(about)).text())
+            held = RequestText([(0, text)]).holds(missing)
+            missing = [other for other, is_held in zip(missing, held, strict=True) if not is_held]
+    return [use for use in lost if use not in missing]
 
 
 def _text_of(request: Request, wire: Wire) -> RequestText:
@@ -95,14 +122,19 @@ def _text_of(request: Request, wire: Wire) -> RequestText:
     return RequestText([(PREAMBLE, prompts), *enumerate(items if isinstance(items, list) else [items])])
 
 
-def _described(traced: Traced, replay: Replayed, uses: list[Use], lost: list[Use]) -> dict[str, Any]:
+def _described(traced: Traced, replay: Replayed, uses: list[Use], lost: list[Use], found: list[Use]) -> dict[str, Any]:
     return {
         "line": traced.line,
         "question": replay.record.sources.turn.task.text[:_SHOWN_CHARS],
         "kept": 1 - len(lost) / len(uses),
         "uses": len(uses),
         "lost": [
-            {"words": use.words[:_SHOWN_CHARS], "source": use.source[:_SHOWN_CHARS], **_cause(use, replay)}
+            {
+                "words": use.words[:_SHOWN_CHARS],
+                "source": use.source[:_SHOWN_CHARS],
+                "findable": use in found,
+                **_cause(use, replay),
+            }
             for use in lost[:_LOSSES_A_CALL]
         ],
     }

@@ -73,7 +73,8 @@ def notes(outcome: dict[str, Any]) -> list[str]:
         lines.append(
             f"Kept is the share of what replies took from their requests that would still be sent, over "
             f"{audited['calls']:,} calls in {audited['conversations']:,} conversations, with its "
-            f"{confidence.LEVEL:.0%} interval."
+            f"{confidence.LEVEL:.0%} interval. Findable is the share of the rest that expand gives back to a model "
+            "that asks for it. The cost of those further requests is not in the bill."
         )
     else:
         lines.append("The loss is not known. To see it, record in shadow mode or with uncut_share.")
@@ -85,7 +86,7 @@ def notes(outcome: dict[str, Any]) -> list[str]:
 
 
 def show(outcome: dict[str, Any], console: Console) -> None:
-    money = ("$ uncached", "$ cached", "$ fitted", "saved", "kept", "interval", "vs uncached", "added ms")
+    money = ("$ uncached", "$ cached", "$ fitted", "saved", "kept", "interval", "findable", "vs uncached", "added ms")
     table = Table("budget", "calls", "tokens", "sent", *money)
     for result in outcome["budgets"]:
         table.add_row(
@@ -94,6 +95,7 @@ def show(outcome: dict[str, Any], console: Console) -> None:
             *(f"{result[key]:.4f}" for key in ("uncached_usd_before", "usd_before", "usd_after")),
             *(_percent(result[key]) for key in ("saving_against_cached", "kept")),
             "" if result["kept"] is None else f"{result['kept_low']:.1%} to {result['kept_high']:.1%}",
+            "" if result["findable"] is None else _percent(result["findable"]),
             _percent(result["saving_against_uncached"]),
             f"{result['added_ms']['median']:.1f}",
         )

@@ -92,7 +92,7 @@ def _leaves(value: Any, depth: int = 0) -> Iterator[str]:
         yield str(value)
 
 
-def _sentences(text: str) -> list[str]:
+def sentences_in(text: str) -> list[str]:
     lines = re.split(r"\n|\\n", text)
     return [line[start:end] for line in lines for start, end in sentences(line, 0, len(line))]
 
@@ -102,7 +102,7 @@ def _read(item: Any) -> _Text:
 
     def read() -> _Text:
         leaves = [leaf for leaf in _leaves(item) if len(leaf) < 2000 or not re.fullmatch(r"[!-~]+", leaf)]  # no media
-        rows = [row for leaf in leaves for row in _sentences(leaf)]
+        rows = [row for leaf in leaves for row in sentences_in(leaf)]
         coded = Terms(encode(rows))
         says = (coded.word_weights > 0.9) & (coded.words > 0)
         return _Text(rows, _plain("\n".join(leaves).replace("\\n", " ")), coded.words[says], coded.rows[says])
@@ -144,7 +144,7 @@ class RequestText:
             for value, words in wanted.items()
             if not _holds(plain, value)
         ]
-        claims = [claim for said in (_CODE.sub("", text), *arguments) for claim in _sentences(said)]
+        claims = [claim for said in (_CODE.sub("", text), *arguments) for claim in sentences_in(said)]
         return [*filter(None, found), *self._sources_of(claims, given)]
 
     def _source_of(self, words: str, value: str, topic: set[int] | None) -> Use | None:

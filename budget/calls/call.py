@@ -47,7 +47,6 @@ class Gate:
     patience_s: float = 0.0  # how long to wait when only calls in flight are in the way
     lessons: Lessons = field(default_factory=Lessons)
     turn: Callable[[], AbstractContextManager[object]] = nullcontext  # held while the request is fitted
-    offers_tool: bool = True  # whether the way in sees the reply, and can hide a call of `expand` from the app
 
 
 class Call:
@@ -56,15 +55,27 @@ class Call:
     `open`, `retry`, `expand` and `end` may block. `end` may come at any time, from any thread, and more than once.
     """
 
-    def __init__(self, gate: Gate, body: Json, route: Route, budget: Budget, server: str, uncut: bool = False) -> None:
-        """With `uncut`, the request goes as it came if it is within the ceiling."""
+    def __init__(
+        self,
+        gate: Gate,
+        body: Json,
+        route: Route,
+        budget: Budget,
+        server: str,
+        uncut: bool = False,
+        offers_tool: bool = True,
+    ) -> None:
+        """With `uncut`, the request goes as it came if it is within the ceiling.
+
+        `offers_tool` says that the way in sees the reply, and can hide a call of `expand` from the app.
+        """
         self._asks_uncut = uncut
         self.held_back = b""  # the end of the last stream, which holds its error if it was refused
         self._gate, self._body, self._wire, self._budget = gate, body, route.wire, budget
         self._user = route.wire.user(body)
         self._account = self._new_account()
         wants_usage = bool(gate.on_report or self._account.is_stored)
-        self.outgoing = Outgoing(body, route, server, gate.lessons, wants_usage, gate.turn, gate.offers_tool)
+        self.outgoing = Outgoing(body, route, server, gate.lessons, wants_usage, gate.turn, offers_tool)
         self.splice: Splice | None = None  # from the first request that has our tool
         self.has_begun = False  # whether the app has been given a stream
         self._first_report: Report | None = None
@@ -102,8 +113,9 @@ class Call:
             try:
                 self._prepare(lambda: fit(tightened(of_model) if is_tight else budget))
             except SpendLimitReached as refusal:
-                if is_tight or refusal.in_flight:
+                if refusal.in_flight or (is_tight and not self.outgoing.has_tool):
                     raise
+                self.outgoing.may_offer = False  # its tokens must not be what a limit refuses
                 self._prepare(lambda: self.outgoing.fit(tightened(of_model)))
 
     def start_watching(self, content_type: str = "") -> Watcher:

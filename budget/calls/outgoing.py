@@ -53,7 +53,7 @@ class Outgoing:
         self._retries, self._correction = 0, 1.0
         # What this call's errors suggest, by model. Other calls learn of it only if this one then succeeds.
         self._trials: dict[str, dict[str, Any]] = {}
-        self._is_teaching, self._may_offer = True, may_offer
+        self._is_teaching, self.may_offer = True, may_offer
         self.undoing = Undoing()
         self.has_tool = False  # ours
 
@@ -155,7 +155,7 @@ class Outgoing:
         """Try without what we added. That the server refuses tools is remembered only if this then succeeds."""
         if self.undoing.expansions:
             return self.undoing.give_up() and self.fit(self.budget)
-        self._may_offer = False
+        self.may_offer = False
         return self.has_tool and self._try(**{"takes_more_tools" if self._body.get("tools") else "takes_tools": False})
 
     def _shrink(self, overflow: Overflow, refused: Report) -> bool:
@@ -181,7 +181,7 @@ class Outgoing:
         caller = Caller(lambda model: learned.setdefault(model, self._learned(model)), self._unpaid)
         self._reading = reading = read(self._body, budget, wire.name, caller)
         given = reading.request
-        fitted = self.undoing.fit(offering(reading) if self._may_offer else reading)
+        fitted = self.undoing.fit(offering(reading) if self.may_offer else reading)
         if given.get(wire.repeat_key) and (before := repeats.as_sent_before(sender, given)):
             self._reading = reading = read({**before, CONTROL_KEY: False}, budget, wire.name, caller)
             fitted, _ = fit_reading(reading)

@@ -24,7 +24,7 @@ from ..wire.fields import MAX_MESSAGES
 
 MAX_REQUESTS = 4
 
-_MOST_ASKED = 4  # calls in one reply
+MOST_ASKED = 4  # calls in one reply
 _TOOL_OF_CEILING, _RECALLED_OF_CEILING = 4, 3  # the tool may take a quarter, and one reply of it a third
 _SAID_CHARS = 2000
 _AS_MUCH_AS_FITS = {
@@ -76,7 +76,7 @@ class Undoing:
         """`asked` has the arguments of the model's calls, and `said` is the text that has gone to the app."""
         assert self._last_fit
         reading, record, fitted = self._last_fit
-        wanted, self._said = list(dict.fromkeys(map(Wanted.of, asked)))[:_MOST_ASKED], said
+        wanted, self._said = list(dict.fromkeys(map(Wanted.of, asked)))[:MOST_ASKED], said
         self.expansions.append(Expansion([one.named if one else {} for one in wanted]))
         kit, ceiling = reading.target.kit, fitted.report.ceiling
         room = min(

@@ -24,7 +24,7 @@ def assert_screened(sent, kept="Ring [phone]"):
 
 
 def test_expand_obeys_a_budget_that_it_is_given():
-    assert_screened([ctxbudget.expand(SEARCH, {"result": number}, BUDGET) for number in (2, 3)])
+    assert_screened([ctxbudget.expand(SEARCH["messages"], {"result": number}, BUDGET) for number in (2, 3)])
 
 
 def test_expand_takes_the_result_of_the_search_that_is_about_the_subject():

@@ -1,7 +1,9 @@
 """A provider on loopback that records what it is sent."""
 
+import base64
 import json
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 USAGE = {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12}
@@ -78,6 +80,15 @@ def _event(event):
         return event
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n"
+
+
+def frame(event):
+    pairs = ((":event-type", "chunk"), (":message-type", "event"))
+    head = b"".join(bytes([len(k)]) + k.encode() + b"\x07" + len(v).to_bytes(2) + v.encode() for k, v in pairs)
+    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
+    sizes = (16 + len(head) + len(payload)).to_bytes(4) + len(head).to_bytes(4)
+    most = sizes + zlib.crc32(sizes).to_bytes(4) + head + payload
+    return most + zlib.crc32(most).to_bytes(4)
 
 
 def response(output=None):

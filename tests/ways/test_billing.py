@@ -1,16 +1,14 @@
 """What is settled is what the provider bills."""
 
-import base64
 import json
 import threading
-import zlib
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import anthropic
 import openai
 import pytest
 from builders import chat, user
-from loopback import chunks, completion, default_reply, message, message_events, response
+from loopback import chunks, completion, default_reply, frame, message, message_events, response
 from test_spend import spent
 
 import ctxbudget
@@ -109,15 +107,6 @@ def test_a_users_limit_outlasts_a_claude_code_session(server):
     create("first")
     with pytest.raises(ctxbudget.SpendLimitReached):
         create("second")
-
-
-def frame(event):
-    pairs = ((":event-type", "chunk"), (":message-type", "event"))
-    head = b"".join(bytes([len(k)]) + k.encode() + b"\x07" + len(v).to_bytes(2) + v.encode() for k, v in pairs)
-    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
-    sizes = (16 + len(head) + len(payload)).to_bytes(4) + len(head).to_bytes(4)
-    most = sizes + zlib.crc32(sizes).to_bytes(4) + head + payload
-    return most + zlib.crc32(most).to_bytes(4)
 
 
 def test_a_bedrock_stream_is_relayed_as_it_arrives_and_metered(server):

@@ -50,6 +50,8 @@ def test_the_demo_keeps_the_answers_in_both_languages():
     assert all(
         words in result.stdout for words in ("18:45", "2016年9月28日", "2009年12月18日", "Before", "After", "Why")
     )
+    first, second = result.stdout.partition("Undoing a cut")[2].split("The model replies: expand(")
+    assert "Anchor Inn" not in first and "one reply: It leaves at 18:45. If you miss it, try the Anchor Inn" in second
 
 
 def test_without_the_hub_the_demo_falls_back_and_warm_fails(tmp_path):

@@ -119,7 +119,9 @@ def test_notices_mention_expand_only_when_it_is_offered():
     )
 
 
-@pytest.mark.parametrize("convert", [lambda r: r["messages"], lambda r: as_responses(r)["input"], as_anthropic])
+@pytest.mark.parametrize(
+    "convert", [lambda r: r["messages"], lambda r: as_responses(r)["input"], lambda r: as_anthropic(r)["messages"]]
+)
 def test_expand_answers_from_the_uncut_messages(convert):
     uncut = convert(chat(*small_talk(3), user(QUESTION), *tool_round(PAGES)))
     assert PAGES[5]["content"] in ctxbudget.expand(uncut, json.dumps({"url": PAGES[5]["url"]}))

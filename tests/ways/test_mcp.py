@@ -66,7 +66,7 @@ def test_the_reference_fetch_server_gains_a_question(server):
     server.reply = lambda *_: (200, [f"<html><body><article>{sections}</article></body></html>".encode()], "text/html")
 
     async def fetches(client):
-        (tool,) = (await client.list_tools()).tools
+        tool, _ = (await client.list_tools()).tools
         assert "question" in tool.input_schema["properties"] and tool.input_schema["required"] == ["url"]
         arguments = {"url": f"{server.root}/guide", "max_length": 4500}
         whole = (await client.call_tool("fetch", arguments)).content[0].text
@@ -77,11 +77,39 @@ def test_the_reference_fetch_server_gains_a_question(server):
     through_gateway([program("mcp-server-fetch"), "--allow-private-ips", "--ignore-robots-txt"], fetches)
 
 
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_the_gateway_gives_back_what_it_cut(mode):
+    async def expands(client):
+        async def call(tool, **arguments):
+            return (await client.call_tool(tool, arguments)).content[0].text
+
+        assert (await client.list_tools()).tools[-1].name == "expand"
+        assert "No shortened result" in await call("expand", about="silt")
+        for _ in range(2):  # as for a second conversation
+            assert "42,000 tonnes" not in (short := await call("web_search", query=QUESTION)) and "expand" in short
+            assert "42,000 tonnes" in (more := await call("expand", about="How much silt was dredged?"))
+            assert EVIDENCE not in more and "42,000" not in await call("expand", about="How much silt was dredged?")
+
+    through_gateway(SEARCH, expands, mode=mode)
+
+
+def test_the_gateway_offers_expand_once_and_only_where_it_is_of_use():
+    def names(*pages, **settings):
+        tools = Tools(ctxbudget.Budget(**settings))
+        schema = {"properties": {"query": {}}}
+        listed = [tools.listed([{"name": name, "inputSchema": schema}], name == pages[-1]) for name in pages]
+        return [tool["name"] for page in listed for tool in page]
+
+    assert names("search", "news") == ["search", "news", "expand"]
+    assert names("expand", "search") == ["expand", "search"]
+    assert names("search", auto_expand=False) == ["search"]
+    assert Tools(ctxbudget.Budget()).listed([{"name": "clock", "inputSchema": {}}], True)[1:] == []
+
+
 def test_only_a_query_is_ranked_against_and_values_and_captions_stay():
     tools, url = Tools(ctxbudget.Budget(keep=0.8)), "https://ferries.example"
-    offered = tools.offer(
-        {"name": "scrape", "inputSchema": {"properties": {"url": {}, "text_only": {}, "context": {}}}}
-    )
+    scrape = {"name": "scrape", "inputSchema": {"properties": {"url": {}, "text_only": {}, "context": {}}}}
+    offered, _ = tools.listed([scrape], is_last_page=True)
     assert "question" in offered["inputSchema"]["properties"]
     assert tools.split({"name": "browser_type", "arguments": {"url": url, "text": "hunter2"}})[1] == ""
     call, question = tools.split({"name": "web_search", "arguments": {"query": QUESTION, "topic": "general"}})

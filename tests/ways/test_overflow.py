@@ -97,7 +97,7 @@ def test_a_limit_is_never_learned_from_a_users_own_words(server, status):
         create(**chat(user(words)))
     server.reply = default_reply
     create(**search())
-    assert server.bodies[-1] == ctxbudget.fit(search(), ALL).request
+    assert server.bodies[-1] == search()
 
 
 def test_an_overflow_inside_a_stream_is_retried_before_any_output(server):

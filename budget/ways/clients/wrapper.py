@@ -23,18 +23,15 @@ class Wrapper:
         on_report: Callable[[Report], object] | None,
         on_alert: Callable[[Alert], object] | None = None,
         record: str | Path | None = None,
-        offers_tool: bool = True,
     ) -> None:
         self._budget = Budget() if budget is None else budget
-        self._gate = Gate(
-            on_report, on_alert, Recorder(record) if record else None, patience_s=_PATIENCE_S, offers_tool=offers_tool
-        )
+        self._gate = Gate(on_report, on_alert, Recorder(record) if record else None, patience_s=_PATIENCE_S)
         recorder_at((current := self._current_budget()).record)
         for variant in current.variants():
             scorer_for(variant).load()
 
-    def call(self, body: Json, route: Route, server: str) -> Call:
-        return Call(self._gate, body, route, self._current_budget(), server)
+    def call(self, body: Json, route: Route, server: str, offers_tool: bool = True) -> Call:
+        return Call(self._gate, body, route, self._current_budget(), server, offers_tool=offers_tool)
 
     def screened(self, body: Json) -> Json:
         """For a route that is neither fitted nor metered."""

@@ -3,14 +3,17 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ctxbudget.calls import Answer, Steps, life
+from ctxbudget.calls import Answer, Call, Hear, Steps, life
 from ctxbudget.clients.driving import result_of, result_of_async
 from ctxbudget.clients.wrapper import Wrapper
 from ctxbudget.errors import BudgetError
+from ctxbudget.expanding import expand_tool
 from ctxbudget.report import Report
 from ctxbudget.settings import Budget
 from ctxbudget.spend import Alert
@@ -22,7 +25,11 @@ from .common import extra, texts_to_send, unmetered
 with extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware
     from langchain_core.documents import BaseDocumentCompressor, Document
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import HumanMessage
     from langchain_core.utils.function_calling import convert_to_openai_tool
+
+    from .langchain_reply import OneReply, calls_of
 
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 _OF_CLAUDE = re.compile(r"(?:redacted_)?thinking|\w*tool_use|\w+_tool_result")
@@ -72,36 +79,63 @@ class BudgetMiddleware(AgentMiddleware):
         is_claude = any(_OF_CLAUDE.fullmatch(str(b.get("type"))) for m in messages for b in dicts(m.content))
         body = _body(request, messages, is_claude)
         server = _setting(request, "openai_api_base", "anthropic_api_url", "base_url")
-        call = self._wrapper.call(body, Route(wire_named("anthropic" if is_claude else "chat")), str(server or ""))
-        return life(call, partial(_send, request, handler, messages, body))
+        route = Route(wire_named("anthropic" if is_claude else "chat"))
+        call = self._wrapper.call(body, route, str(server or ""), offers_tool=_takes_tool(request))
+        return life(call, partial(_send, call, OneReply(), request, handler, messages, body))
 
 
 def _send(
+    call: Call,
+    reply: OneReply,
     request: Any,
     handler: Callable[[Any], Any],
     messages: list[Any],
     body: Json,
     fitted: Json,
-    hear: Callable[[object], None],
+    hear: Hear,
 ) -> Steps[Answer]:
     if fitted["model"] != body["model"]:
         raise BudgetError("the middleware cannot change an agent's model, so it cannot use larger_models")
     given = _contents(body)
-    sent = [messages[i] if new == given[i] else _with_content(messages[i], new) for i, new in _contents(fitted).items()]
+    sent = [
+        HumanMessage(new) if i is None else messages[i] if new == given[i] else _with_content(messages[i], new)
+        for i, new in _contents(fitted).items()
+    ]
     system = sent.pop(0) if request.system_message else None
+    reply.may_ask = call.outgoing.has_tool
+    tools = [*request.tools, expand_tool()] if reply.may_ask else request.tools
     try:
-        response = yield partial(handler, request.override(messages=sent, system_message=system))
+        with reply.filtering_streams() if call.splice else nullcontext():
+            response = yield partial(handler, request.override(messages=sent, system_message=system, tools=tools))
     except Exception as error:
-        if reply := getattr(error, "ai_message", None):  # it was billed, though it is not in the format asked for
-            hear(_as_reply(reply))
+        if message := getattr(error, "ai_message", None):  # it was billed, though it is not in the format asked for
+            hear(_as_reply(message))
         raise
-    hear(_as_reply(response.result[0]))
+    hear(_as_reply(message := response.result[0]))
+    if call.splice and reply.is_discarded(message):
+        reply.discard(message)
+        call.splice.said = reply.said
+    elif call.splice:
+        response = replace(response, result=[reply.given(message), *response.result[1:]])
     return Answer(response)
 
 
-def _contents(body: Json) -> dict[int, Any]:
-    system = {0: body["system"]} if "system" in body else {}
-    return system | {item[_PLACE]: item["content"] for item in body["messages"]}
+def _takes_tool(request: Any) -> bool:
+    """To bind tools to a wrapped model loses what was bound before, and a server's history would keep our call."""
+    binds = isinstance(request.model, BaseChatModel) and type(request.model).bind_tools is not BaseChatModel.bind_tools
+    return (
+        bool(request.tools or (binds and not _setting(request, "tools")))
+        and not any(isinstance(tool, dict) and not tool.keys() & {"type", "name", "title"} for tool in request.tools)
+        and not request.response_format
+        and request.tool_choice in (None, "auto")
+        and not _setting(request, "use_previous_response_id", "response_format", "response_schema", "cached_content")
+    )
+
+
+def _contents(body: Json) -> dict[int | None, Any]:
+    """A message of recalled pictures has no place."""
+    system: dict[int | None, Any] = {0: body["system"]} if "system" in body else {}
+    return system | {item.get(_PLACE): item["content"] for item in body["messages"]}
 
 
 def _setting(request: Any, *names: str) -> Any:
@@ -155,7 +189,7 @@ def _item(message: Any, is_claude: bool) -> Json:
         content = [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]
     item = {"role": role, "content": content}
     item |= {CONTROL_KEY: "pin"} if message.additional_kwargs.get(CONTROL_KEY) == "pin" else {}
-    calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
+    calls = calls_of(message)
     if role == "tool":
         result = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": content}
         return item | ({"role": "user", "content": [result]} if is_claude else {"tool_call_id": message.tool_call_id})
@@ -177,7 +211,9 @@ def _as_call(call: Json) -> Json:
 
 def _with_content(message: Any, content: Any) -> Any:
     if results := [block for block in dicts(content) if block.get("type") == "tool_result" and message.type == "tool"]:
-        content = results[0]["content"]
+        result, recalled = results[0]["content"], [block for block in content if block is not results[0]]
+        content = [{"type": "text", "text": result}] if recalled and isinstance(result, str) else result
+        content = content + recalled if recalled else content
     elif message.type == "ai" and isinstance(content, list):
         content = [block for block in content if block.get("text") != ""]
     elif message.type == "ai" and (others := [b for b in dicts(message.content) if b.get("type") != "text"]):
@@ -187,7 +223,7 @@ def _with_content(message: Any, content: Any) -> Any:
 
 def _as_reply(message: Any) -> Json:
     """In the fields of both formats."""
-    usage, calls = getattr(message, "usage_metadata", None) or {}, getattr(message, "tool_calls", [])
+    usage, calls = getattr(message, "usage_metadata", None) or {}, calls_of(message)
     details = usage.get("input_token_details") or {}
     return {
         "model": message.response_metadata.get("model_name"),

@@ -42,7 +42,7 @@ class BudgetCallback(CustomLogger):
         budget = unmetered(budget, "the LiteLLM callback")
         if any(variant.larger_models for variant in budget.variants()):
             raise BudgetError("LiteLLM chooses the model, so use its context_window_fallbacks, not larger_models")
-        self._wrapper = Wrapper(budget, on_report, offers_tool=False)
+        self._wrapper = Wrapper(budget, on_report)
         _hook_sync_calls()
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> Json | None:
@@ -59,7 +59,8 @@ class BudgetCallback(CustomLogger):
         if CONTROL_KEY in (extra_body := kwargs.get("extra_body") or {}):
             request[CONTROL_KEY] = extra_body[CONTROL_KEY]
             kwargs = {**kwargs, "extra_body": {key: value for key, value in extra_body.items() if key != CONTROL_KEY}}
-        call = self._wrapper.call(request, Route(wire_named(api)), str(kwargs.get("api_base") or ""))
+        # LiteLLM's hooks for a further request run only for async calls that are not streamed.
+        call = self._wrapper.call(request, Route(wire_named(api)), str(kwargs.get("api_base") or ""), offers_tool=False)
         try:
             fitted = result_of(life(call, _hand_back))
         except CannotFit as error:  # LiteLLM's fallbacks act on this kind

@@ -10,13 +10,14 @@ from typing import Any
 import anyio
 
 from ctxbudget.errors import BudgetError, internal_error
-from ctxbudget.kit import scorer_for
+from ctxbudget.kit import EXPAND, scorer_for
 from ctxbudget.settings import Budget
 from ctxbudget.threads import off_loop
 from ctxbudget.wire import Json
 from ctxbudget.wire.fields import at, dicts
 
 from .common import extra, unmetered
+from .mcp_cuts import Cuts
 from .mcp_tools import Tools
 
 with extra("mcp"):
@@ -25,7 +26,7 @@ with extra("mcp"):
     from mcp.client.streamable_http import streamable_http_client
     from mcp.shared import inbound
     from mcp.shared.message import ClientMessageMetadata, SessionMessage
-    from mcp.types import PROTOCOL_VERSION_META_KEY, JSONRPCRequest, JSONRPCResponse
+    from mcp.types import PROTOCOL_VERSION_META_KEY, CallToolResult, JSONRPCRequest, JSONRPCResponse, TextContent
 
 log = logging.getLogger("ctxbudget")
 
@@ -95,6 +96,9 @@ class Gateway:
             message = item.message
             if isinstance(message, JSONRPCRequest):
                 params, question = message.params or {}, ""
+                if message.method == "tools/call" and params.get("name") == EXPAND and self._tools.cuts:
+                    self._tasks.start_soon(self._send_expansion, message, self._tools.cuts)
+                    continue
                 if message.method == "tools/call":
                     params, question = self._tools.split(params)
                     message = message.model_copy(update={"params": params})
@@ -113,7 +117,7 @@ class Gateway:
             elif method == "tools/list":
                 tools = dicts(message.result.get("tools"))
                 self._schemas |= {str(tool.get("name")): tool.get("inputSchema") for tool in tools}
-                message.result["tools"] = list(map(self._tools.offer, tools))
+                message.result["tools"] = self._tools.listed(tools, not message.result.get("nextCursor"))
             elif question or (method == "tools/call" and self._tools.blocking):  # other messages need not wait for it
                 self._tasks.start_soon(self._send_shorter, message, params, question)
                 return
@@ -123,6 +127,18 @@ class Gateway:
         with anyio.CancelScope(shield=True):  # the server may have ended since
             message.result = await off_loop(partial(self._shorter, params, question, message.result))
             await self._to_host.send(SessionMessage(message))
+
+    async def _send_expansion(self, request: Any, cuts: Cuts) -> None:
+        try:
+            text, has_failed = await off_loop(partial(cuts.expand, request.params.get("arguments") or {})), False
+        except Exception as error:
+            internal_error(error)
+            text, has_failed = "ctxbudget could not search what was left out", True
+        result = CallToolResult(content=[TextContent(type="text", text=text)], is_error=has_failed)
+        reply = JSONRPCResponse(
+            jsonrpc="2.0", id=request.id, result=result.model_dump(by_alias=True, exclude_none=True)
+        )
+        await self._to_host.send(SessionMessage(reply))
 
     def _shorter(self, params: Json, question: str, result: Json) -> Json:
         try:

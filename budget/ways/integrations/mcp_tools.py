@@ -11,13 +11,14 @@ from ctxbudget.compressors.sentences import GAP
 from ctxbudget.counting.limits import NO_CEILING
 from ctxbudget.errors import CannotFit
 from ctxbudget.fitting import fit_reading, uncut
-from ctxbudget.kit import screen_of
+from ctxbudget.kit import EXPAND, screen_of
 from ctxbudget.reading import Caller, Reading, read
 from ctxbudget.settings import Budget
 from ctxbudget.wire import Json, checked_copy
 from ctxbudget.wire.fields import at, dicts
 
 from .common import excerpts
+from .mcp_cuts import Cuts
 
 _QUESTION = "question"
 _ABOUT = "Optional: what you want to find out. Only the parts that bear on it are returned. Leave it out to get all."
@@ -37,14 +38,27 @@ class Tools:
         self._budget = budget.replace(model={"context_window": NO_CEILING}, models={})  # the host knows its model
         self._extended: set[str] = set()
         self.blocking = screen_of(self._budget)
+        self.cuts: Cuts | None = None  # from when we offer `expand`
+        self._may_cut = self._has_own_expand = False
 
-    def offer(self, tool: Json) -> Json:
+    def listed(self, tools: list[Json], is_last_page: bool) -> list[Json]:
+        offered = [*map(self._offer, tools)]
+        self._has_own_expand |= any(tool.get("name") == EXPAND for tool in tools)
+        if self._has_own_expand or not (self._may_cut and self._budget.auto_expand):
+            self.cuts = None
+        elif is_last_page:
+            self.cuts = self.cuts or Cuts()
+            offered.append(Cuts.tool())
+        return offered
+
+    def _offer(self, tool: Json) -> Json:
         name, schema = str(tool.get("name")), tool.get("inputSchema")
         properties, mode = at(schema, "properties") or {}, self._budget.for_tool(name).compress
         origin = origin_of(ToolCall("", name, "{}"), mode == "always")
         fetches = origin is not None and (origin.kind == "search" or any(map(_ADDRESS.search, properties)))
         has_query = any(map(_QUERY_KEY.fullmatch, properties))
         self._extended.discard(name)
+        self._may_cut |= mode != "never" and (has_query or fetches)
         if mode == "never" or has_query or not fetches or not isinstance(schema, dict):
             return tool
         self._extended.add(name)
@@ -70,7 +84,7 @@ class Tools:
         if not question.strip() or result.get("isError") or not texts:
             return result
         try:
-            fitted, _ = fit_reading(self._read(params, question, texts))
+            fitted, record = fit_reading(reading := self._read(params, question, texts))
         except CannotFit:
             return result
         if (kept := fitted.request["messages"][-1]["content"]) == texts:
@@ -81,6 +95,8 @@ class Tools:
         shorter: Json = {"content": _in_place_of_texts(content, kept)}
         if data := result.get("structuredContent"):
             shorter["structuredContent"] = self._structured(question, checked_copy({"": data}), texts, kept)[""]
+        if self.cuts:
+            self.cuts.add(record.pieces(), reading.target.kit, question)
         return result | shorter
 
     def screen(self, params: Json, result: Json) -> Json:
@@ -129,7 +145,8 @@ class Tools:
             },
             {"role": "tool", "tool_call_id": "call", "content": content},
         ]
-        return read({"messages": messages}, self._budget, "chat", Caller())
+        tools = {"tools": [{"type": "function", "function": {"name": EXPAND}}]} if self.cuts else {}
+        return read({"messages": messages} | tools, self._budget, "chat", Caller())
 
     def _structured(self, question: str, data: Json, texts: list[Json], kept: list[Json]) -> Json:
         """Only its long strings change, so it still meets the tool's output schema."""

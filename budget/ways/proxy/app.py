@@ -105,8 +105,6 @@ class App:
             self._gate,
             on_report=partial(metrics.count_report, budget.deployment),
             turn=partial(self._lanes.turn, len(data)),
-            # Without this, Gemini streams one long JSON list, which is passed on unread.
-            offers_tool=":stream" not in exchange.path or exchange.query_params.get("alt") == "sse",
         )
         body = _parse(exchange, data)  # a thread would not help, as the parser holds the interpreter
         if (azure := AZURE_PATH.match(exchange.scope["given_path"])) and azure["model"] and "model" not in body.fields:
@@ -114,8 +112,16 @@ class App:
         if not access.is_shared:
             await off_loop(partial(access.check_request, body.fields))
         named = replace(body, fields=route.with_model(body.fields))
+        # Without `alt=sse`, Gemini streams one long JSON list, which is passed on unread.
+        is_read = ":stream" not in exchange.path or exchange.query_params.get("alt") == "sse"
         call = Call(
-            gate, named.fields, route, bodies.adjusted(budget, named), relay.upstream.url, body.control is False
+            gate,
+            named.fields,
+            route,
+            bodies.adjusted(budget, named),
+            relay.upstream.url,
+            body.control is False,
+            is_read,
         )
         await relay.carry(call, body, data)
 
