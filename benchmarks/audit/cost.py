@@ -133,6 +133,8 @@ class Scenario:
         for decision in report.decisions:
             if decision.action in _STRATEGIES:
                 self._saved[_STRATEGIES[decision.action]] += decision.tokens_before - decision.tokens_after
+        if (tools := report.parts.get("tools")) and tools.tokens_after != tools.tokens_before:
+            self._saved["the expand tool"] += tools.tokens_before - tools.tokens_after
         compressed = {decision.first for decision in report.decisions if decision.action == "compressed"}
         for source in report.sources:
             for reason, strategy in _SOURCE_STRATEGIES.items():

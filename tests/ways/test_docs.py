@@ -50,6 +50,7 @@ OUTCOMES = {
     "results.md": (0, EVIDENCE),
     "search.md": (0, "[[1]](https://alderferries.example/skerrow)"),
     "settings.md": (0, ""),
+    "undoing.md": (1, "[]"),
 }
 
 
