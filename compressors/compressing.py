@@ -85,12 +85,13 @@ class Compressor:
             if not selection.picks:
                 framer = Framer(materials, ranked, _NOTHING_NEW, self.hint, self.count, tokens)
         entries = selection.trimmed(_entries, framer.tokens, tokens)
-        if self.hint:  # with a tool to use it, the map is worth the room of the last excerpts
-            signs = framer.tokens(entries, framer.maps(entries, selection)) - framer.tokens(entries)
-            entries = selection.trimmed(_entries, framer.tokens, tokens - signs)
+        maps = framer.maps(entries, selection)
+        # With a tool to use it, the map is worth the room of the last excerpts.
+        if self.hint and (with_maps := framer.tokens(entries, maps)) > tokens:
+            entries = selection.trimmed(_entries, framer.tokens, tokens - with_maps + framer.tokens(entries))
+            maps = framer.maps(entries, selection)
         summaries = self._summaries(question, ranked.ranking, entries)
         entries |= {i: rendering.summary_entry(ranked.ranking.documents[i], text) for i, text in summaries.items()}
-        maps = framer.maps(entries, selection)
         maps = maps if maps and framer.tokens(entries, maps) <= tokens else {}
         # Each entry's tokens are estimated from its length, since counting them would double the counting time.
         density = (framer.tokens(entries) - framer.bare_tokens) / max(1, sum(map(len, entries.values())))

@@ -65,9 +65,8 @@ def _stream(call: Call, answer: Answer) -> Steps[bool]:
         try:
             chunk = yield answer.read
         except Exception:
-            yield from _give_all(
-                call, answer, waiting
-            )  # the SDK must meet the error as it reads, to raise its own kind
+            # The SDK must meet the error as it reads, to raise its own kind.
+            yield from _give_all(call, answer, waiting)
             raise
     call.held_back = watcher.flush()
     can_be_mended = watcher.error is not None and not watcher.is_flowing

@@ -32,9 +32,8 @@ class Watcher:
         self._wire, self._hides_usage, self._splice = wire, hides_usage, splice
         self._type = next((known for known in (EVENTS, FRAMES) if content_type.lower().startswith(known)), "")
         self._pending, self._held, self._lock = bytearray(), list[_Heard](), Lock()
-        self._unspliced: dict[
-            int, _Heard
-        ] = {}  # by the id of their data, so that one that is unchanged keeps its bytes
+        # By the id of their data, so that an event that is unchanged keeps its bytes.
+        self._unspliced: dict[int, _Heard] = {}
         self._last_output = b""
         self.reply = Reply()
         self.is_flowing = not self._type  # from then on, it cannot be retried
@@ -118,8 +117,11 @@ class Watcher:
             return b"" if splice.wants_more else before + event.raw
         if not isinstance(event.data, dict):
             return event.raw
-        self._unspliced[id(event.data)], self._last_output = event, event.raw
-        return self._written(splice.events(event.data))
+        given, self._last_output = splice.events(event.data), event.raw
+        if len(given) == 1 and given[0] is event.data:
+            return event.raw
+        self._unspliced[id(event.data)] = event
+        return self._written(given)
 
     def _written(self, given: list[Json]) -> bytes:
         known = [(self._unspliced.pop(id(data), None), data) for data in given]

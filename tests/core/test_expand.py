@@ -126,9 +126,9 @@ def test_what_is_blocked_or_masked_never_comes_back():
 
 def test_a_list_that_is_partly_shown_says_how_much_is_missing():
     items = [f"- {sentence}" for page in PAGES[3:] for sentence in re.findall(r"\S.*?\.(?=\s|$)", page["content"])]
-    text = fit(search("Things to know:\n" + "\n".join(items), "When do puffins come?", name="fetch"), keep=0.9).request["messages"][-1][
-        "content"
-    ]
+    text = fit(search("Things to know:\n" + "\n".join(items), "When do puffins come?", name="fetch"), keep=0.9).request[
+        "messages"
+    ][-1]["content"]
     missing, total = map(int, re.search(r"(\d+) of (\d+) list items", text).groups())
     assert (missing, total) == (sum(item not in text for item in items), len(items))
 

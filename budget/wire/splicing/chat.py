@@ -45,6 +45,8 @@ class ChatSplice(Splice):
         return self._with_usage(body)
 
     def _events(self, event: Json) -> list[Json]:
+        if self._is_plain_text(event):
+            return [event]
         chunk, choices = self._with_usage(event), dicts(event.get("choices"))
         if choices:
             choice = self._choice(choices[0])
@@ -56,6 +58,16 @@ class ChatSplice(Splice):
             return []
         self._id = self._id or chunk.get("id")
         return [changed(chunk, id=self._id) if chunk.get("id") else chunk]
+
+    def _is_plain_text(self, event: Json) -> bool:
+        """Nearly every chunk is a little text of the first reply, so those take a short way."""
+        match event:
+            case {"choices": [{"delta": {"content": str(text), **others}} as choice]} if not others:
+                is_last = event.get("usage") or choice.get("usage") or choice.get("finish_reason")
+                if self._id and event.get("id") == self._id and not (is_last or self._needs_break):
+                    self.said += text
+                    return True
+        return False
 
     def _choice(self, choice: Json) -> Json:
         delta, finish = choice["delta"] if isinstance(choice.get("delta"), dict) else {}, choice.get("finish_reason")
