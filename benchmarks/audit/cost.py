@@ -13,7 +13,6 @@ from typing import Any
 from cachetools import LRUCache
 
 import ctxbudget
-from ctxbudget.calls.undoing import offering
 from ctxbudget.counting.prices import Tariff, Usage
 from ctxbudget.fitting import fit_reading
 from ctxbudget.kit import scorer_for
@@ -105,7 +104,7 @@ class Scenario:
         start, fits = time.perf_counter(), True
         reading = read(request, self.budget, traced.api)
         try:
-            fitted, record = fit_reading(offering(reading))
+            fitted, record = fit_reading(reading)
         except ctxbudget.CannotFit:
             self.totals["cannot_fit"] += 1
             (fitted, record), fits = fit_reading(replace(reading, is_bypassed=True)), False
@@ -133,8 +132,6 @@ class Scenario:
         for decision in report.decisions:
             if decision.action in _STRATEGIES:
                 self._saved[_STRATEGIES[decision.action]] += decision.tokens_before - decision.tokens_after
-        if (tools := report.parts.get("tools")) and tools.tokens_after != tools.tokens_before:
-            self._saved["the expand tool"] += tools.tokens_before - tools.tokens_after
         compressed = {decision.first for decision in report.decisions if decision.action == "compressed"}
         for source in report.sources:
             for reason, strategy in _SOURCE_STRATEGIES.items():

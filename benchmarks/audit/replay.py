@@ -74,7 +74,7 @@ def notes(outcome: dict[str, Any]) -> list[str]:
             f"Kept is the share of what replies took from their requests that would still be sent, over "
             f"{audited['calls']:,} calls in {audited['conversations']:,} conversations, with its "
             f"{confidence.LEVEL:.0%} interval. Findable is the share of the rest that expand gives back to a model "
-            "that asks for it. The cost of those further requests is not in the bill."
+            "that asks for it. The tool and those further requests are not in the bill."
         )
     else:
         lines.append("The loss is not known. To see it, record in shadow mode or with uncut_share.")

@@ -26,6 +26,7 @@ MAX_REQUESTS = 4
 
 MOST_ASKED = 4  # calls in one reply
 _TOOL_OF_CEILING, _RECALLED_OF_CEILING = 4, 3  # the tool may take a quarter, and one reply of it a third
+_LEAST_TOOL_TOKENS = 100  # no cut in a request this small could pay for it
 _SAID_CHARS = 2000
 _AS_MUCH_AS_FITS = {
     "keep": 1.0,
@@ -48,7 +49,7 @@ def offering(bare: Reading) -> Reading:
         or EXPAND in wire.tool_names(request)
         or not (target.learned.takes_more_tools if has_tools else target.learned.takes_tools)
         or not wire.takes_tool(request)
-        or not (has_tools or wire.may_call(request))
+        or not (has_tools or (wire.may_call(request) and bare.conversation.tokens > _LEAST_TOOL_TOKENS))
     ):
         return bare
     offered = bare.with_tools(wire.tools_with(request, expand_tool(wire.name)))
