@@ -1,5 +1,6 @@
 import base64
 import struct
+from functools import cache
 
 import pytest
 import splintr
@@ -7,9 +8,11 @@ from builders import LONG_PAGE, LONG_PAGE_ZH, chat, fit, search, tool_round, use
 
 import ctxbudget
 
+_loaded = cache(splintr.Tokenizer.from_pretrained)  # each takes tens of megabytes, which are never given back
+
 
 def tokens(text, vocabulary="o200k_base"):
-    return len(splintr.Tokenizer.from_pretrained(vocabulary).encode_ordinary(text))
+    return len(_loaded(vocabulary).encode_ordinary(text))
 
 
 def alone(content, model="gpt-4o", **fields):

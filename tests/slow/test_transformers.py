@@ -1,5 +1,6 @@
 """The rankers, the reader and the training code that need torch."""
 
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,14 @@ from ctxbudget.benchmarks import cases
 from ctxbudget.benchmarks.suites import reader
 from ctxbudget.compressors import cache
 from ctxbudget.compressors.ranking import models, opinions, transformers, weights
+
+
+@pytest.fixture(autouse=True)
+def one_model_at_a_time(monkeypatch):
+    monkeypatch.setattr(models, "_loaded", dict(models._loaded))
+    yield
+    monkeypatch.undo()
+    gc.collect()
 
 
 def test_a_real_reader_answers_from_the_fitted_request():

@@ -72,6 +72,13 @@ def test_the_loss_is_named_with_its_source_and_its_cause(tmp_path):
     assert stat.S_IMODE((tmp_path / "audit.json").stat().st_mode) == 0o600
 
 
+def test_it_shows_how_much_of_the_loss_expand_would_find(tmp_path):
+    rows = [answered(answer=f"{EVIDENCE} Contractors removed 42,000 tonnes of silt from the channel.")]
+    lossy, whole = audit(tmp_path, rows, "--keep", 0.8, "--keep", 1)["budgets"]
+    assert lossy["kept"] < 1 and (lossy["findable"], whole["findable"]) == (1, None)
+    assert all(loss["findable"] for loss in lossy["worst_calls"][0]["lost"])
+
+
 def test_a_request_that_would_be_refused_keeps_nothing(tmp_path):
     assert audit(tmp_path, [answered()], "--max-input-tokens", 10)["budgets"][0]["kept"] == 0
 
