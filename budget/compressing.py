@@ -92,7 +92,8 @@ def _compress(question: object, documents: object, budget: Budget, download: boo
             Decision(0, 0, "compressed", f"{material.total} documents, ranked against the question", before, after)
         ],
         sources=[*map(SourceReport.of, placed(compressed.pieces, 0, 0, before))],
-        warnings=kit.warnings + ([f"none of the text fits in {target} tokens"] if is_starved else shortfall),
+        warnings=[*kit.warnings, *filter(None, [window.past_the_cap(pieces)])]
+        + ([f"none of the text fits in {target} tokens"] if is_starved else shortfall),
         helper_tokens=helper_tokens,
         helper_usd=helper_usd,
         kind=asked.kind,
@@ -102,14 +103,14 @@ def _compress(question: object, documents: object, budget: Budget, download: boo
 
 
 def within_window(question: Question, material: Material, volume: int, kit: Kit) -> tuple[Compressed, int]:
-    """The material in the window that `fit` would give it, and that window. `volume` is its size in tokens."""
+    """The material in the window that `fit` would give it, and the ceiling. `volume` is its size in tokens."""
     ceiling = kit.budget.max_input_tokens or NO_CEILING
     target = window.size(question, ceiling, kit.budget)
-    tokens, price = min(target.tokens, ceiling), target.price if volume > window.SMALL else 0.0
+    target = target if volume > window.SMALL else replace(target, price=0.0)
     (compressed,) = kit.compressor.compress(
-        question, [replace(material, max_results=kit.budget.max_results)], tokens, price, scale=target.scale
+        question, [replace(material, max_results=kit.budget.max_results)], ceiling, target
     )
-    return compressed if kit.count(compressed.text) <= ceiling else replace(compressed, text=""), tokens
+    return compressed if kit.count(compressed.text) <= ceiling else replace(compressed, text=""), ceiling
 
 
 def _excerpt(index: int, piece: Piece) -> Excerpt:

@@ -30,7 +30,7 @@ _lock = Lock()
 
 def decode(data: bytes, name: str) -> str:
     try:
-        return decoding.decode(data, strict=True)
+        return decoding.decode_file(data)
     except decoding.AmbiguousEncoding:
         raise BudgetError(
             f"{name}: its encoding is ambiguous, as it could be GBK or another such as Windows-1252; save it as UTF-8"

@@ -108,7 +108,7 @@ def _where_tool_pays(reading: Reading, bare: Reading) -> tuple[Reading, Written,
         return fitting, written, warnings
     if written.request is reading.request:
         return bare, Written(bare.request, bare.conversation.tokens, written.record), warnings
-    if bare.conversation.orphans or bare.target.kit.budget.max_turns != Budget.model_fields["max_turns"].default:
+    if bare.conversation.orphans or bare.target.kit.budget.max_turns is not None:
         return _first_that_fits(bare)  # these cuts are not made to save tokens
     return bare, _kept(uncut(bare), f"a cut would save less than the {EXPAND} tool costs"), warnings
 
@@ -123,13 +123,8 @@ def _first_that_fits(reading: Reading) -> tuple[Reading, Written, list[str]]:
         except CannotFit as refusal:
             refusals += [refusal] if model == reading.target.model and not may_cut_pasted else []
             continue
-        if not (_is_untried_guess(resort) and written.record.cuts_whole_text):
-            moved = (
-                [f"moved from {reading.target.model} to {model}: {refusals[0]}"]
-                if model != reading.target.model
-                else []
-            )
-            return resort, written, moved
+        moved = [f"moved from {reading.target.model} to {model}: {refusal}" for refusal in refusals[:1]]
+        return resort, written, moved * (model != reading.target.model)
     if not reading.target.kit.budget.shadow:
         raise refusals[-1]
     warning = f"outside shadow mode this would raise CannotFit: {refusals[-1]}"
@@ -151,18 +146,12 @@ def _resorts(reading: Reading, refusals: list[CannotFit]) -> Iterator[tuple[Read
 
 
 def _past_the_guess(reading: Reading) -> Iterator[Reading]:
-    """The same with no guess in its ceiling, if it has one."""
+    """The same without a limit that was only guessed from a refusal, if it has one."""
     target, ceiling = reading.target, reading.target.ceiling
     if ceiling.tokens < ceiling.firm:
         warning = f"the request passes the {ceiling.tokens} tokens that {target.model!r} is guessed to take"
         firm = replace(ceiling, tokens=ceiling.firm, warning=f"{warning}, so its server decides")
         yield replace(reading, target=replace(target, ceiling=firm))
-
-
-def _is_untried_guess(reading: Reading) -> bool:
-    """Where a refusal would be retried, it costs less than the loss of text that is never cut by choice."""
-    target = reading.target
-    return bool(reading.caller) and target.ceiling.tokens < target.ceiling.firm and not target.learned.likely_limit
 
 
 def _guarded(reading: Reading, may_cut_pasted: bool) -> Written:

@@ -33,8 +33,8 @@ _OF_A_DEPLOYMENT = ("record", "callers_may_adjust")
 
 PRESETS: dict[str, dict[str, Any]] = {
     "concise": {"keep": 0.9, "max_results": 5, "max_turns": 6, "history": {"summary_tokens": 600}},
-    "balanced": {"keep": 0.95, "max_results": 20, "max_turns": 10, "history": {"summary_tokens": 1000}},
-    "detailed": {"keep": 0.99, "max_results": 50, "max_turns": 20, "history": {"summary_tokens": 3000}},
+    "balanced": {"keep": 0.95, "max_results": None, "max_turns": None, "history": {"summary_tokens": 1000}},
+    "detailed": {"keep": 0.99, "max_results": None, "max_turns": None, "history": {"summary_tokens": 3000}},
 }
 
 
@@ -176,8 +176,8 @@ class Budget(Limits):
 
     max_input_tokens: PositiveInt | None = None
     keep: Annotated[float, AfterValidator(_share)] = 0.95
-    max_results: PositiveInt = 20
-    max_turns: NonNegativeInt = 10
+    max_results: PositiveInt | None = None
+    max_turns: NonNegativeInt | None = None
     ranker: str | Ranker = "fast"
     auto_expand: bool = True
     cache_aware: bool = True

@@ -1,10 +1,12 @@
-"""How many tokens a question gets: a block goes if its probability per token beats the price that `keep` sets."""
+"""How much a question gets. `keep` sets a price for each block, and a share of the facts to reach."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 
+from ctxbudget.compressors.compressing import PAST_THE_CAP, Window
+from ctxbudget.compressors.pieces import Piece
 from ctxbudget.compressors.question import Question
 
 from .settings import Budget
@@ -13,18 +15,11 @@ SMALL = 250  # tokens; compressing a clean reply of this size would save next to
 
 # The price at which each share of the facts was kept. `ctxbudget-bench window` measures it.
 _PRICES = {0.0: 0.1, 0.5: 3e-3, 0.8: 6.3e-4, 0.9: 2.9e-4, 0.95: 1.75e-4, 0.99: 3.5e-5, 0.9999: 1e-8}
-_MOST, _MOST_FOR_A_REPORT = 5000, 14_000  # tokens of one search at the default `keep`, however unsure the ranker is
+_MOST, _MOST_FOR_A_REPORT = 5000, 14_000  # tokens that the price may send of one search, at the default `keep`
 # Multiples of the price. One fact is seldom missed, one part of several more often, and a real explanation draws on
 # more than the training sets mark.
 _BY_KIND = {"fact": 1.65, "several facts": 0.2, "explanation": 0.3}
 _LEAST_PART = 0.2  # of its window, for a late search
-
-
-@dataclass(frozen=True)
-class Window:
-    tokens: int  # the most for one search, or for what a question brings back from the history
-    price: float = 0.0
-    scale: float = 1.0  # multiplies what the price would send
 
 
 def size(question: Question, ceiling: int, budget: Budget, nth: int = 1) -> Window:
@@ -41,10 +36,16 @@ def size(question: Question, ceiling: int, budget: Budget, nth: int = 1) -> Wind
     most = (_MOST_FOR_A_REPORT if question.kind == "report" and nth == 1 else _MOST) * max(
         1, 0.05 / (1 - budget.keep)
     ) ** 0.7
-    return Window(round(most * part * budget.window.scale), price, budget.window.scale)
+    return Window(round(most * part), price, budget.keep, budget.window.scale)
 
 
 def shortfall(expected: float, budget: Budget) -> list[str]:
     """The warning for a share of the facts that the ceiling has pushed down."""
     warning = f"the ceiling leaves room for about {expected:.0%} of what the question needs, and keep is {budget.keep}"
     return [warning] * (expected < budget.keep - 0.15)
+
+
+def past_the_cap(pieces: Sequence[Piece]) -> str:
+    """The warning for results that the question may need, and that `max_results` keeps out."""
+    count = sum(piece.reason.startswith(PAST_THE_CAP) for piece in pieces)
+    return f"max_results leaves out {count} of {len(pieces)} results that the question may need" if count else ""

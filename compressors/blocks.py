@@ -4,11 +4,13 @@ Blocks are offsets, so every cut is an exact slice.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from .labels import Span, labels_in
 from .sentences import CJK, MAX_CHARS, pieces, sentences
 
 MAX_BLOCK_CHARS = 4000  # code and table rows stay whole up to here
@@ -18,6 +20,7 @@ _SHORT_LIST_CHARS = 400  # a list this short is kept whole whenever its lead-in 
 _MAX_HEADING_CHARS = 200
 _MAX_HEADER_ROWS = 3
 _MAX_LINKS = 8  # how far needs are followed, so that one block cannot pull in a whole page
+_LEAST_CONTENTS = 3
 _UNNUMBERED = 7  # the level of a heading without "#"
 
 _LINE = re.compile(r"\S[^\n]*")
@@ -28,6 +31,10 @@ _SPEAKER = re.compile(r"\w[\w .]{0,24}: |\w{1,6}：")
 _TABLE_RULE = re.compile(r"\|? ?:?-+[-:| ]*\|[-:| ]*$")
 _HEADING = re.compile(r"(#{1,6})\s+\S|\*\*[^*]{1,80}\*\*$|[一二三四五六七八九十]{1,3}、[^。！？；，]{1,40}$")
 _LINK = re.compile(r"\[(?:[^\[\]\n]|\[[^\[\]\n]{0,100}\]){0,200}+\]\([^()\s]{1,2000}+(?: \"[^\"\n]{0,200}\")?\)")
+_PICTURE = re.compile(r"(?:!\[[^\[\]\n]{0,300}\]\([^()\n]{0,2000}\) ?){1,5}")
+_COMMENT = re.compile(r"<!--.{0,600}?-->(?=[ \t\r]*(?:\n|\Z))", re.S)
+_DEFINITION = re.compile(r"\[(?!\^|\d+\])[^\[\]\n]{1,200}\]: \S+$")
+_AROUND_A_TITLE = re.compile(r"^[\W\d_]+|[\W\d_]+$")
 _BROWSER_NODE = re.compile(r"- (\w+) .{0,300}(?:\[ref=\w+\]|uid=\w+)")
 _SITE_TALK = re.compile(
     r"\b(?:sign(?:ed)? ?(?:in|out|up)|log ?(?:in|out)|refresh your session|skip to (?:main )?content"
@@ -53,6 +60,8 @@ class Kind(IntEnum):
     FENCE = 6  # one line, around text or code that is too long to be one block
     NAVIGATION = 7  # a site's menus, sign-in lines and the like
     CONTROL = 8  # a field in a browser snapshot
+    PICTURE = 9
+    COMMENT = 10
 
 
 class Block(NamedTuple):
@@ -61,6 +70,8 @@ class Block(NamedTuple):
     kind: Kind = Kind.TEXT
     heading: int = -1  # the index of the nearest heading above it
     needs: tuple[int, ...] = ()  # the other blocks that it cannot stand without
+    labels: tuple[Span, ...] = ()  # such as its speaker or its page's number, which are sent with it
+    is_spoken: bool = False
 
 
 def with_needs(blocks: Sequence[Block], index: int) -> list[int]:
@@ -98,11 +109,13 @@ class _Splitter:
     def __init__(self, text: str) -> None:
         self._text = text
         self._blocks: list[Block] = []
+        self._lines: list[Span] = []  # of prose, as they were before any was unwrapped
         self._headings: list[tuple[int, int]] = []  # the level and block index of each open heading, outermost first
         self._heading = -1
         self._items: list[tuple[int, int]] = []  # the indent and block index of each open list item, outermost first
         self._list_needs: tuple[int, ...] = ()
         self._table: list[int] = []  # its header rows
+        self._row: tuple[int, ...] = ()  # its last row that has a first cell
         self._fence_needs: tuple[int, ...] = ()
         self._lead_ins: dict[int, list[int]] = {}  # the index of each lead-in, and those of its list's items
 
@@ -110,7 +123,18 @@ class _Splitter:
         for lead_in, items in self._lead_ins.items():
             if self._blocks[items[-1]].end - self._blocks[items[0]].start <= _SHORT_LIST_CHARS:
                 self._need(lead_in, *items)
-        return self._blocks
+        blocks = self._blocks
+        headings = [block.start for block in blocks if block.kind is Kind.HEADING] if self._headings else []
+        for label in labels_in(self._text, self._lines, headings):
+            first, end = (bisect_left(blocks, (offset,)) for offset in label.governs)
+            for index in range(max(0, first - 1), end):
+                if (block := blocks[index]).end > label.governs[0] and block.kind is not Kind.HEADING:
+                    is_outside = label.span[1] <= block.start or label.span[0] >= block.end
+                    labels = (*block.labels, label.span) if is_outside else block.labels
+                    blocks[index] = Block(*block[:5], labels, block.is_spoken or label.is_speaker)
+        for index in _contents(self._text, blocks) if len(headings) > _LEAST_CONTENTS else ():
+            blocks[index] = blocks[index]._replace(kind=Kind.NAVIGATION)
+        return blocks
 
     def add_fenced(self, opening: re.Match[str], closing: re.Match[str]) -> None:
         start, end = opening.start() + len(opening[0]) - len(opening[0].lstrip()), closing.end(1)
@@ -133,9 +157,15 @@ class _Splitter:
 
     def add_lines(self, begin: int, stop: int) -> None:
         text = self._text
-        lines = _unwrapped(text, begin, stop)
+        given = [(line.start(), line.start() + len(line[0].rstrip())) for line in _LINE.finditer(text, begin, stop)]
+        self._lines += given
+        lines, comment_end = _unwrapped(text, given), 0
         for place, (start, end) in enumerate(lines):
             line = text[start:end]
+            if line[0] == "<" and (comment := _COMMENT.match(text, start, stop)):
+                self._add(start, comment_end := comment.end(), Kind.COMMENT)
+            if start < comment_end:
+                continue
             if "|" in line and self._add_row(start, end, line):
                 continue
             self._table = []
@@ -146,6 +176,8 @@ class _Splitter:
                 self._add_heading(last.start, end, 1 if line[0] == "=" else 2)
             elif len(line) <= _MAX_HEADING_CHARS and (heading := _HEADING.match(line)):
                 self._add_heading(start, end, len(heading[1]) if heading[1] else _UNNUMBERED)
+            elif line[0] == "!" and _PICTURE.fullmatch(line):
+                self._add(start, end, Kind.PICTURE)
             elif (kind := _furniture(text, lines, place)) is not Kind.TEXT:
                 for piece in pieces(text, start, end, MAX_BLOCK_CHARS):
                     self._add(*piece, kind)
@@ -195,16 +227,19 @@ class _Splitter:
         blocks, header = self._blocks, self._table
         if blocks and _TABLE_RULE.match(line[:MAX_BLOCK_CHARS]) and blocks[-1].kind in (Kind.ROW, Kind.TEXT):
             blocks[-1] = blocks[-1]._replace(end=end, kind=Kind.ROW)
-            self._table = header or [len(blocks) - 1]
+            self._table, self._row = header or [len(blocks) - 1], ()
         elif len(line) > MAX_BLOCK_CHARS or not (header or line[0] == "|"):
             return False
         elif not header:
-            self._table = [len(blocks)]
+            self._table, self._row = [len(blocks)], ()
             self._add_announced(start, end, Kind.ROW)
         else:
             # Under the header, a row with an empty first cell is part of the header. It often holds years or units.
             goes_on = header[-1] == len(blocks) - 1 and len(header) < _MAX_HEADER_ROWS and re.match(r"\|\s*\|", line)
-            self._add(start, end, Kind.ROW, tuple(header))
+            # Further down, it goes on with the cell above, as where cells were merged.
+            is_merged = not goes_on and re.match(r"\|\s*\|", line)
+            self._row = self._row if is_merged else () if goes_on else (len(blocks),)
+            self._add(start, end, Kind.ROW, (*header, *(self._row if is_merged else ())))
             header += [len(blocks) - 1] if goes_on else []
         return True
 
@@ -265,9 +300,21 @@ class _Splitter:
         return not (leaning and leaning["limit"])
 
 
-def _unwrapped(text: str, begin: int, stop: int) -> list[tuple[int, int]]:
-    """The lines without their outer white space. Those that were only wrapped are joined."""
-    lines = [(line.start(), line.start() + len(line[0].rstrip())) for line in _LINE.finditer(text, begin, stop)]
+def _contents(text: str, blocks: list[Block]) -> Iterator[int]:
+    """The lines of a table of contents, which are known because later headings repeat them."""
+
+    def title(block: Block) -> str:
+        return _AROUND_A_TITLE.sub("", text[block.start : min(block.end, block.start + _MAX_HEADING_CHARS)]).casefold()
+
+    headings = {title(block): block.start for block in blocks if block.kind is Kind.HEADING}
+    is_entry = (b.kind in (Kind.ITEM, Kind.TEXT) and headings.get(title(b), 0) > b.start for b in blocks[:300])
+    for is_run, run in groupby(enumerate(is_entry), key=lambda entry: entry[1]):
+        if is_run and len(places := [place for place, _ in run]) >= _LEAST_CONTENTS:
+            yield from places
+
+
+def _unwrapped(text: str, lines: list[Span]) -> list[Span]:
+    """The same lines, with those that were only wrapped joined."""
     joined = lines[:1]
     for place, ((start, end), (following, last)) in enumerate(pairwise(lines), 1):
         goes_on = (
@@ -302,6 +349,8 @@ def _furniture(text: str, lines: list[tuple[int, int]], place: int) -> Kind:
     start, end = lines[place]
     if node := _BROWSER_NODE.match(text, start, end):
         return Kind.CONTROL if node[1] in ("textbox", "searchbox", "combobox") else Kind.TEXT
+    if text[start] == "[" and _DEFINITION.match(text, start, end):
+        return Kind.NAVIGATION
     has_link = text.find("](", start, end) >= 0
     if end - start <= (_SITE_TALK_LINK_CHARS if has_link else 40) and _SITE_TALK.search(text, start, end):
         return Kind.NAVIGATION if len(_LINK.sub("", text[start:end])) < 250 else Kind.TEXT

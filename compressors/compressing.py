@@ -15,9 +15,11 @@ from . import rendering
 from .blocks import with_needs
 from .documents import ANSWER, Document, Material
 from .framing import Framer, Ranked
+from .gaps import pictures_left_out
 from .pieces import Piece
 from .question import Question
 from .ranking import Ranking, Scorer
+from .ranking.doubt import Doubt, doubt_of
 from .ranking.spreading import spread_evenly
 from .reading.screening import DUPLICATE, mark_duplicates
 from .selection import Allowance, Count, Selection, select
@@ -26,13 +28,22 @@ from .sentences import GAP
 Summarise = Callable[[str, Sequence[tuple[str, int]]], Sequence[str | None]]
 Shown = frozenset[tuple[str, str]]  # the page and the text of each block that the model has already been shown
 
-# A larger result in the app's frame always gets a gap mark, so that a later fit can tell that it was already cut.
-UNMARKED_TOKENS = 1500
+PAST_THE_CAP = "not in the top"
 SUMMARY_INPUT_TOKENS = 1200
 _MAX_SUMMARY_TOKENS = 200
 _TOKENS_WHEN_IRRELEVANT = 200
 _NOTHING_RELEVANT = "none looks relevant to the question"
 _NOTHING_NEW = "all repeat earlier results, or do not look relevant"
+
+
+@dataclass(frozen=True)
+class Window:
+    """How much a question gets when there is room."""
+
+    tokens: int  # the most that the price may send
+    price: float = 0.0  # the least value per token for which a block goes
+    keep: float = 0.0  # more goes, up to all, until this share of the needed facts is expected
+    scale: float = 1.0  # multiplies the size that those give
 
 
 @dataclass(frozen=True)
@@ -56,30 +67,28 @@ class Compressor:
     _ranked: dict[object, Ranked] = field(default_factory=dict)
 
     def compress(
-        self,
-        question: Question,
-        materials: Sequence[Material],
-        tokens: int,
-        price: float = 0.0,
-        shown: Shown = frozenset(),
-        scale: float = 1.0,
+        self, question: Question, materials: Sequence[Material], tokens: int, window: Window, shown: Shown = frozenset()
     ) -> list[Compressed]:
-        """Compress the materials to about `tokens` altogether.
+        """Compress the materials to their window, in at most `tokens` altogether.
 
-        A block is kept only if its value per token reaches `price`, and `scale` multiplies the size that this gives.
         Blocks in `shown` are left out, since the model has already seen them.
         """
-        ranked = self.rank(question, materials)
-        is_irrelevant = ranked.ranking.looks_irrelevant and not question.whole_text
+        ranked, doubt = self.rank(question, materials), self.doubt(question, materials)
+        is_irrelevant = ranked.ranking.looks_irrelevant and not (question.whole_text or _is_chosen(materials))
         framer = Framer(materials, ranked, _NOTHING_RELEVANT * is_irrelevant, self.hint, self.count, tokens)
         room = tokens - framer.bare_tokens
+        usual = min(room, window.tokens - framer.bare_tokens)
         # Irrelevant results are cut this hard only in our own frame, where a note tells the model why.
-        if is_irrelevant and price and not any(material.in_place for material in materials):
-            room = min(room, _TOKENS_WHEN_IRRELEVANT)
-        selection = self._select(materials, ranked, room, price, framer)
-        if scale != 1:
-            selection = self._select(materials, ranked, min(room, int(scale * selection.tokens)), 0.0, framer)
-        kept = min(1.0, sum(selection.values.values()) / (float(ranked.ranking.value.sum()) or 1.0))
+        is_hopeless = is_irrelevant and bool(window.price) and not any(material.in_place for material in materials)
+        usual = min(usual, _TOKENS_WHEN_IRRELEVANT) if is_hopeless else usual
+        selection = self._select(materials, ranked, Allowance(usual, window.price), framer)
+        if not is_hopeless and doubt.kept(selection.value) < window.keep and selection.tokens < 0.95 * room:
+            selection = self._select(materials, ranked, Allowance(room, enough=doubt.value_for(window.keep)), framer)
+        if window.scale != 1:
+            selection = self._select(
+                materials, ranked, Allowance(min(room, int(window.scale * selection.tokens))), framer
+            )
+        kept = 1.0 if is_hopeless else doubt.kept(selection.value)
         if shown and self.drop_duplicates and selection.picks:
             selection = _without_shown(selection, shown)
             if not selection.picks:
@@ -118,13 +127,14 @@ class Compressor:
         ends = accumulate((len(material.documents) for material in materials), initial=0)
         return [documents[start:end] for start, end in pairwise(ends)]
 
-    def _select(
-        self, materials: Sequence[Material], ranked: Ranked, tokens: int, price: float, framer: Framer
-    ) -> Selection:
+    def doubt(self, question: Question, materials: Sequence[Material]) -> Doubt:
+        return doubt_of(question, self.rank(question, materials).ranking, _is_chosen(materials))
+
+    def _select(self, materials: Sequence[Material], ranked: Ranked, allowance: Allowance, framer: Framer) -> Selection:
         documents = ranked.ranking.documents
         groups = [-1 if d.number == ANSWER else i for d, (i, _) in zip(documents, ranked.origins, strict=True)]
         caps = [material.max_results or sys.maxsize for material in materials]
-        allowance = Allowance(tokens, price, groups, caps, self.max_page_tokens)
+        allowance = replace(allowance, groups=groups, max_documents=caps, max_document_tokens=self.max_page_tokens)
         return select(ranked.ranking, allowance, self.count, framer.header_tokens)
 
     def _summaries(self, question: Question, ranking: Ranking, entries: dict[int, str]) -> dict[int, str]:
@@ -165,11 +175,13 @@ class Compressor:
                 reason, text = "summarised by the helper", summaries[i]
             elif i in chosen:
                 reason, text = f"{len(chosen[i])} of {len(blocks)} sentences", excerpts[i]
-                spans = tuple((blocks[position].start, blocks[position].end) for position in chosen[i])
+                spans = tuple(block[:2] for block in rendering.with_labels([blocks[p] for p in chosen[i]]))
+                if pictures := pictures_left_out(blocks, chosen[i]):
+                    reason += f", without {pictures}"
             elif i in selection.repeats:
                 reason, text = DUPLICATE, ""
             elif i in selection.capped:
-                reason, text = f"not in the top {materials[material].max_results}", ""
+                reason, text = f"{PAST_THE_CAP} {materials[material].max_results}", ""
             else:
                 reason, text = "worth less than the room it needs", ""
             scores = {
@@ -184,6 +196,11 @@ class Compressor:
                 scores=scores,
             )
         return pieces
+
+
+def _is_chosen(materials: Sequence[Material]) -> bool:
+    """Whether someone picked this very text, as a search engine does not."""
+    return all(material.form in ("page", "html") or material.is_users for material in materials)
 
 
 def _without_shown(selection: Selection, shown: Shown) -> Selection:
@@ -202,7 +219,8 @@ def _entries(selection: Selection) -> dict[int, str]:
     ranking, chosen = selection.ranking, selection.chosen()
     entries = {i: rendering.entry(ranking.documents[i], ranking.blocks[i], blocks) for i, blocks in chosen.items()}
     last = max(entries, default=0)
-    only_records_went = len(entries) < len(ranking.documents) and not any(GAP in entry for entry in entries.values())
-    if only_records_went and selection.tokens > 0.8 * UNMARKED_TOKENS and entries and ranking.documents[last].frame:
+    # In the app's frame, nothing else would show that whole records went.
+    has_gone = any(blocks and i not in entries for i, blocks in enumerate(ranking.blocks))
+    if has_gone and entries and ranking.documents[last].frame and not any(GAP in entry for entry in entries.values()):
         entries[last] = rendering.entry(ranking.documents[last], ranking.blocks[last], chosen[last], f" {GAP}")
     return entries

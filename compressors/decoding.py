@@ -1,6 +1,7 @@
-"""Bytes as text. chardet chooses the encoding."""
+"""Bytes as text."""
 
 import re
+from collections.abc import Sequence
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # Windows-1252 is left out: it would be chosen for a third of the GBK files that hold only a word of Chinese.
@@ -23,7 +24,7 @@ class AmbiguousEncoding(UnicodeError):
     """The bytes are valid GBK, but are as likely to be in another code page, such as Windows-1252."""
 
 
-def encoding_of(data: bytes, *, strict: bool = False) -> str:
+def encoding_of(data: bytes, among: Sequence[str] = _OF_FILES) -> str:
     """The name of a codec; UTF-8 where nothing fits."""
     import chardet
 
@@ -32,21 +33,25 @@ def encoding_of(data: bytes, *, strict: bool = False) -> str:
         max_bytes=len(data) + 1,
         prefer_superset=False,
         compat_names=False,
-        include_encodings=_OF_FILES if strict else _OF_PAGES,
+        include_encodings=among,
         no_match_encoding="utf-8",
     )
     return found["encoding"] or "utf-8"
 
 
-def decode(data: bytes, *, strict: bool = False) -> str:
-    """A page may be in any encoding, and what cannot be read of it becomes U+FFFD.
-
-    `strict` is for files, where a wrong guess does harm: anything but Unicode or GBK raises UnicodeError.
-    """
-    text = data.decode(encoding := encoding_of(data, strict=strict), "strict" if strict else "replace")
-    if strict and encoding == "gb18030" and (_PRIVATE_USE.search(text) or _spells_words(data)):
+def decode_file(data: bytes) -> str:
+    """A wrong guess would do harm, so anything but Unicode or GBK raises UnicodeError."""
+    text = data.decode(encoding := encoding_of(data))
+    if encoding == "gb18030" and (_PRIVATE_USE.search(text) or _spells_words(data)):
         raise AmbiguousEncoding
     return text
+
+
+def decode_page(data: bytes, content_type: str | None = None) -> str:
+    """As a browser does: by its byte-order mark, its header or its meta tag, and only then by a guess."""
+    from w3lib.encoding import html_to_unicode
+
+    return html_to_unicode(content_type, data, auto_detect_fun=lambda page: encoding_of(page, _OF_PAGES))[1]
 
 
 def _spells_words(data: bytes) -> bool:

@@ -57,6 +57,7 @@ class Material:
     tail: str = ""  # after the last document, and perhaps its text. It stays there, so that it has no other source
     is_open: bool = False  # no mark closes it, so that even the text after `end` may be a page's
     max_results: int | None = None
+    is_users: bool = False  # it stands in a user's message, so it may be something that they pasted
 
     @property
     def in_place(self) -> bool:

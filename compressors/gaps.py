@@ -42,6 +42,8 @@ def gap_map(
     """
     likeliest = sorted(of_reply, key=lambda i: -ranking.relevance[i])
     gaps = [gap for i in likeliest if i in chosen for gap in _in_lists(ranking, i, set(chosen[i]))]
+    pictures = ((i, pictures_left_out(ranking.blocks[i], chosen[i])) for i in likeliest if i in chosen)
+    gaps += [_Gap(i, -1, words, is_name=False) for i, words in pictures if words]
     titles = [_title(ranking, i) for i in likeliest if i not in chosen and ranking.blocks[i]] if names else []
     sections = _sections(ranking, {i: chosen[i] for i in likeliest if i in chosen}) if names else []
     gaps += [gap for pair in zip_longest(titles, sections) for gap in pair if gap]
@@ -53,6 +55,11 @@ def gap_map(
     while shown and count(line := _line(ranking, shown, gaps)) > tokens:
         shown.pop()
     return line if shown else ""
+
+
+def pictures_left_out(blocks: Sequence[Block], chosen: Sequence[int]) -> str:
+    missing = sum(block.kind is Kind.PICTURE for block in blocks) - sum(blocks[p].kind is Kind.PICTURE for p in chosen)
+    return f"{missing} picture{'s' * (missing > 1)}" if missing else ""
 
 
 def _title(ranking: Ranking, i: int) -> _Gap:

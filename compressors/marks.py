@@ -16,11 +16,12 @@ _OUR_TAG = re.compile(
 )
 _OUR_MARKER = re.compile(r"\[(?=搜索结果(?:开始|结束)\])")
 _HEADER_LIKE = re.compile(
-    r"(?:^|(?<=[\r\x85\u2028\u2029]))(?=[^\S\n]{0,8}(?:\[(?:\d+|answer)\]|(?:user|assistant|tool|quoted|summary):))",
+    r"(?:^|(?<=[\r\x85\u2028\u2029]))(?=[^\S\n]{0,8}(?:\[(?:\d+|answer)\]"
+    r"|(?:user|assistant|tool|quoted|summary)(?::| \([^()\n]{1,64}\):)))",
     re.M,
 )
 _ESCAPED_TAG = re.compile(f"&lt;{_OUR_TAG.pattern[1:]}", re.I)
-_ESCAPED_HEADER = re.compile(r"^\\(?=\s{0,8}(?:\[\w+\]|[a-z]+:))", re.M)
+_ESCAPED_HEADER = re.compile(r"^\\(?=\s{0,8}(?:\[\w+\]|[a-z]+(?::| \()))", re.M)
 _HEADER = re.compile(r"^\[(\d{1,9}|answer)\](?: (.*))?$", re.M)
 _HEADER_FIELDS = re.compile(r"(?:(.*) )?(\S+://\S+)(?: (\{.*\}))?")
 RESULTS = re.compile(

@@ -7,6 +7,7 @@ from .cache import cached_property
 from .wording.kinds import kinds_of
 
 _MAX_CHARS = 1500
+_BETWEEN_SENTENCES = re.compile(r"(?<=[.?!]) |[。？！\n]")
 
 
 def _rule(pattern: str) -> re.Pattern[str]:
@@ -129,6 +130,14 @@ class Question:
     def kind(self) -> str:
         """The likeliest kind. "whole text" turns ranking off, so it wins only if it is more likely than not."""
         return max(self.kinds, key=lambda kind: self.kinds[kind] * (kind != "whole text" or self.kinds[kind] > 0.5))
+
+    @cached_property
+    def on_whole_text(self) -> float:
+        """The probability that the task is on all of a text. Each sentence is tried, as some are background."""
+        if self.text == " ".join(self.queries):
+            return self.kinds["whole text"]
+        parts = [part for part in _BETWEEN_SENTENCES.split(self.gist) if len(part.encode(errors="ignore")) > 20]
+        return max(kinds["whole text"] for kinds in (self.kinds, *map(kinds_of, parts[-6:] if parts[1:] else ())))
 
     @property
     def needs_many(self) -> float:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 
 from . import marks
 from .blocks import Block, Kind
@@ -16,6 +17,15 @@ _GAPS = re.compile(rf"{GAP}(?:\s{{1,2}}{GAP})+")
 _HARMLESS = str.maketrans("\"'\\<>[]{}`|", "”’/‹›（）（）’/")
 
 
+def with_labels(blocks: list[Block]) -> list[Block]:
+    """The blocks in their order, and their labels as blocks too."""
+    if not (labels := {label for block in blocks for label in block.labels}):
+        return sorted(blocks)
+    ordered = sorted([*blocks, *(Block(*label, Kind.HEADING) for label in labels)], key=lambda b: (b.start, -b.end))
+    ends = accumulate((block.end for block in ordered), max, initial=0)
+    return [block for block, end in zip(ordered, ends, strict=False) if block.end > end]
+
+
 def excerpt(text: str, blocks: Sequence[Block], chosen: Iterable[int], start: int = 0, end: int | None = None) -> str:
     """The chosen blocks of `text[start:end]` in their order, with a mark wherever something was left out.
 
@@ -24,8 +34,8 @@ def excerpt(text: str, blocks: Sequence[Block], chosen: Iterable[int], start: in
     end = len(text) if end is None else end
     pieces: list[str] = []
     position, ends_line = start, False
-    for block in (blocks[index] for index in sorted(chosen)):
-        first, last = max(start, block.start), min(end, block.end)
+    for block in with_labels([blocks[index] for index in chosen]):
+        first, last = max(position, block.start), min(end, block.end)
         if first >= last:
             continue
         between = text[position:first]

@@ -4,13 +4,14 @@ A block is paid for together with what it needs, and the first block of a docume
 """
 
 import heapq
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .blocks import Kind, with_needs
+from .blocks import Block, Kind, with_needs
 from .documents import normal_text
 from .ranking import Ranking
 from .rendering import excerpt, spelled
@@ -21,7 +22,8 @@ T = TypeVar("T")
 # These bound a block's tokens, so that a block that is not worth its price can be skipped without counting it.
 _MIN_BLOCK_TOKENS, _MOST_CHARS_A_TOKEN = 4, 6
 _OFFERED = 2.5  # candidates are gathered until their tokens add up to this many times the room
-_NAVIGATION = 0.3  # a site's menu goes, whatever the room, unless it is this likely to be the answer
+_OFFERED_ANYWAY = 20
+_BARE = 0.3  # a site's menu, or a heading without its text, goes only if it is this likely to be the answer
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Allowance:
     max_documents: Sequence[int] = ()  # the most documents that each group may keep
     max_document_tokens: int | None = None
     at_least_one: bool = True  # the best block is taken even if it is below the price
+    enough: float = math.inf  # no more is taken once the blocks have this much value
 
 
 @dataclass
@@ -48,7 +51,11 @@ class Selection:
         chosen: dict[int, list[int]] = {}
         for document, positions in self.picks:
             chosen.setdefault(document, []).extend(positions)
-        return {document: sorted(set(chosen[document])) for document in sorted(chosen)}
+        return {document: sorted({p for p in chosen[document] if p >= 0}) for document in sorted(chosen)}
+
+    @property
+    def value(self) -> float:
+        return sum(self.values.values())
 
     def excerpts(self) -> dict[int, str]:
         documents, blocks = self.ranking.documents, self.ranking.blocks
@@ -67,19 +74,19 @@ class Selection:
 class _Offer(NamedTuple):
     """A block, and those that it needs and that are not yet taken."""
 
-    members: Sequence[tuple[int, float, int]]  # the position, value and tokens of each
+    # The position, value and tokens of each. A label has no position, so its offset stands there, below zero.
+    members: Sequence[tuple[int, float, int]]
     value: float
     tokens: int
     merit: float
-    # Equal for blocks with the same text; empty for short blocks and table rows, which are never taken as repeats.
-    key: str
+    repeats: float = 0.0  # the value of the blocks that repeat it
 
     @staticmethod
-    def of(members: Sequence[tuple[int, float, int]], key: str) -> "_Offer":
+    def of(members: Sequence[tuple[int, float, int]], repeats: float = 0.0) -> "_Offer":
         value, tokens = 0.0, 0
         for _, member_value, member_tokens in members:
             value, tokens = value + member_value, tokens + member_tokens
-        return _Offer(members, value, tokens, value / tokens, key)
+        return _Offer(members, value, tokens, value / tokens, repeats)
 
 
 def select(ranking: Ranking, allowance: Allowance, count: Count, header_tokens: Callable[[int], int]) -> Selection:
@@ -116,7 +123,6 @@ def _greedy(
     selection = Selection(ranking)
     offers = {document: list(queue) for document, queue in offers.items()}
     spent: dict[int, int] = {}
-    said: set[str] = set()
     needed = {(i, member[0]) for i, queue in offers.items() for offer in queue for member in offer.members[1:]}
 
     def room(document: int) -> int:
@@ -126,13 +132,13 @@ def _greedy(
 
     def merit(document: int) -> float:
         queue, left = offers[document], room(document)
-        while queue and (queue[-1].tokens > left or queue[-1].key in said):
+        while queue and queue[-1].tokens > left:
             queue.pop()
         if document in spent or not queue:
             return queue[-1].merit if queue else -1.0
         best, value, tokens, counted = 0.0, 0.0, 0, set()
         for offer in reversed(queue[-12:]):
-            if tokens + offer.tokens <= left and offer.key not in said:
+            if tokens + offer.tokens <= left:
                 for position, member_value, member_tokens in offer.members:
                     if position not in counted:
                         counted.add(position)
@@ -142,7 +148,8 @@ def _greedy(
 
     heap = [(-merit(document), document) for document in offers]
     heapq.heapify(heap)
-    while heap:
+    value = 0.0
+    while heap and value < allowance.enough:
         _, document = heapq.heappop(heap)
         current = merit(document)  # it may have fallen since it was queued
         if current < 0 or (current < allowance.price and (selection.picks or not allowance.at_least_one)):
@@ -154,9 +161,9 @@ def _greedy(
         positions = [member[0] for member in offer.members]
         selection.tokens += offer.tokens + (0 if document in spent else headers[document])
         spent[document] = spent.get(document, 0) + offer.tokens
-        selection.values[document] = selection.values.get(document, 0) + offer.value
+        selection.values[document] = selection.values.get(document, 0) + offer.value + offer.repeats
         selection.picks.append((document, positions))
-        said.update([offer.key] if offer.key else [])
+        value += offer.value + offer.repeats
         if any((document, position) in needed for position in positions):
             offers[document] = _without(offers[document], set(positions))
         heapq.heappush(heap, (-merit(document), document))
@@ -168,10 +175,14 @@ def _without(queue: list[_Offer], taken: set[int]) -> list[_Offer]:
     rest = []
     for offer in queue:
         if len(offer.members) > 1 and offer.members[0][0] not in taken:
-            rest.append(_Offer.of([member for member in offer.members if member[0] not in taken], offer.key))
+            rest.append(_Offer.of([member for member in offer.members if member[0] not in taken], offer.repeats))
         elif offer.members[0][0] not in taken:
             rest.append(offer)
     return sorted(rest, key=lambda offer: offer.merit)
+
+
+def _heads_text(blocks: Sequence[Block], position: int) -> bool:
+    return blocks[position].kind is Kind.HEADING and position + 1 < len(blocks)
 
 
 def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, list[_Offer]]:
@@ -179,14 +190,19 @@ def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, l
     offers: dict[int, list[_Offer]] = {}
     offered = 0
     sizes: dict[tuple[int, int], int] = {}
-    for row in np.argsort(-ranking.value, kind="stable").tolist():
+    firsts: dict[str, tuple[int, int]] = {}
+    order = np.argsort(-ranking.value, kind="stable")
+    values = ranking.value[order].cumsum(dtype=np.float64)
+    most = values.searchsorted(values[-1] - (values[-1] - allowance.enough) / _OFFERED) if len(order) else 0
+    for row in order[: most + _OFFERED_ANYWAY].tolist():
         i, lead, value = ranking.document.item(row), ranking.position.item(row), ranking.value.item(row)
         if offers and (value < allowance.price * _MIN_BLOCK_TOKENS or offered > _OFFERED * allowance.tokens + 300):
             break
         blocks, document = ranking.blocks[i], ranking.documents[i]
         block = blocks[lead]
         is_dear = value * _MOST_CHARS_A_TOKEN < allowance.price * (block.end - block.start)
-        if offers and (is_dear or (block.kind is Kind.NAVIGATION and value < _NAVIGATION)):
+        is_bare = block.kind is Kind.NAVIGATION or (allowance.price and _heads_text(blocks, lead))
+        if offers and (is_dear or (is_bare and value < _BARE)):
             continue
         members = []
         for position in with_needs(blocks, lead):
@@ -194,10 +210,18 @@ def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, l
                 sizes[i, position] = count(spelled(document, ranking.text(i, position))) + 1
             members.append((position, value if position == lead else ranking.value_at(i, position), sizes[i, position]))
         tokens = members[0][2]
+        for start, end in block.labels:
+            members.append((-1 - start, 0.0, count(spelled(document, document.text[start:end])) + 2))
+        # Short blocks and table rows are never taken for repeats.
         key = normal_text(document.text[block.start : block.end]) if tokens > 10 and block.kind is not Kind.ROW else ""
-        if key and block.heading >= 0:  # the same words under another heading are about something else
-            key += ranking.text(i, block.heading)
-        offer = _Offer.of(members, key)
+        if key:  # the same words from another source or speaker, or under another heading, are another fact
+            above = [blocks[block.heading][:2]] * (block.heading >= 0)
+            key += "".join((document.page, *(document.text[start:end] for start, end in (*above, *block.labels))))
+        offer = _Offer.of(members)
+        if key and (first := firsts.setdefault(key, (i, len(offers.get(i, ()))))) != (i, len(offers.get(i, ()))):
+            said = offers[first[0]][first[1]]  # it says all that its repeat would, and so has that value too
+            offers[first[0]][first[1]] = said._replace(repeats=said.repeats + value)
+            continue
         offered += tokens if offer.tokens <= allowance.tokens else 1
         offers.setdefault(i, []).append(offer)
     return {i: sorted(queue, key=lambda offer: -offer.merit)[::-1] for i, queue in offers.items()}

@@ -4,7 +4,7 @@ import numpy as np
 
 from . import exact
 from .blocks import Kind
-from .compressing import Compressor
+from .compressing import Compressor, Window
 from .documents import Document, Material
 from .question import Question
 from .selection import Allowance, Count, select
@@ -28,7 +28,8 @@ def extract(text: str, tokens: int, question: Question, compressor: Compressor) 
 
 
 def excerpts(pasted: Material, tokens: int, question: Question, compressor: Compressor) -> str:
-    (result,) = compressor.compress(question, [pasted], tokens - compressor.count(_EXCERPTED) - 2)
+    room = tokens - compressor.count(_EXCERPTED) - 2
+    (result,) = compressor.compress(question, [pasted], room, Window(room))
     return result.text + _EXCERPTED if result.pieces[0].sent else exact.OMITTED
 
 

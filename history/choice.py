@@ -11,6 +11,7 @@ from ctxbudget.compressors.cache import cached_property
 from ctxbudget.compressors.documents import Document
 from ctxbudget.compressors.gaps import MAP_OF_WINDOW
 from ctxbudget.compressors.pieces import Piece
+from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Ranking, Scorer
 from ctxbudget.compressors.wording.queries import names_nothing
 from ctxbudget.compressors.wording.references import Reference, resolve
@@ -23,20 +24,23 @@ from .summary import ESSENTIALS, THE_REST, Summary
 from .turns import Round, Turn
 
 SMALL = 2000  # tokens; a history of this size costs too little to risk a loss
+USUAL_TURNS = 10  # the most that stay, once it pays to choose among them
 
 _RELEVANT_MATCH, _RELEVANT_SHARE = 0.4, 0.12
+_OF_A_DOUBTFUL_POINTER = 2  # a weight at which the first 1,000 tokens or so of its page beat the price
 _PLEASANTRY = 5  # tokens
 _CODE = re.compile(r"```|(?:^(?:    |\t)\S.*\n(?:.*\n){0,3}?){5}", re.M)
 _DOCUMENT_TOKENS, _DRAFT_TOKENS = 500, 100
 _IN_HAND_TURNS = 4
 _RESEARCH_SEARCHES = 4
 _FACT_TOKENS = 250
+_MAX_ATTACHMENTS = 200
 _SPAN = 3  # turns
 
 
 @dataclass(frozen=True)
 class Rules:
-    max_turns: int
+    max_turns: int | None  # a hard cap, if there is one
     relevant_only: bool
     summary_tokens: int
     recall: bool
@@ -87,7 +91,9 @@ class History:
         self.messages = [message for turn in self.turns for message in turn]
         self.tokens = sum(turn.tokens for turn in self.turns) + (self.asker.note_tokens if self.asker else 0)
         self._answered = max((turn.number for turn in self.turns if turn.rounds), default=0)
-        self.too_many_turns = sum(map(self._counts, self.turns)) > self.rules.max_turns
+        cap, usual = self.rules.max_turns, len(self.turns) if self.tokens <= SMALL else USUAL_TURNS
+        self.too_many_turns = cap is not None and sum(map(self._counts, self.turns)) > cap
+        self.most_turns = usual if cap is None else cap
 
     def _counts(self, turn: Turn) -> bool:
         """Whether the turn counts against `max_turns`."""
@@ -97,7 +103,7 @@ class History:
     def stays(self) -> list[Stay]:
         """The most needed first. A turn with several reasons to stay has all that each of them asks for."""
         stays: dict[Turn, Stay] = {}
-        left = self.rules.max_turns
+        left = self.most_turns
         for stay in self._reasons():
             if first := stays.get(stay.turn):
                 stays[stay.turn] = replace(
@@ -108,8 +114,7 @@ class History:
         return list(stays.values())
 
     def _reasons(self) -> Iterator[Stay]:
-        question, rules = self.question, self.rules
-        recent = self.turns[: self._answered][::-1][: rules.max_turns]
+        question, recent = self.question, self.turns[: self._answered][::-1][: self.most_turns]
         yield from (Stay(turn, "last", "not yet answered", True, True) for turn in self.turns[self._answered :][::-1])
         for turn in recent[:3]:  # if the last turn is only a "thanks", the one before it stays too
             unseen = bool(turn.rounds and turn.rounds[-1].results)
@@ -132,7 +137,24 @@ class History:
             Stay(t, "wanted", "holds the text in hand", True) for t in recent[:_IN_HAND_TURNS] if self._has_work(t)
         )
         yield from (Stay(turn, "wanted", "holds a pinned message") for turn in self.turns if turn.pinned)
+        if len({message.name for message in (*self.messages, *self.current) if message.role == "user"}) > 1:
+            yield Stay(self.turns[0], "wanted", "it may hold the task of a team", held=True)
+        yield from (Stay(turn, "wanted", "holds a picture or a file that may be meant") for turn in self._shown(recent))
         yield from self._others(recent)
+
+    def _shown(self, recent: list[Turn]) -> list[Turn]:
+        """The newest turn with a picture or a file, and any whose words match the question."""
+        pieces = [piece for piece in recall.others(self.turns) if piece.is_attachment][-_MAX_ATTACHMENTS:]
+        if not pieces:
+            return []
+        match = self.scorer.rank(Question(self.question.text), [piece.document for piece in pieces], quick=True).match
+        meant = [
+            self.turns[piece.turn - 1]
+            for piece, how_well in zip(pieces, match, strict=True)
+            if how_well >= _RELEVANT_MATCH
+        ]
+        newest = self.turns[pieces[-1].turn - 1]
+        return [newest] * (newest in recent) + meant[::-1]
 
     def _research(self, recent: list[Turn]) -> list[Turn]:
         """The turns whose searches the question may need."""
@@ -152,7 +174,7 @@ class History:
         )
 
     def _is_in_hand(self, turn: Turn) -> bool:
-        is_recent = len(self.turns) - turn.number < self.rules.max_turns
+        is_recent = len(self.turns) - turn.number < self.most_turns
         is_open = is_recent and self.count(turn.asked) > _DOCUMENT_TOKENS
         return is_open or (
             (self.question.names_a_text or (is_recent and turn.number in self._relevant)) and self._has_work(turn)
@@ -202,17 +224,24 @@ class History:
 
     @cached_property
     def _ranked(self) -> tuple[list[Piece], Ranking]:
-        if self.references:  # the question points to items in an answer, so only their pages are ranked
-            return recall.pointed_to(self.references, self.turns, self.question, self.scorer)
+        pages, pointed = recall.pointed_to(self.references, self.turns, self.question, self.scorer)
+        if self._points_surely:  # to items in an answer, so only their pages are ranked
+            return pages, pointed
         # The previous question is left out, or its summary turn would always seem the most relevant.
         question = replace(self.question, context="")
-        return recall.rank(self._said, recall.found(self.turns) * self.rules.recall, question, self.scorer, self.count)
+        results = [piece for piece in recall.found(self.turns) * self.rules.recall if piece not in pages]
+        pieces, ranking = recall.rank(self._said, results, question, self.scorer, self.count)
+        return pieces + pages, Ranking.joined([ranking, pointed], [1, _OF_A_DOUBTFUL_POINTER])
+
+    @property
+    def _points_surely(self) -> bool:
+        return any(reference.is_sure for reference in self.references)
 
     def recalled(self, edits: Edits, tokens: int) -> Note:
         """The note that quotes the earlier text that the question needs and that `edits` leave out."""
         if not (self.rules.recall and self.turns) or self.recaps:
             return Note()
-        price = 0.0 if self.references else self.rules.price
+        price = 0.0 if self._points_surely else self.rules.price
         return recall.note(*self._ranked, edits, min(tokens, self.rules.window), price, self.count)
 
     def needs(self, tokens: int) -> tuple[int, int]:
@@ -245,10 +274,11 @@ class History:
         ) > tokens:
             summary.drop_last()
         note = note if excerpts else Note()
-        return self._with_map(note, edits, tokens) if rules.hint else note
+        has_lost_files = any(m.attachments and m.index not in edits.texts for m in self.messages)
+        return self._with_map(note, edits, tokens) if rules.hint or has_lost_files else note
 
     def _with_map(self, note: Note, edits: Edits, tokens: int) -> Note:
-        """Name the turns that are gone and that the summary does not quote, for a model that can ask for them."""
+        """Name the turns that are gone and that the summary does not quote, and any pictures or files in them."""
         gone = [turn for turn in self.turns if not any(message.index in edits.texts for message in turn)]
         size = self.count(notes.summary(note.pieces, self.rules.hint).text)
         room = min(tokens - size - 1, (size + edits.tokens(self.messages)) // MAP_OF_WINDOW)

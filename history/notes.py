@@ -15,7 +15,8 @@ _SEPARATOR = "\n\n"
 
 _BLOCK = re.compile(r'<(earlier_turns|recalled) note="[^"\n]{1,200}">\n((?:[^<]|<(?!/?\1\b))*+)</\1>')
 _NOTE = re.compile(rf"{_BLOCK.pattern}(?:\n\n|\Z)")
-_LINE = re.compile(r"^(?:\[(\d{1,9})\] )?(user|assistant|tool|quoted|summary): ", re.M)
+_LINE = re.compile(r"^(?:\[(\d{1,9})\] )?(user|assistant|tool|quoted|summary)(?: \(([^()\n]{1,64})\))?: ", re.M)
+_NOT_IN_A_NAME = re.compile(r"[^\w.@-]+")
 
 
 class Note(NamedTuple):
@@ -25,7 +26,10 @@ class Note(NamedTuple):
 
 def label(piece: Piece, after: Piece | None = None) -> str:
     turn = "" if after and after.turn == piece.turn else f"[{piece.turn}] "
-    return f"{turn}{piece.owner}: " + (f"{marks.header(piece.document)}\n" if piece.is_result else "")
+    name = _NOT_IN_A_NAME.sub(" ", piece.document.title)[:64] if piece.owner in ("user", "assistant") else ""
+    return f"{turn}{piece.owner}{f' ({name})' if name else ''}: " + (
+        f"{marks.header(piece.document)}\n" if piece.is_result else ""
+    )
 
 
 def summary(pieces: Sequence[Piece], hint: str, gaps: str = "") -> Note:
@@ -71,9 +75,9 @@ def read(text: str) -> list[Piece]:
     pieces, turn = [], 0
     for note in _NOTE.finditer(text):
         fields = _LINE.split(note[2])[1:]
-        for number, speaker, said in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+        for number, speaker, name, said in zip(*(fields[i::4] for i in range(4)), strict=True):
             turn = int(number or turn)
-            pieces.append(Piece(turn, speaker, Document(said.strip())))
+            pieces.append(Piece(turn, speaker, Document(said.strip(), name or "")))
     return pieces
 
 

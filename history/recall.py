@@ -1,5 +1,6 @@
 """Rank everything that was said or found in earlier turns against the current question."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from ctxbudget.compressors.question import Question
 from ctxbudget.compressors.ranking import Ranking, Scorer
 from ctxbudget.compressors.ranking.coarse import likeliest
 from ctxbudget.compressors.ranking.spreading import spread_evenly
+from ctxbudget.compressors.ranking.terms import content_words
 from ctxbudget.compressors.reading import mark_duplicates
 from ctxbudget.compressors.reading.calls import ToolCall
 from ctxbudget.compressors.selection import Allowance, select
@@ -20,14 +22,15 @@ from ctxbudget.compressors.wording.references import Reference, pages
 from . import notes
 from .edits import Count, Edits
 from .notes import Note
-from .turns import Message, Turn
+from .turns import Message, Round, Turn
 
 _MAX_RESULTS = 10
 _ARGUMENT_CHARS = 300
 _FEW_REPLIES = 3
 _MAX_MESSAGES = 1500
 _MAX_CHECKED = 200
-_CHEAPER = 0.75  # recall pays this share of the price, since a search can be run again but what was said cannot
+_GREETING_CHARS = 40
+_CHEAPER = 0.4  # recall pays this share of the price, since a search can be run again but what was said cannot
 # The best match is below the first figure for most unrelated questions, and above the second for most on the past.
 _MESSAGE_MATCH = 0.36, 0.46
 _RESULT_SENTENCES = 3, 16
@@ -39,8 +42,11 @@ def said(turns: Sequence[Turn], asker: Message | None) -> list[Piece]:
     noted = [message.note for turn in turns for message in turn.opening] + [asker.note if asker else ""]
     pieces = list(dict.fromkeys(piece for note in noted if note for piece in notes.read(note)))
     for turn in turns:
+        in_pieces = {m: round_ for round_ in turn.rounds if _is_in_pieces(round_) for m in round_.messages}
         for message in turn:
             written = [text.owners for text in message.texts if message.role != "tool" or text.spoken]
+            if message.role == "assistant" and (round_ := in_pieces.get(message)):
+                written = [(round_.said, "")] * (message is round_.messages[0])
             for text in message.texts if message.role == "tool" else ():
                 if not (text.materials or text.locked):
                     call = text.call or ToolCall("", "", "")
@@ -48,8 +54,13 @@ def said(turns: Sequence[Turn], asker: Message | None) -> list[Piece]:
                     pieces.append(Piece(turn.number, "tool", output, message.index))
             for place, speaker in enumerate(("user" if message.role == "tool" else message.role, "quoted")):
                 if words := "\n".join(parts[place] for parts in written).strip():
-                    pieces.append(Piece(turn.number, speaker, Document(words), message.index))
+                    pieces.append(Piece(turn.number, speaker, Document(words, message.name), message.index))
     return pieces
+
+
+def _is_in_pieces(round_: Round) -> bool:
+    spoken = [message for message in round_.messages if message.role == "assistant" and message.texts]
+    return len(spoken) > 1 and not any(message.has_material for message in spoken)
 
 
 def others(turns: Sequence[Turn]) -> Iterator[Piece]:
@@ -115,6 +126,23 @@ def rank(
     return messages + results, Ranking.joined(rankings, weights)
 
 
+def _speakers(pieces: Sequence[Piece]) -> set[int]:
+    """The words of the names that stand beside messages, or open several of them."""
+    openers = Counter(
+        piece.document.text[:30].partition(": ")[0] for piece in pieces if ": " in piece.document.text[:30]
+    )
+    names = {piece.document.title for piece in pieces if piece.owner == "user"}
+    return content_words(" ".join(names | {name for name, uses in openers.items() if uses > 2}))
+
+
+def _is_a_greeting(sentence: str, names: set[int]) -> bool:
+    """Such a sentence matches a question by a speaker's name, and says next to nothing else."""
+    if not names or len(sentence) > _GREETING_CHARS:
+        return False
+    words = content_words(sentence.partition(": ")[2] or sentence)
+    return bool(words & names) and len(words - names) <= 1 and not any(map(str.isdigit, sentence))
+
+
 def _narrow(pieces: list[Piece], question: Question, most: int) -> list[Piece]:
     return [pieces[i] for i in likeliest(question, [piece.document for piece in pieces], most)]
 
@@ -139,9 +167,10 @@ def note(pieces: list[Piece], ranking: Ranking, edits: Edits, tokens: int, price
     sent = np.array([not piece.is_result and piece.message in edits.texts for piece in pieces], bool)
     in_sight = "\n".join([*edits.notes.values(), *(text for texts in edits.texts.values() for text in texts)])
     keep = ~sent[ranking.document] & (ranking.value > 0)
+    names = _speakers(pieces)
     for block in np.argsort(-ranking.value * keep, kind="stable")[:_MAX_CHECKED].tolist():
         text = ranking.text(int(ranking.document[block]), int(ranking.position[block]))
-        keep[block] &= len(text) < 20 or text not in in_sight
+        keep[block] &= (len(text) < 20 or text not in in_sight) and not _is_a_greeting(text, names)
     price *= _CHEAPER
     # The price rises with the share of the value that is already being sent, since that may answer the question.
     price /= float(ranking.value[keep].sum() / (ranking.value.sum() + 1e-9)) ** 3 + 1e-6

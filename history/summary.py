@@ -20,14 +20,21 @@ _FACT = re.compile(
 )
 _MAX_SUMMARISED_PIECES = 80  # older answers have been pushed out of any summary of a sensible size
 _MAX_URLS = 3
+_SHORT_ANSWER_BYTES = 300
 _VALUES_AT_ONCE = 40  # values taken from one tool output before the next output gets its turn
 
 Offer = tuple[int, int, str]  # a piece, a position in it, and the text there. A cited URL has position -1.
 
 
 # The order in which the summary is filled, and the share of it that may be full after each step.
-ESSENTIALS = (("instruction", 1.0), ("statement", 0.4), ("id", 1.0), ("statement", 1.0))
+ESSENTIALS = (("instruction", 1.0), ("statement", 0.4), ("id", 1.0), ("figure", 0.7), ("statement", 1.0))
 THE_REST = (("question", 1.0), ("amount", 1.0))
+
+
+def _is_a_figure(answer: str) -> bool:
+    """A later question may add such answers up, and then shares no word with them."""
+    is_short = len(answer[: _SHORT_ANSWER_BYTES + 1].encode(errors="ignore")) <= _SHORT_ANSWER_BYTES
+    return is_short and bool(re.search(r"(?<![\[【])\d", answer))
 
 
 class Summary:
@@ -44,8 +51,10 @@ class Summary:
             if piece.owner == "tool" and len(values) < _VALUES_AT_ONCE * _MAX_SUMMARISED_PIECES * 4:
                 values += [(index, *numbered) for numbered in enumerate(values_in(piece.document.text))]
             for kind, position, sentence in own_words(piece.document) if piece.owner == "user" else ():
-                self._offers[kind] += [(index, position, sentence)] * (sentence not in said)
-                said.add(sentence)
+                self._offers[kind] += [(index, position, sentence)] * ((piece.document.title, sentence) not in said)
+                said.add((piece.document.title, sentence))
+            if piece.owner == "assistant" and _is_a_figure(piece.document.text):
+                self._offers["figure"] += [(index, *numbered) for numbered in enumerate(sentences_of(piece.document))]
         for index, position, value in sorted(values, key=lambda found: found[1] // _VALUES_AT_ONCE):
             self._offers["id" if value.is_id else "amount"].append((index, position, value.text))
 
@@ -107,7 +116,7 @@ class Summary:
         index, position, text = offer
         piece, chosen = self._pieces[index], self._chosen.get(index, {})
         tokens = self._count(f" {text}") + (piece.owner != "tool")
-        tokens += 0 if chosen else self._count(notes.label(piece) + piece.document.title) + 1
+        tokens += 0 if chosen else self._count(notes.label(piece) + piece.document.title * (piece.owner == "tool")) + 1
         if position not in chosen and self.tokens + tokens <= limit:
             self.tokens += tokens
             chosen = self._chosen[index] = chosen | {position: text}

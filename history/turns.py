@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from ctxbudget.compressors.cache import cached_property
@@ -12,6 +13,8 @@ from ctxbudget.compressors.reading.owners import divide
 from ctxbudget.compressors.wording.queries import task_in
 
 Role = Literal["system", "user", "assistant", "tool"]
+
+_STOPS = ("!", "?", "。", "！", "？", *(f"{letter}." for letter in "abcdefghijklmnopqrstuvwxyz)"))
 
 
 @dataclass(eq=False)
@@ -71,6 +74,7 @@ class Message:
     unknown: bool = False  # holds something that we cannot judge, so it stays unless nothing else would fit
     sealed: bool = False  # holds thinking, which must stay until its turn ends
     continues: bool = False  # cannot be parted from the round before it
+    name: str = ""  # of its speaker, where several share a role
     note: str = ""  # what an earlier fit put before its text
     note_tokens: int = 0
 
@@ -93,6 +97,16 @@ class Round:
     """An assistant message and the results that answer it. They stay or go together."""
 
     messages: list[Message]
+
+    @property
+    def said(self) -> str:
+        """What the model wrote. A streamed reply may be stored in pieces, which break off anywhere."""
+        pieces = [text.own_words() for m in self.messages if m.role == "assistant" for text in m.texts]
+        ends = (
+            "\n" if piece.endswith(_STOPS) and not following[:1].isspace() else ""
+            for piece, following in pairwise([*pieces, " "])
+        )
+        return "".join(piece + end for piece, end in zip(pieces, ends, strict=True)).strip()
 
     @property
     def results(self) -> list[Message]:
@@ -133,7 +147,7 @@ class Turn:
 
     @property
     def answer(self) -> str:
-        return "\n".join(m.words for round_ in self.rounds[-1:] if not round_.results for m in round_.messages)
+        return "".join(round_.said for round_ in self.rounds[-1:] if not round_.results)
 
     @cached_property
     def tokens(self) -> int:

@@ -21,7 +21,7 @@ _SAMPLE_BYTES, _SAMPLE_LINES = 4096, 100
 
 def as_text(raw: IO[bytes], name: str) -> IO[str]:
     """A byte that does not fit the encoding becomes "\\xNN". JSON forbids that, so its line is never misread."""
-    encoding = encoding_of(sample := _sample(raw), strict=True)
+    encoding = encoding_of(sample := _sample(raw))
     if encoding == "gb18030":
         files.decode(sample, name)  # refuses what only passes for GBK
     raw.seek(0)

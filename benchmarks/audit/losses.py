@@ -150,7 +150,7 @@ def _cause(use: Use, replay: Replayed) -> dict[str, str]:
     results = [piece for piece in record.results if piece.message == index]
     holders = [piece for piece in results if use.source in piece.document.text]
     for piece in holders or [piece for piece in results if terms <= content_words(piece.document.text)]:
-        why = f"only {piece.reason} were sent" if piece.reason.endswith("sentences") else piece.reason
+        why = f"only {piece.reason} were sent" if piece.spans else piece.reason
         return {
             "where": f"{where}, {piece.document.url or piece.document.title or 'its text'}"[:_SHOWN_CHARS],
             "why": why,

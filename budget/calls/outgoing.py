@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -169,10 +169,12 @@ class Outgoing:
                 self.fit(self.budget)
         sent = uncorrected * self._lessons.recall(key).correction
         if self.model == refused.model and (self.report is refused or self.input_tokens > 0.97 * sent):
-            try:
-                self._try(input_limit=max(1, int(_BLIND_SHRINKS[self._retries - 1] * sent)))
-            except CannotFit:  # on a guess, so the server's own error says more
-                return False
+            assert self._reading
+            blind, guess = max(1, int(_BLIND_SHRINKS[self._retries - 1] * sent)), self._reading.target.ceiling.guess
+            for limit in [guess] * (0 < guess < blind) + [blind]:
+                with suppress(CannotFit):  # on a guess, so the server's own error says more
+                    return self._try(input_limit=limit)
+            return False
         return True
 
     def _fit(self, may_go_uncut: bool, asks_uncut: bool) -> None:

@@ -30,7 +30,7 @@ _LEAST_TOOL_TOKENS = 100  # no cut in a request this small could pay for it
 _SAID_CHARS = 2000
 _AS_MUCH_AS_FITS = {
     "keep": 1.0,
-    "max_results": MAX_MESSAGES,
+    "max_results": None,
     "max_turns": MAX_MESSAGES,
     "cache_aware": False,
     "window": {"tokens": None, "scale": 1.0},

@@ -11,7 +11,8 @@ NO_CEILING = 64_000_000  # more tokens than a request can hold
 UNKNOWN_WINDOW = 16_384
 _MAX_DEFAULT_RESERVE = 16_384
 
-# Guesses, for where genai-prices has no window. Where sources or versions differ, the smaller figure stands.
+# Guesses, for where genai-prices has no window. They cut nothing until a server has refused a request.
+# Where sources or versions differ, the smaller figure stands.
 _WINDOWS = (
     (r"qwen-long", 10_000_000),
     (r"qwen-(plus|turbo)", 131_072),
@@ -46,7 +47,8 @@ _INPUT_LIMITS = (
 class Ceiling:
     tokens: int
     output_reserve: int
-    firm: int  # what holds without guessing; a request that cannot be made to fit a guess may go up to here
+    firm: int  # what surely holds; a request that cannot be made to fit a likely limit may go up to here
+    guess: int  # what to try first if the server refuses a request and gives no figures
     warning: str = ""
 
 
@@ -86,7 +88,7 @@ def ceiling(model: str, requested_output: int | None, budget: Budget, margin: fl
         window = None
     elif window is None and not (budget.max_input_tokens or learned.likely_limit):
         window = max(UNKNOWN_WINDOW, (requested_output or 0) + UNKNOWN_WINDOW // 2)
-        warning = f"unknown model {model!r}: guessing a window of {UNKNOWN_WINDOW} tokens; set model.context_window"
+        warning = f"unknown model {model!r}: its server decides what is too long; set model.context_window"
     reserve = requested_output or budget.model.output_reserve
     if reserve is None:
         reserve = min((window or 0) // 4, _MAX_DEFAULT_RESERVE)
@@ -98,4 +100,4 @@ def ceiling(model: str, requested_output: int | None, budget: Budget, margin: fl
         return min([budget.max_input_tokens or NO_CEILING, *usable])
 
     firm = least(learned.input_limit, by_window if is_known else None)
-    return Ceiling(min(firm, least(by_window, learned.likely_limit)), reserve, firm, warning)
+    return Ceiling(min(firm, least(learned.likely_limit)), reserve, firm, least(by_window), warning)

@@ -6,7 +6,7 @@ request was last compacted. That call is planned again, and all that came after 
 
 from collections.abc import Sequence
 
-from ctxbudget.history.choice import SMALL
+from ctxbudget.history.choice import SMALL, USUAL_TURNS
 from ctxbudget.history.turns import Turn
 
 from ..counting.prices import Caching
@@ -41,7 +41,9 @@ def in_turn(start: int, least: int, rounds: Sequence[Part], tokens: int) -> tupl
     return last
 
 
-def across_turns(past: Sequence[Turn], fixed: int, max_turns: int, most: int, caching: Caching) -> tuple[int, int]:
+def across_turns(
+    past: Sequence[Turn], fixed: int, max_turns: int | None, most: int, caching: Caching
+) -> tuple[int, int | None]:
     """How many turns there were when the history was last chosen, and how many it could then keep.
 
     It is chosen again when that is cheaper than the cached prefix, or when a search, `max_turns` or `most` tokens call
@@ -56,11 +58,22 @@ def across_turns(past: Sequence[Turn], fixed: int, max_turns: int, most: int, ca
         is_cached = caching.read < 1 and fixed + size >= caching.min_tokens
         total, turns = total + turn.tokens, turns + 1
         is_dearer = not is_cached or (size + turn.tokens) * caching.read > (fresh + turn.tokens) * caching.write
-        if turns > max_turns or (total > SMALL and (turn.searches or is_dearer or size + turn.tokens > most)):
+        # A long chat is likely to go on, so a new choice may pay for itself over the next calls.
+        is_dearer |= turns > USUAL_TURNS and (1 + number // 3) * (size - fresh) * caching.read > fresh * (
+            caching.write - caching.read
+        )
+        if (max_turns is not None and turns > max_turns) or (
+            total > SMALL and (turn.searches or is_dearer or size + turn.tokens > most)
+        ):
             # Past `max_turns`, half of the turns go at once, so that the next few can be appended to a cached prefix.
-            in_batch = is_cached and not turn.searches and number > max_turns
-            start, limit = number, (max_turns + 1) // 2 if in_batch else max_turns
-            size, outputs, turns = min(fresh, 2 * SMALL), min(outputs, SMALL), min(number, limit)
+            start, limit = number, max_turns
+            if max_turns is not None and is_cached and not turn.searches and number > max_turns:
+                limit = (max_turns + 1) // 2
+            size, outputs, turns = (
+                min(fresh, 2 * SMALL),
+                min(outputs, SMALL),
+                min(number, USUAL_TURNS // 2 if limit is None else limit),
+            )
         size += exact + sum(m.tokens for m in turn if m.role != "tool" and not m.has_material)
         own_words += sum(message.tokens for message in turn.opening if not message.has_material)
         outputs += exact

@@ -1,5 +1,6 @@
 """Put into the record why each message was kept, cut or left out."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -25,8 +26,8 @@ def explain_earlier(record: Record, history: History) -> None:
 
     def fate(turn: Turn) -> tuple[Action, str, int]:
         if not any(message.index in edits.texts for message in turn):
-            if turn.number <= len(history.turns) - history.rules.max_turns and turn not in stays:
-                return "evicted", f"older than the newest {history.rules.max_turns} turns", 0
+            if turn.number <= len(history.turns) - history.most_turns and turn not in stays:
+                return "evicted", f"older than the newest {history.most_turns} turns", 0
             why = "the ceiling leaves no room for it" if turn in stays else "not relevant enough to the question"
             return "summarised", why, turn.number
         searched = "; its search results are left to recall" * bool(turn.searches and not stays[turn].searches)
@@ -34,6 +35,10 @@ def explain_earlier(record: Record, history: History) -> None:
 
     for (action, reason, _), turns in groupby(history.turns, fate):
         edits.explain([message for turn in turns for message in turn], action, reason)
+    for kind, lost in Counter(
+        a.kind for m in history.messages if m.index not in edits.texts for a in m.attachments
+    ).items():
+        record.warnings.append(f"of the earlier turns, {lost} {kind}{'s' * (lost > 1)} did not go")
     for stay in stays.values():
         words = [message for message in stay.turn if message.role != "tool" and not message.calls]
         is_cut = any(m.index not in edits.texts or any(text in record.forced for text in m.texts) for m in words)

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 from typing import NamedTuple
 
 from ctxbudget.compressors.cache import Cache, fingerprint
-from ctxbudget.compressors.compressing import UNMARKED_TOKENS, Compressed, Shown
+from ctxbudget.compressors.compressing import Compressed, Shown, Window
 from ctxbudget.compressors.documents import Material
 from ctxbudget.compressors.pieces import Piece, left_whole, placed
 from ctxbudget.compressors.question import Question
@@ -22,6 +23,8 @@ from .space import Space
 Queries = tuple[str, ...]
 
 _GAP = re.compile(rf"(?<!\S){GAP}(?!\S)")
+_SMALL_PROMPT = 1500  # tokens
+_TOKENS_A_GAP = 1000  # a page's own gap marks are seldom this close
 # Searches after the first get only part of the room, so that a few can be appended between two compactions.
 _LATER_SEARCH_OF_ROOM, _LEAST_LATER_SEARCH = 0.16, 400
 
@@ -42,7 +45,7 @@ class Search:
     question: Question
     task: Question
     ceiling: int
-    window: window.Window
+    window: Window
     is_new: bool  # no earlier call held it
 
     @property
@@ -55,9 +58,7 @@ class Search:
 
     @property
     def room(self) -> int:
-        # Each material needs room to say how little it shows, and must come out smaller than it was.
-        count = len(self.found)
-        return min(max(self.window.tokens, 60 * count), self.volume + 30 * count, self.ceiling)
+        return min(self.volume + 30 * len(self.found), self.ceiling)
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ def searches_in(turn: Turn, system: Sequence[Message], space: Space) -> dict[Tex
     def add(texts: dict[Text, Message], question: Question, is_new: bool) -> None:
         found = [one for text, message in texts.items() for one in _found(text, message, kit)]
         size = window.size(question, ceiling, kit.budget, nth := len(searches) + 1)
+        size = replace(size, tokens=max(size.tokens, 60 * len(found)))
         searches.append(
             Search([*texts], [*texts.values()], found, turn.number, nth, question, task, ceiling, size, is_new)
         )
@@ -105,7 +107,8 @@ def _found(text: Text, message: Message, kit: Kit) -> Iterator[Found]:
     for material in text.materials:
         is_whole = material.end - material.start == len(text.text)
         tokens = text.tokens if is_whole else kit.count(text.text[material.start : material.end])
-        yield Found(replace(material, max_results=of_tool or kit.budget.max_results), message.index, tokens)
+        most = of_tool or kit.budget.max_results
+        yield Found(replace(material, max_results=most, is_users=message.role == "user"), message.index, tokens)
 
 
 def _by_round(turn: Turn) -> Iterator[list[tuple[Queries, dict[Text, Message]]]]:
@@ -126,39 +129,44 @@ def _by_round(turn: Turn) -> Iterator[list[tuple[Queries, dict[Text, Message]]]]
 
 
 def reason_to_leave(search: Search, kit: Kit) -> str:
-    """Why it needs no work, or "" if it does. Anyone can imitate our format, so that too must fit the window."""
+    """Why it needs no work, or "" if it does."""
     materials, volume, budget = search.materials, search.volume, kit.budget
-    is_few = all(sum(not d.stays and d.text != GAP for d in m.documents) <= (m.max_results or 0) for m in materials)
+    is_few = all(sum(not d.stays and d.text != GAP for d in m.documents) <= (m.max_results or inf) for m in materials)
     is_read_whole = search.messages[-1].role == "user" or all(material.form == "page" for material in materials)
     if all(material.form == "fitted" for material in materials):
-        return "already fitted" if volume <= search.window.tokens else ""
+        return "already fitted" if search.window.keep or volume <= search.window.tokens else ""
     if not search.question.text and not search.question.queries:
         return "the request holds no question to rank it against"
     if search.task.whole_text and is_read_whole and not (budget.results.max_page_tokens or budget.window.tokens):
         return "the question needs the whole text"
     tails = sum(kit.count(material.tail) for material in materials)  # no cut shortens these
-    if is_few and volume - tails <= search.window.tokens and _may_be_ours(search, kit):
+    if is_few and _may_be_ours(search, volume - tails, kit):
         return "no larger than its window"
     # The agent chose to open this page, so it may want more of it than its query says.
     is_followed = search.nth > 1 and materials[0].form == "page"
-    if is_followed and volume <= search.room and not budget.results.max_page_tokens:
+    if is_followed and volume <= min(search.room, search.window.tokens) and not budget.results.max_page_tokens:
         return "no larger than its window"
     is_small = is_few and volume <= window.SMALL and all(material.form != "html" for material in materials)
     is_clean = is_small and not any(d.refused for documents in kit.compressor.distinct(materials) for d in documents)
-    return "too short to be worth compressing" if is_clean else ""
+    if is_clean:
+        return "too short to be worth compressing"
+    is_pasted = is_few and search.window.keep and all(material.is_users for material in materials)
+    is_about_it = is_pasted and kit.compressor.doubt(search.question, materials).is_total
+    return "the request may be about all of the text" if is_about_it else ""
 
 
-def _may_be_ours(search: Search, kit: Kit) -> bool:
+def _may_be_ours(search: Search, volume: int, kit: Kit) -> bool:
     """Whether an earlier fit may have produced this text.
 
     In the app's frame, gap marks are the only trace that we leave. If a single record was left, it is read as a page.
     """
     materials, most = search.materials, kit.budget.results.max_page_tokens
     documents = [document for material in materials for document in material.documents]
-    has_gaps = any(_GAP.search(document.text) for document in documents)
+    gaps = sum(len(_GAP.findall(document.text)) for document in documents)
     is_capped = most is None or all(kit.count(document.text) <= 1.2 * most + 10 for document in documents)
-    is_framed = all(m.in_place or m.form == "fitted" or (m.form == "page" and has_gaps) for m in materials)
-    return is_framed and is_capped and (has_gaps or search.volume <= UNMARKED_TOKENS)
+    is_framed = all(m.in_place or m.form == "fitted" or (m.form == "page" and gaps) for m in materials)
+    is_small = volume <= search.window.tokens and (gaps > 0 or search.volume <= _SMALL_PROMPT)
+    return is_framed and is_capped and (is_small or bool(search.window.keep and gaps >= volume / _TOKENS_A_GAP))
 
 
 def earned(search: Search, kit: Kit) -> Excerpts:
@@ -189,9 +197,7 @@ def excerpts_of(search: Search, tokens: int, seen: Shown, kit: Kit, summarises: 
     if kit.helper:
         kit.helper.asker.replaying = not search.is_new
     compressor = kit.compressor if summarises else replace(kit.compressor, summarise=None)
-    results = compressor.compress(
-        search.question, search.materials, tokens, search.window.price, seen, search.window.scale
-    )
+    results = compressor.compress(search.question, search.materials, tokens, search.window, seen)
     if kit.helper:
         kit.helper.asker.replaying = False
     written = iter(results)
@@ -205,7 +211,7 @@ def excerpts_of(search: Search, tokens: int, seen: Shown, kit: Kit, summarises: 
         match=float(compressor.rank(search.question, search.materials).ranking.match.max(initial=0)),
         kept=results[0].kept,
         ranker=kit.scorer.name,
-        warnings=tuple(kit.warnings),
+        warnings=(*kit.warnings, *filter(None, (window.past_the_cap(result.pieces) for result in results))),
     )
     # The key holds the budget's repr, which may hold the address of its helper's client. Storing the budget keeps
     # that client alive, so that no other can get the same address and match this key.

@@ -54,10 +54,16 @@ def space_for(reading: Reading, sources: Sources) -> Space:
     )
 
 
-def history_before(turn: Turn, sources: Sources, max_turns: int, tokens: int, kit: Kit) -> History:
+def history_before(turn: Turn, sources: Sources, max_turns: int | None, tokens: int, kit: Kit) -> History:
     """The history as it stood when `turn` was asked."""
     settings, size = kit.budget.history, window.size(turn.task, tokens, kit.budget)
     rules = Rules(
-        max_turns, settings.relevant_only, settings.summary_tokens, settings.recall, size.tokens, size.price, kit.hint
+        max_turns,
+        settings.relevant_only,
+        settings.summary_tokens,
+        settings.recall,
+        round(size.tokens * size.scale),
+        size.price,
+        kit.hint,
     )
     return History(sources.past[: turn.number - 1], turn, rules, sources.recaps, kit.scorer, kit.count, kit.helper)

@@ -72,6 +72,7 @@ class Chat(Wire):
                 message.fixed_tokens += meter.text(text) if isinstance(text, str) else 0
             if role != "tool" and isinstance(item.get("name"), str):
                 message.fixed_tokens += meter.text(item["name"]) + 1
+                message.name = item["name"] if item["name"] != role else ""
             (conversation.orphans if role == "tool" and call is None else conversation.messages).append(message)
         if (
             meter.family.typescript

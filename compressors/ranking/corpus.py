@@ -30,12 +30,12 @@ _analyses: Cache[Analysis] = Cache(megabytes=64)
 
 
 def _words(document: Document, blocks: Sequence[Block]) -> list[str]:
-    return terms.words_of([document.title, *[document.text[start:end] for start, end, _, _, _ in blocks]])
+    return terms.words_of([document.title, *[document.text[start:end] for start, end, _, _, _, _, _ in blocks]])
 
 
 def _form(text: str, block: Block) -> tuple[int, ...]:
     """Whether it asks, whether it opens a paragraph, its kind, its heading, and the first block that it needs or -1."""
-    start, end, kind, heading, needs = block
+    start, end, kind, heading, needs, _, _ = block
     return text[end - 1] in "?？", start == 0 or text[start - 1] == "\n", kind, heading, needs[0] if needs else -1
 
 

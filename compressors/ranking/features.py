@@ -1,5 +1,7 @@
 """What the ranker sees of a question and its documents. Training and serving both get it from here."""
 
+import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -142,6 +144,18 @@ def _closeness(asked: Asked, corpus: Corpus, meaning: Meaning) -> tuple[Floats, 
     # A word is less close to its translation than to its synonym.
     floor, span = np.where(foreign, [[0.1], [0.25]], [[0.25], [0.4]]).astype(np.float32)[:, :, None]
     return np.clip((meaning.cosine - floor) / span, 0, 1), foreign
+
+
+def in_another_script(question: Question, corpus: Corpus) -> np.ndarray:
+    """For each document, whether neither the question nor a query is written in its script."""
+
+    def script(text: str) -> str:
+        names = Counter(unicodedata.name(letter, "").partition(" ")[0] for letter in text if letter.isalpha())
+        names["LATIN"] //= 4  # its letters say less, and they turn up in any text
+        return names.most_common(1)[0][0]
+
+    asked = {script(text[:300]) for text in (question.gist, *question.queries)}
+    return np.array([script(d.text[:: 1 + len(d.text) // 300]) not in asked for d in corpus.documents])
 
 
 def _page_match(layout: Layout, strength: Floats, weights: Floats) -> Floats:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from ..blocks import Block
 from ..documents import Document
 from ..question import Question
-from . import coarse, models, network, opinions, signals, transformers, vectors
+from . import coarse, models, neighbours, network, opinions, signals, transformers, vectors
 from .corpus import Corpus, analyse
-from .features import Inputs, inputs_of
+from .features import Inputs, in_another_script, inputs_of
 from .terms import Ints
 from .vectors import Floats, WordVectors
 from .weights import fitted
@@ -22,6 +22,7 @@ RANKERS = ("fast", "accurate", "embedding", "lexical")
 
 _SIGNAL_RANGE = 4.0  # at weight 1, a score of 1 makes a document e² times as valuable as a score of 0.5
 _IRRELEVANT = 0.3
+_UNREAD = 0.03  # the value of a block that the ranker cannot read, which is above any usual price
 
 
 @runtime_checkable
@@ -41,7 +42,7 @@ class Weights:
 
 @dataclass
 class Ranking:
-    """`document`, `position` and `value` have an entry for each block; the other fields, for each document."""
+    """`document`, `position`, `value` and `kinds` have an entry for each block; the other fields, for each document."""
 
     documents: Sequence[Document]
     blocks: list[list[Block]]
@@ -52,6 +53,8 @@ class Ranking:
     relevance: Floats
     freshness: list[float]
     quality: list[float]
+    kinds: Ints  # of each block
+    knows_meaning: bool = True  # or else only the very words of the question can match
 
     def text(self, document: int, position: int) -> str:
         block = self.blocks[document][position]
@@ -69,10 +72,10 @@ class Ranking:
 
     @property
     def looks_irrelevant(self) -> bool:
-        return bool(self.documents) and float(self.match.max()) < _IRRELEVANT
+        return self.knows_meaning and bool(self.documents) and float(self.match.max()) < _IRRELEVANT
 
     def only(self, rows: NDArray[np.bool_]) -> "Ranking":
-        return replace(self, document=self.document[rows], position=self.position[rows], value=self.value[rows])
+        return replace(self, **{name: getattr(self, name)[rows] for name in ("document", "position", "value", "kinds")})
 
     @staticmethod
     def joined(rankings: Sequence["Ranking"], weights: Sequence[float]) -> "Ranking":
@@ -87,6 +90,7 @@ class Ranking:
             np.concatenate([ranking.relevance for ranking in rankings]),
             [score for ranking in rankings for score in ranking.freshness],
             [score for ranking in rankings for score in ranking.quality],
+            np.concatenate([ranking.kinds for ranking in rankings]),
         )
 
 
@@ -137,7 +141,7 @@ class Scorer:
         quality = [signals.quality(document, self.preferred_domains) for document in documents]
         if not any(blocks):
             none, zeros = np.zeros(0, np.int64), np.zeros(len(documents), np.float32)
-            return Ranking(documents, blocks, none, none, zeros[:0], zeros, zeros, fresh, quality)
+            return Ranking(documents, blocks, none, none, zeros[:0], zeros, zeros, fresh, quality, none)
         corpus = Corpus(narrowed, analyses)
         inputs = inputs_of(question, corpus, dialogue, word_vectors)
         logs, facts = self._log_shares(question, inputs, None if quick else reranker)
@@ -148,11 +152,29 @@ class Scorer:
         weighted = self.weights.relevance * logs + _SIGNAL_RANGE * standing[document]
         shares = network.shares_of(weighted - weighted.max())
         value = -np.expm1(-facts * shares / shares.sum()).astype(np.float32)
+        is_talk = np.array([dialogue or any(b.is_spoken for b in of_one[len(of_one) // 2 :][:3]) for of_one in blocks])
+        value = neighbours.over_the_talk(value, np.bincount(corpus.terms.rows)[inputs.layout.rows], is_talk[document])
+        value = neighbours.to_asides(value, corpus.kinds, inputs.layout)
+        knows_meaning = bool(word_vectors or reranker) or not isinstance(self.ranker, str)
+        if not knows_meaning:
+            value = np.where(in_another_script(question, corpus)[document], np.maximum(value, _UNREAD), value)
         relevance = np.bincount(document, np.exp(logs), len(documents)).astype(np.float32)
         # Another ranker may see a link that shares no word with the question.
         match = inputs.match if isinstance(self.ranker, str) else np.ones(len(documents), np.float32)
         position = corpus.position[corpus.sentence_rows]
-        return Ranking(documents, blocks, document, position, value, match, relevance, fresh, quality)
+        return Ranking(
+            documents,
+            blocks,
+            document,
+            position,
+            value,
+            match,
+            relevance,
+            fresh,
+            quality,
+            corpus.kinds.astype(np.int64),
+            knows_meaning,
+        )
 
     def _log_shares(
         self, question: Question, inputs: Inputs, reranker: transformers.Reranker | None

@@ -20,6 +20,8 @@ Ints = NDArray[np.int64]
 
 ROW_END = "\x00"
 _IN_NO_TERM = (*";:!?()[]/\"'“”‘’—", ". ", ", ")  # in this order, since a stop often stands before a quote
+# Marks that a writer may leave out: those of Arabic and Hebrew, and accents that stand apart from their letter.
+_VOWEL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]")
 _MAX_REMEMBERED = 120_000
 _TOKEN = re.compile(rf"[{CJK}]|[^\W{CJK}]{{1,60}}(?:[.-][^\W{CJK}]{{1,30}}|,\d{{3}}){{0,6}}")
 _HAN = re.compile(f"[{CJK}]")
@@ -121,6 +123,7 @@ of_words = Lexicon(of_word).of
 def words_of(rows: Sequence[str]) -> list[str]:
     """The runs of characters between spaces and marks, with `ROW_END` after each row."""
     text = f" {ROW_END} ".join([*[row.replace(ROW_END, " ") for row in rows], ""])
+    text = text if text.isascii() else _VOWEL_MARKS.sub("", text)
     for mark in _IN_NO_TERM:  # so that a word is looked up once, whatever stands beside it
         text = text.replace(mark, " " * len(mark))  # keeping the length is fastest
     return text.split()

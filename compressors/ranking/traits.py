@@ -62,7 +62,7 @@ def of_blocks(question: Question, corpus: Corpus, layout: Layout, is_asked: np.n
         "follows a question": (corpus.asks[layout.before] > 0) & (layout.before >= 0),
         "opens a paragraph": corpus.opens_paragraph > 0,
         "its line opens with an asked word": is_named[layout.paragraph],  # a speaker, or a row's label
-        **{kind.name.lower(): corpus.kinds == kind for kind in Kind},
+        **{kind.name.lower(): corpus.kinds == kind for kind in Kind if kind <= Kind.CONTROL},
         **{f"{kind}s": np.log1p(counts) for kind, counts in found.items()},
         **{f"asked-for {kind}": np.minimum(np.log1p(counts), 1.2) * asks[kind] for kind, counts in found.items()},
         "information": np.log1p(said) - 1.5,

@@ -19,6 +19,7 @@ from .owners import enclosure
 from .pages import is_html, read_page
 from .records import Encrypted
 from .snapshots import is_snapshot, read_snapshot
+from .subtitles import are_subtitles
 from .tagged import tagged_runs
 
 
@@ -176,12 +177,9 @@ def _is_presented(text: str, found: Sequence[Run | Data], speaks_for_itself: boo
     if origin.kind == "assistant":
         return end - start > _LONG_ANSWER_CHARS and speaks_for_itself and prompts.presents(before[-200:])
     if not speaks_for_itself:  # the records do not look like results, so the words before them must say that they are
-        lead_in = before.rstrip()[-200:]
-        return (prompts.presents(lead_in) and not prompts.handles(lead_in.rpartition("\n")[2])) or bool(
-            prompts.NAMES_MATERIAL.search(lead_in)
-        )
-    if origin.kind == "user" and not prompts.handles(f"{before} {after}"):
-        return True
+        return prompts.presents(before.rstrip()[-200:])
+    if origin.kind == "user" and not f"{before}{after}".strip():  # an app has sent them as a message of their own
+        return not origin.asks
     is_tagged = text.startswith("<", start) and bool(prompts.NAMES_MATERIAL.search(text, start, start + 20))
     return is_tagged or prompts.presents(f"{before} {after}")
 
@@ -213,7 +211,7 @@ def _in_reply(text: str, origin: Origin, depth: int = 0) -> list[Material]:
 
     `depth` is above 0 for a reply nested in a JSON string. There only lists of results count, and pages do not.
     """
-    if not depth and is_html(text):
+    if not depth and (is_html(text) or (origin.kind == "search" and are_subtitles(text))):
         return [_rewritten(0, len(text), [read_page(text, origin.url)], form="html")]
     quoted, end = (text.startswith('"') and literals.parse(text)) or (None, 0)
     if isinstance(quoted, str) and end >= len(text.rstrip()) and (documents := _nested(quoted, origin, depth + 1)):
@@ -260,7 +258,9 @@ def _listed(text: str, origin: Origin) -> list[Run]:
     if not runs or _outside(text, runs) > min(_MAX_TOOL_WORDS, max(600, len(text) // 3)):
         return []
     first = runs[0]
-    if origin.url and first.records[0].about.url != origin.url and not (len(first.records) == 1 and first.start == 0):
+    # One fetched page is one source, whatever links it holds. Its reply may have a header, or come in chunks.
+    is_headed = len(runs) == len(first.records) == 1 and first.start == 0
+    if origin.url and not is_headed and {record.about.url for run in runs for record in run.records} != {origin.url}:
         return []
     if origin.declared:
         return runs

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass, replace
 from typing import Any
 
-from ..decoding import decode
+from ..decoding import decode_page
 from ..documents import Document, Material, merge_texts
 from .finder import Origin, numbered, read
 from .pages import clean, is_html, read_page
@@ -87,9 +87,10 @@ def _page(text: str) -> Document:
 def as_text(reply: Any) -> str:
     if hasattr(reply, "raise_for_status"):
         reply.raise_for_status()
-        reply = reply.content  # we decode it, since `.text` often ignores the encoding that the page declares
+        # We decode it, since `.text` often ignores the encoding that the page declares.
+        return decode_page(reply.content, reply.headers.get("content-type"))
     if isinstance(reply, bytes):
-        return decode(reply)
+        return decode_page(reply)
     return reply if isinstance(reply, str) else json.dumps(reply or [], ensure_ascii=False, default=_plain)
 
 

@@ -18,6 +18,9 @@ _MAX_OPENERS = 20
 _LEAD_LINES = 4
 _LABEL = re.compile(r"[^\W\d][\w ]{0,24}[:：](?!//)")
 _ASKS = ("?", "？")
+_POINTS_AT_THEM = re.compile(
+    rf"(?:\b(?:these|the following) (?:\w+ )?|(?:[下上]面|以[下上]|这些)\w{{0,4}}?)(?:{NAMES_MATERIAL.pattern})", re.I
+)
 
 
 def divide(text: str, materials: Sequence[Material], asks: bool) -> tuple[str, str]:
@@ -54,11 +57,7 @@ def enclosure(text: str, start: int, end: int, of_material: bool = False) -> Spa
 def may_ask_later(head: str) -> bool:
     """Whether the user's question is still to come after these words, which may only present "these results"."""
     lines = prompts.question_in(head).splitlines()
-    return not any(prompts.is_request(line) and not _presents(line) for line in lines)
-
-
-def _presents(line: str) -> bool:
-    return bool(NAMES_MATERIAL.search(line)) and prompts.handles(line)
+    return not any(prompts.is_request(line) and not _POINTS_AT_THEM.search(line) for line in lines)
 
 
 def _unread_block(text: str, asks: bool) -> Span | None:

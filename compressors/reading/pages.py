@@ -6,6 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from ..documents import URL, Document
+from ..sentences import GAP
+from .spelling import with_cells_repeated, with_formulas
+from .subtitles import are_subtitles, as_prose
 
 _DOCUMENT = re.compile(r"<(?:!doctype html|html|head|body)[\s>]", re.I)
 _BLOCK_NAMES = (
@@ -20,6 +23,8 @@ _BLOCK_TAG = re.compile(rf"</?(?:{_BLOCK_NAMES})(?:\s[^<>]{{0,2000}})?/?>", re.I
 _INLINE_TAG = re.compile(rf"</?(?:{_INLINE_NAMES})(?:\s[^<>]{{0,2000}})?/?>", re.I)
 _HEADING_TAG = re.compile(r"<h([1-6])(?:\s[^<>]{0,2000})?>\s*", re.I)
 _HIDDEN = re.compile(r"<(script|style|noscript|svg|template)[\s>].*?(?:</\1\s*>|\Z)|<!--.*?(?:-->|\Z)", re.I | re.S)
+_IMAGE_TAG = re.compile(r"<img\s[^<>]{0,2000}>", re.I)
+_ATTRIBUTE = re.compile(r"""\s(src|alt)=(?:"([^"]*)"|'([^']*)')""", re.I)
 _RAISED = re.compile(r"(?<=[^\s(])<sup\b[^<>]{0,200}>([^<>]{1,20})</sup>|(?<=\d)<sub>([^<>]{1,20})</sub>", re.I)
 _STRUCK = re.compile(
     r"<(?:(del|s|strike)(?:\s[^<>]{0,500})?|(\w+)\s[^<>]{0,500}?line-through[^<>]{0,500})>"
@@ -27,13 +32,13 @@ _STRUCK = re.compile(
     re.I,
 )
 _TEXT_NODE = re.compile(r"(<[^<>]*>)|[^<>\s](?:[^<>\n]*[^<>\s])?")
-_CODE = re.compile(r"(```.*?(?:```|\Z)|`[^`\n]{1,200}`)", re.S)
+# In Markdown, a comment may hold a fact, such as a version or a page's number.
+_CODE = re.compile(r"(```.*?(?:```|\Z)|`[^`\n]{1,200}`|<!--[^<]{0,600}?-->)", re.S)
 _MARKDOWN = re.compile(r"^(?:#{1,6} \S|```|\|.*\|[ \t]*$)", re.M)
 _TITLE = re.compile(r"<title[^<>]{0,200}>([^<]{1,500})<", re.I)
 _CANONICAL = re.compile(r"<(?:link|meta)\s[^<>]{0,500}(?:rel=.?canonical|og:url)[^<>]{0,500}>", re.I)
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#x[\da-fA-F]{1,6}|[a-zA-Z]{2,8});")
-_IMAGE = re.compile(r"!\[[^\[\]\n]{0,300}\]\([^()\s]*+(?: \"[^\"\n]{0,300}\")?\)|data:[\w/+.-]{1,40};base64,[\w+/=]+")
-_EMPTY_LINK = re.compile(r"(?<![\w\])])\[\s{0,3}\]\([^()\s]{1,2000}\)")
+_ENCODED = re.compile(r"data:[\w/+.-]{1,40};base64,[\w+/=]+")
 _CONTROLS = bytes([*range(9), 11, 12, *range(14, 32), 127])
 
 _MARKDOWN_STYLE: Any = {"heading_style": "ATX", "bullets": "-", "escape_asterisks": False, "escape_underscores": False}
@@ -60,19 +65,24 @@ def read_page(text: str, url: str = "") -> Document:
 
 
 def clean(text: str) -> str:
-    """Text without markup, inline images or undecodable bytes. Plain text comes back as it is."""
+    """Text without markup, encoded pictures or undecodable bytes. Plain text comes back as it is."""
     text = text.encode(errors="ignore").translate(None, _CONTROLS).decode().replace("\ufeff", "").replace("\ufffd", "")
-    if is_html(text):
+    if are_subtitles(text):
+        text = as_prose(text)
+    elif is_html(text):
         text = _markdown(_spell_out(text))
     elif "<" in text or "&" in text:
         text = _without_stray_html(text)
-    if "![" in text or ";base64," in text:
-        text = _EMPTY_LINK.sub("", _IMAGE.sub("", text))
-    return text.strip()
+    return (_ENCODED.sub(GAP, text) if ";base64," in text else text).strip()
 
 
 def _spell_out(page: str) -> str:
-    """Superscripts and struck-out text change the meaning, so they become plain marks that no converter can lose."""
+    """Superscripts, struck-out text, formulas and pictures become plain marks that no converter can lose."""
+
+    def picture(tag: re.Match[str]) -> str:
+        given = {name.lower(): "".join(values).strip() for name, *values in _ATTRIBUTE.findall(tag[0])}
+        address, words = given.get("src", "").replace(" ", "%20"), " ".join(given.get("alt", "").split())
+        return f" ![{words}]({GAP if address.startswith('data:') else address}) " if address else ""
 
     def raised(tag: re.Match[str]) -> str:
         mark, text = ("^", tag[1].strip()) if tag[1] else ("_", tag[2].strip())
@@ -83,6 +93,7 @@ def _spell_out(page: str) -> str:
     def struck(tag: re.Match[str]) -> str:
         return _TEXT_NODE.sub(lambda node: node[1] or f"~~{node[0]}~~", _INLINE_TAG.sub("", tag[3]))
 
+    page = _IMAGE_TAG.sub(picture, with_cells_repeated(with_formulas(page)))
     return _STRUCK.sub(struck, _RAISED.sub(raised, page))
 
 
@@ -117,7 +128,7 @@ def _main_content(page: str) -> str | None:
 
 
 def _without_stray_html(text: str) -> str:
-    pieces = _CODE.split(text)  # the odd pieces are code, whose tags are content and must stay
+    pieces = _CODE.split(text)  # the odd pieces are code and comments, which stay as they are
     for i in range(0, len(pieces), 2):
         piece = _strip_tags(_spell_out(pieces[i])) if "<" in pieces[i] else pieces[i]
         pieces[i] = _ENTITY.sub(lambda entity: html.unescape(entity[0]), piece)

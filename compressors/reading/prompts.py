@@ -23,11 +23,6 @@ _PRESENTS = re.compile(
     r"\b(?:based on|according to|answer (?:\w+ ){0,4}(?:from|using|with)|information|observation)\b|根据|基于|结合",
     re.I,
 )
-_HANDLES = re.compile(
-    r"\b(?:json|csv|yaml|xml|sql|table|spreadsheet|these|them|this (?:list|data|file)|the following|my)\b"
-    r"|下面|以下|上面|这些|这个|表格|我的",
-    re.I,
-)
 _LABEL = re.compile(
     r"[\W_]{0,8}(?:(?:the|my|user'?s?|current|original|new) ){0,2}(?:(?P<asks>question|query|message|task|request|input"
     r"|user|human|q)|answer|assistant|thought|instructions?|guidelines?|rules?|requirements?)"
@@ -83,11 +78,6 @@ def width(line: str) -> int:
 def presents(words: str) -> bool:
     """Whether the words offer something as material to answer from."""
     return bool(NAMES_MATERIAL.search(words) or _PRESENTS.search(words))
-
-
-def handles(words: str) -> bool:
-    """Whether the words speak of what was pasted as a thing to work on."""
-    return bool(_HANDLES.search(words))
 
 
 def is_instruction(line: str) -> bool:

@@ -12,6 +12,7 @@ from .roles import role_of
 BLOCKED = "its domain is blocked"
 DUPLICATE = "a duplicate"
 
+_COPY_BYTES = 300
 _SAME_URL_COMPARED = 20  # documents; a page in a thousand chunks must not cost a million comparisons
 
 
@@ -81,8 +82,11 @@ def mark_duplicates(documents: Sequence[Document]) -> list[Document]:
     def marked(document: Document) -> Document:
         if document.refused:
             return document
-        # A short text can mean different things under different titles, so its title is compared too.
-        is_new = seen.add(document.text if len(document.text) >= 40 else document.title + document.text)
+        # A short text from another source is another fact, and a long one is a copy.
+        is_long = len(document.text[:_COPY_BYTES].encode(errors="ignore")) >= _COPY_BYTES
+        is_new = seen.add(
+            document.text if is_long else f"{document.title} {document.url and document.page} {document.text}"
+        )
         if is_new and document.url and document.number != ANSWER:
             others, core = by_url.setdefault(normal_url(document.url), []), document.text.strip(" .…\n")
             is_new = len(core) < 40 or not any(core in other for other in others[-_SAME_URL_COMPARED:])

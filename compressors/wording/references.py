@@ -4,19 +4,23 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from .. import marks
 from ..documents import URL, Document, normal_text, normal_url
 from ..ranking.terms import content_words
+from ..ranking.weights import rarity
 
 _ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
 _CARDINALS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
 _PLACES = {
     word: place
-    for words in (_ORDINALS, _CARDINALS, "一二三四五六七八九十", "abcde")
+    for words in (_ORDINALS, _CARDINALS, "一二三四五六七八九十", "abcde", "①②③④⑤⑥⑦⑧⑨⑩")
     for place, word in enumerate(words, 1)
 }
-_PLACES |= dict.fromkeys(["former", "top", "前", "头"], 1)
-_PLACES |= dict.fromkeys(["last", "final", "latter", "previous", "后", "上"], -1)
+_PLACES |= dict.fromkeys(["former", "top", "前", "头", "开头", "最前", "最上"], 1)
+_PLACES |= dict.fromkeys(["last", "final", "latter", "bottom", "previous", "后", "上", "最后", "最下", "末尾"], -1)
+_PLACES |= {"penultimate": -2}
 _NTH, _NTH_ZH = rf"{'|'.join(_ORDINALS)}|\d\d?(?:st|nd|rd|th)|last|final", r"\d\d?|[一二三四五六七八九十]"
 _ANSWER = re.compile(
     rf"(?:(?:in|of|from) )?(?:your|the) ({_NTH}|previous) (?:answer|reply|response|list|search)\b"
@@ -26,22 +30,20 @@ _ANSWER = re.compile(
 _POINTER = re.compile(
     r"(?:\b(?:source|reference|citation|footnote|link) ?#?|(?:来源|引用|参考|链接)"
     r"|(?<![A-Za-z_\]])(?=[\[【]))[\[【]?(?P<source>\d{1,3})(?!\d)[\]】]?"
-    rf"|(?:\b(?:the )?(?:number|no\.|item|option|point|result|step|pick|choice) ?#?|#|方案"
-    rf"|选项)(?P<number>\d\d?(?![\d.,]?\d)"
-    rf"|(?<= )(?:{'|'.join(_CARDINALS)}|(?-i:[A-E]))\b|{_NTH_ZH})"
-    rf"|\b(?:the |that |your |(?=\w+ one))(?P<nth>{_NTH}|former|latter|top(?= (?:one|pick|result)))\b"
-    r"(?P<back>[ -](?:to|from)[ -]last)?(?: (?P<noun>(?!(?:and|or|vs|is|was|in|on|with|please|have|has)\b)[a-z]+))?"
-    rf"|(?:(?P<back_zh>倒数)?第(?P<nth_zh>{_NTH_ZH})|最(?P<end_zh>后)[那的]?一?"
-    rf"|(?P<first_zh>头)一)[个条点篇款项种家本部台道步位首]"
-    r"(?![^，。？和跟与的]{3,}的)|(?P<either_zh>[前后])者",
+    rf"|\b(?:the |that |your )?(?P<nth>{_NTH}|former|latter|top|bottom|middle|penultimate)\b(?! \d)"
+    rf"(?P<back>[ -](?:to[ -]|from[ -](?:the )?)?(?:last|end|bottom))?(?: (?P<noun>[a-z]+))?"
+    rf"|(?:(?P<back_zh>倒数)?第 ?(?P<nth_zh>{_NTH_ZH}) ?"
+    r"|(?P<end_zh>最[后下前上]|末尾|中间|开?头(?=一))[面边]?的?那?一?)"
+    r"(?P<counter>[^\W的]?)(?P<clause>(?=[^，。？和跟与的]{3,}的))?|(?P<either_zh>[前后])者"
+    # A number by itself, with the word before it that may call it an item.
+    r"|(?:\b(?P<called>[a-z]+\.?) )?(?<![A-Za-z\d\[.,:$£€-])(?P<sign>#|No\.)?"
+    rf"(?P<number>\d\d?(?![\d.,:]?\d|[A-Za-z%])|[①-⑩]|\b(?:{'|'.join(_CARDINALS[1:])}|(?<=number )one)\b"
+    r"|(?-i:[B-E]|(?<!^)(?<![.?!] )A)(?![A-Za-z\d+#])|[一二三四五六七八九十](?=号)"
+    r"|(?<=[案项])[一二三四五六七八九十])号?",
     re.I,
 )
-_ANY_ITEM = re.compile(
-    r"(?:one|option|item|result|point|link|source|article|entry|bullet|step|suggestion|recommendation|pick|choice|idea"
-    r"|thing|piece|place|story|tip|reason|method|page|hit|pair|model|product|brand|paper|post|video|book|example"
-    r"|approach|alternative|candidate|)s?",
-    re.I,
-)
+_ENDS_A_PHRASE = re.compile(r"\s*(?:$|[^\w\s])")
+_PLAIN_NOUN = 0.75  # the rarity up to which a word may stand for any item, as "option" does
 # From the surest way of marking a list to the least sure.
 _ITEM_MARKS = (
     r"^(?:#{1,4} )?\**(?:\d\d?(?:[)、）]|\.(?!\d))|[(（]\d\d?[)）]|[一二三四五六七八九十]、|[①-⑩])",
@@ -71,6 +73,7 @@ class Reference:
     exchange: int  # the place of the answer that it points into
     item: str = ""  # the text of the item that it points to in that answer's list
     source: str = ""  # or the number of the source that it points to
+    is_sure: bool = True  # or else its words may also mean something else, as "the last ferry" does
 
     @property
     def name(self) -> str:
@@ -88,7 +91,7 @@ def items(answer: str) -> list[str]:
 
 
 def _place(word: str) -> int:
-    return int(digits[0]) if (digits := re.match(r"\d+", word)) else _PLACES.get(word.lower(), 0)
+    return int(digits[0]) if (digits := re.match(r"[0-9]+", word)) else _PLACES.get(word.lower(), 0)
 
 
 def resolve(question: str, exchanges: Sequence[tuple[str, str]]) -> list[Reference]:
@@ -112,20 +115,49 @@ def resolve(question: str, exchanges: Sequence[tuple[str, str]]) -> list[Referen
 
 
 def _targets(pointer: re.Match[str], places: list[int], exchanges: Sequence[tuple[str, str]]) -> Iterator[Reference]:
-    words = {key: word for key, word in pointer.groupdict().items() if word}
-    noun, backwards = words.pop("noun", ""), words.pop("back", "") or words.pop("back_zh", "")
-    nth = _place(next(iter(words.values()))) * (-1 if backwards else 1)
+    word = next(filter(None, pointer.group("source", "nth", "nth_zh", "end_zh", "either_zh", "number")))
+    noun = pointer["noun"] if content_words(pointer["noun"] or "") else ""
+    end = pointer.start("noun") - 1 if pointer["noun"] and not noun else pointer.end()
     for i in places:
         asked, answer = exchanges[i]
-        listed = items(answer)
-        # "The first president" is no item, unless presidents were asked for.
-        is_item = _ANY_ITEM.fullmatch(noun) or content_words(noun) & content_words(asked + " " + answer[:100])
-        if "source" in words and (str(nth) in marks.cited(answer) or i == places[-1]):
+        listed, cited = items(answer), marks.cited(answer)
+        nth = (len(listed) + 1) // 2 if word.lower() in ("middle", "中间") else _place(word)
+        nth *= -1 if pointer["back"] or pointer["back_zh"] else 1
+        known = content_words(f"{asked} {answer[:100]}")
+        start = (
+            pointer.end("called") + 1
+            if pointer["called"] and not _is_plain(pointer["called"], known)
+            else pointer.start()
+        )
+        if pointer["source"] and (str(nth) in cited or i == places[-1]):
             yield Reference(pointer.span(), i if str(nth) in answer else places[0], source=str(nth))
-        elif "source" not in words and is_item and 0 < abs(nth) <= len(listed):
-            yield Reference(pointer.span(), i, listed[nth - (nth > 0)])
-        elif is_item and noun in ("source", "link") and 0 < abs(nth) <= len(cited := marks.cited(answer)):
+        elif not pointer["source"] and 0 < abs(nth) <= len(listed):
+            is_sure = _is_sure(pointer, noun, end, known)
+            if is_sure or i == places[0]:
+                yield Reference((start, end), i, listed[nth - (nth > 0)], is_sure=is_sure)
+        elif noun in ("source", "link") and 0 < abs(nth) <= len(cited):
             yield Reference(pointer.span(), i, source=cited[nth - (nth > 0)])
+
+
+def _is_sure(pointer: re.Match[str], noun: str, end: int, known: set[int]) -> bool:
+    """Nothing but the list can say what it is the first of. "The first president of Kenya" says that by itself."""
+    rest = pointer.string[end:]
+    if pointer["number"]:
+        is_called = pointer["sign"] or pointer[0].endswith("号") or _ENDS_A_PHRASE.match(rest)
+        return bool(is_called) and not (
+            pointer["called"] and content_words(pointer["called"]) and not _is_plain(pointer["called"], known)
+        )
+    if pointer["nth"]:
+        has_own_set = bool(re.match(r" (?:of|in|to|on) ", rest)) and bool(content_words(rest[:30]) - known)
+        has_article = pointer.start("nth") > pointer.start() or noun == "one" or bool(_ENDS_A_PHRASE.match(rest))
+        return has_article and (not noun or noun == "one" or (_is_plain(noun, known) and not has_own_set))
+    return pointer["clause"] is None and pointer["counter"] not in tuple("次天年周月届季")  # which count times
+
+
+def _is_plain(noun: str, known: set[int]) -> bool:
+    """Whether the noun is one for what was listed, or so common that it could be one for anything."""
+    words = content_words(noun)
+    return bool(words & known) or (bool(words) and float(rarity(np.array([*words])).max()) <= _PLAIN_NOUN)
 
 
 def pages(reference: Reference, documents: Sequence[Document]) -> list[Document]:

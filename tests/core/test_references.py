@@ -70,7 +70,7 @@ def test_a_source_of_an_earlier_answer_comes_back(question):
     ],
 )
 def test_not_every_ordinal_points_into_the_answer(question):
-    assert not resolve(question, [("Which inns are good?", ANSWERS["numbered"])])
+    assert not any(found.is_sure for found in resolve(question, [("Which inns are good?", ANSWERS["numbered"])]))
 
 
 PHONES = [("四千左右的手机推荐几款", "可以看这三款：\n1. 青松12：小屏\n2. 白鹭 X20：影像好\n3. 远山7：轻薄")]

@@ -35,6 +35,7 @@ log = logging.getLogger("ctxbudget")
 
 _HELPER_SHARE = 0.4  # of the time that is left
 _TOOL_DESCRIPTION = "Search for recent events and outside facts. Cite results as [n]."
+_USUAL_RESULTS = 20
 
 
 @dataclass(frozen=True)
@@ -218,7 +219,9 @@ class Searcher:
     def _sift(self, plan: Plan, run: _Run) -> tuple[list[Document], list[str]]:
         question = Question(plan.question, plan.queries)
         documents = sifting.allowed(run.found, self._budget, self._accept)
-        return sifting.best(documents, question, scorer_for(self._budget, download=False), self._budget.max_results)
+        return sifting.best(
+            documents, question, scorer_for(self._budget, download=False), self._budget.max_results or _USUAL_RESULTS
+        )
 
     def _with_pages(self, documents: list[Document], run: _Run) -> list[Document]:
         allowed = self._budget.search.private_hosts

@@ -120,7 +120,9 @@ def complete(question: str, exchanges: Sequence[tuple[str, str]]) -> str:
     """The question with the subject that it leaves to the earlier exchanges, if it leaves one."""
     if not exchanges or len(question) > 200:
         return question
-    if pointed := [found for found in references.resolve(question, exchanges) if found.name and not found.source]:
+    if pointed := [
+        found for found in references.resolve(question, exchanges) if found.name and found.is_sure and not found.source
+    ]:
         for reference in reversed(pointed):
             before, after = question[: reference.span[0]], question[reference.span[1] :]
             question = before + reference.name[:_MAX_NAME_CHARS] + after
