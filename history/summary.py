@@ -19,6 +19,7 @@ _FACT = re.compile(
     r"|[两二三四五六七八九十百千万亿]+[岁元天年月号点个]|住在|我是"
 )
 _MAX_SUMMARISED_PIECES = 80  # older answers have been pushed out of any summary of a sensible size
+_FIGURE = re.compile(r"(?<![\[【\d])\d")
 _MAX_URLS = 3
 _SHORT_ANSWER_BYTES = 300
 _VALUES_AT_ONCE = 40  # values taken from one tool output before the next output gets its turn
@@ -31,10 +32,9 @@ ESSENTIALS = (("instruction", 1.0), ("statement", 0.4), ("id", 1.0), ("figure", 
 THE_REST = (("question", 1.0), ("amount", 1.0))
 
 
-def _is_a_figure(answer: str) -> bool:
-    """A later question may add such answers up, and then shares no word with them."""
-    is_short = len(answer[: _SHORT_ANSWER_BYTES + 1].encode(errors="ignore")) <= _SHORT_ANSWER_BYTES
-    return is_short and bool(re.search(r"(?<![\[【])\d", answer))
+def _is_short(answer: str) -> bool:
+    """A later question may add up the figures of such answers, and then shares no word with them."""
+    return len(answer[: _SHORT_ANSWER_BYTES + 1].encode(errors="ignore")) <= _SHORT_ANSWER_BYTES
 
 
 class Summary:
@@ -53,8 +53,9 @@ class Summary:
             for kind, position, sentence in own_words(piece.document) if piece.owner == "user" else ():
                 self._offers[kind] += [(index, position, sentence)] * ((piece.document.title, sentence) not in said)
                 said.add((piece.document.title, sentence))
-            if piece.owner == "assistant" and _is_a_figure(piece.document.text):
-                self._offers["figure"] += [(index, *numbered) for numbered in enumerate(sentences_of(piece.document))]
+            if piece.owner == "assistant" and _is_short(piece.document.text):
+                sentences = enumerate(sentences_of(piece.document))
+                self._offers["figure"] += [(index, place, text) for place, text in sentences if _FIGURE.search(text)]
         for index, position, value in sorted(values, key=lambda found: found[1] // _VALUES_AT_ONCE):
             self._offers["id" if value.is_id else "amount"].append((index, position, value.text))
 

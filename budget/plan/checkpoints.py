@@ -59,21 +59,16 @@ def across_turns(
         total, turns = total + turn.tokens, turns + 1
         is_dearer = not is_cached or (size + turn.tokens) * caching.read > (fresh + turn.tokens) * caching.write
         # A long chat is likely to go on, so a new choice may pay for itself over the next calls.
-        is_dearer |= turns > USUAL_TURNS and (1 + number // 3) * (size - fresh) * caching.read > fresh * (
-            caching.write - caching.read
-        )
-        if (max_turns is not None and turns > max_turns) or (
-            total > SMALL and (turn.searches or is_dearer or size + turn.tokens > most)
-        ):
-            # Past `max_turns`, half of the turns go at once, so that the next few can be appended to a cached prefix.
+        saved_later = (1 + number // 3) * (size - fresh) * caching.read
+        is_dearer |= turns > USUAL_TURNS and saved_later > fresh * (caching.write - caching.read)
+        is_over_cap = max_turns is not None and turns > max_turns
+        if is_over_cap or (total > SMALL and (turn.searches or is_dearer or size + turn.tokens > most)):
             start, limit = number, max_turns
+            # Past `max_turns`, half of the turns go at once, so that the next few can be appended to a cached prefix.
             if max_turns is not None and is_cached and not turn.searches and number > max_turns:
                 limit = (max_turns + 1) // 2
-            size, outputs, turns = (
-                min(fresh, 2 * SMALL),
-                min(outputs, SMALL),
-                min(number, USUAL_TURNS // 2 if limit is None else limit),
-            )
+            size, outputs = min(fresh, 2 * SMALL), min(outputs, SMALL)
+            turns = min(number, USUAL_TURNS // 2 if limit is None else limit)
         size += exact + sum(m.tokens for m in turn if m.role != "tool" and not m.has_material)
         own_words += sum(message.tokens for message in turn.opening if not message.has_material)
         outputs += exact

@@ -16,6 +16,7 @@ from .screening import ENCRYPTED, screen
 
 _ENCRYPTED = re.compile(r"""encrypted_\w{1,20}\\?["']: ?\\?["']\S{40}""")
 _MIN_CHARS = 60
+_LONG_WORDS_CHARS = 6000
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,14 @@ def label(conversation: Conversation, kit: Kit, pasted: bool = False) -> Sources
 
 def _with_pasted(message: Message) -> Message:
     origin, has_parts = Origin(message.role, asks=message.role == "user"), len(message.texts) > 1
-    texts = [
-        t if t.locked or t.materials else replace(t, pasted=read_pasted(t.text, origin, has_parts))
-        for t in message.texts
-    ]
-    return replace(message, texts=texts)
+
+    def with_pasted(text: Text) -> Text:
+        """Records that make up little of a long text are that text's own list."""
+        is_bare = not text.materials or len(text.own_words()) > max(_LONG_WORDS_CHARS, len(text.text) / 5)
+        pasted = read_pasted(text.text, origin, has_parts) if is_bare and not text.locked else None
+        return replace(text, pasted=pasted, materials=()) if pasted else text
+
+    return replace(message, texts=[*map(with_pasted, message.texts)])
 
 
 def _note_apart(message: Message, kit: Kit) -> Message:

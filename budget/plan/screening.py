@@ -47,7 +47,8 @@ def _origin(text: Text, message: Message, kit: Kit) -> Origin | None:
         return origin_of(text.call, kit.budget.for_tool(text.call.name).compress == "always", screens=True)
     if message.role == "tool" and not text.spoken:  # which tool it was is not known, so it may have searched
         return Origin("search")
-    return Origin("user" if text.spoken else message.role, tags=kit.budget.results.context_tags, asks=text.asks)
+    tags = kit.budget.results.context_tags
+    return Origin("user" if text.spoken else message.role, tags=tags, asks=text.asks, screens=True)
 
 
 def _screened(text: Text, origin: Origin | None, screen: Screen) -> tuple[str, tuple[Material, ...]]:

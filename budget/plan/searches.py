@@ -134,7 +134,7 @@ def reason_to_leave(search: Search, kit: Kit) -> str:
     is_few = all(sum(not d.stays and d.text != GAP for d in m.documents) <= (m.max_results or inf) for m in materials)
     is_read_whole = search.messages[-1].role == "user" or all(material.form == "page" for material in materials)
     if all(material.form == "fitted" for material in materials):
-        return "already fitted" if search.window.keep or volume <= search.window.tokens else ""
+        return "already fitted" if volume <= search.window.tokens or _may_be_ours(search, volume, kit) else ""
     if not search.question.text and not search.question.queries:
         return "the request holds no question to rank it against"
     if search.task.whole_text and is_read_whole and not (budget.results.max_page_tokens or budget.window.tokens):

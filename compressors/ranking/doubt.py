@@ -14,6 +14,7 @@ from .scorer import Ranking
 
 # One fact is often stated twice, and a long text has a long tail of blocks with next to no chance.
 _SURENESS, _OF_A_FACT, _OF_EACH_DOUBLING, _SHORT_BYTES = 0.9, 0.55, 0.55, 16_000
+_BEST, _STANDS_OUT = 20, 50  # where the best block has so many times the value of the 20th, no later one counts
 _NONE = 0.1  # the part of its sureness that a ranking has when it tells nothing
 _MATCH = 0.3, 0.5  # of the best passage of a page, from no better than chance to usual
 _WHOLE_TEXT = 0.2, 0.4  # the probability that the task is on all of the text
@@ -47,5 +48,8 @@ def doubt_of(question: Question, ranking: Ranking, is_chosen: bool) -> Doubt:
         shares = np.bincount(ranking.document, ranking.value) / (ranking.value.sum() + 1e-9)
         evenness = np.exp(-shares @ np.log(shares + 1e-9)) / len(sizes)
         trusts.append(np.interp(evenness, _EVENNESS, (1, _NONE)))
-    total = ranking.value[ranking.kinds != Kind.NAVIGATION].sum(dtype=np.float64)
+    best = np.sort(ranking.value)[::-1][:_BEST]
+    stands_out = len(best) == _BEST and min(trusts) == 1 and best[0] > _STANDS_OUT * best[-1]
+    has_chance = ranking.value >= (best[-1] if stands_out else 0)
+    total = ranking.value[has_chance & (ranking.kinds != Kind.NAVIGATION)].sum(dtype=np.float64)
     return Doubt(float(total), float(sureness * min(trusts)), bool(min(trusts) < 2 * _NONE))

@@ -34,6 +34,7 @@ class Origin:
     tags: tuple[str, ...] = ()  # the tags that the settings say hold retrieved context
     asks: bool = False  # the user's question is in this message, rather than in one beside it
     observes: bool = False  # it is the result of a search that the assistant asked for in plain text
+    screens: bool = False  # it is only asked what to mask and block, so whatever looks like results counts
     rewrite: bool = False  # the results may be rewritten in our frame, as the caller does not need the app's
 
     @property
@@ -178,8 +179,9 @@ def _is_presented(text: str, found: Sequence[Run | Data], speaks_for_itself: boo
         return end - start > _LONG_ANSWER_CHARS and speaks_for_itself and prompts.presents(before[-200:])
     if not speaks_for_itself:  # the records do not look like results, so the words before them must say that they are
         return prompts.presents(before.rstrip()[-200:])
-    if origin.kind == "user" and not f"{before}{after}".strip():  # an app has sent them as a message of their own
-        return not origin.asks
+    # With no word beside them, an app has sent them as a message of their own.
+    if origin.kind == "user" and (origin.screens or not (origin.asks or f"{before}{after}".strip())):
+        return True
     is_tagged = text.startswith("<", start) and bool(prompts.NAMES_MATERIAL.search(text, start, start + 20))
     return is_tagged or prompts.presents(f"{before} {after}")
 

@@ -21,12 +21,14 @@ def with_headers(lines: Sequence[Line]) -> list[Line] | None:
     by_key = places_of(lines)
     marks = [places for key, places in by_key.items() if _may_be_mark(lines[places[0]], key)]
     marks = sorted(marks, key=len)[-_MAX_MARKS:]
+    addresses = [places for places in by_key.values() if lines[places[0]].role == "url" and lines[places[0]].url]
     headers = {
         place
         for key, places in by_key.items()
         if len(places) > 1
         and key.startswith(LABEL)
         and _may_be_headers([lines[place] for place in places])
+        and not any(_names_each(places, links) for links in addresses)
         and any(_heads(places, inner, len(lines)) for inner in marks)
         for place in places
     }
@@ -54,6 +56,11 @@ def _may_be_headers(lines: list[Line]) -> bool:
     return bool(NAMES_A_SEARCH.search(first.name)) or (counts_up and not names_one)
 
 
+def _names_each(headers: list[int], links: list[int]) -> bool:
+    """Whether each has one address of its own just under it. It is then a record, and what repeats is inside it."""
+    return len(links) == len(headers) and all(0 < b - a <= _NEAR_LINES for a, b in zip(headers, links, strict=True))
+
+
 def _heads(headers: list[int], marks: list[int], end: int) -> bool:
     """Whether headers often have several marks under them, and the groups all open with one or all close with one."""
     if marks[0] <= headers[0]:
@@ -79,7 +86,7 @@ def fills_groups(runs: Sequence[Run], lines: Sequence[Line]) -> bool:
     """Whether the runs begin at the first header and hold several records a group. If not, the headers were marks."""
     first = next(line for line in lines if line.rule == _HEADER)
     has_several = any(len(group.records) > 1 for run in runs for group in run.by_group())
-    return has_several and runs[0].start - first.start <= _MAX_HEADER_CHARS and any(run.breaks for run in runs)
+    return has_several and 0 <= runs[0].start - first.start <= _MAX_HEADER_CHARS and any(run.breaks for run in runs)
 
 
 def without_header(text: str, record: list[Line], first: Line, marks_follow: bool) -> list[Line]:

@@ -82,8 +82,10 @@ def _outermost(lines: list[Line], found: dict[str, list[int]]) -> str:
         return found[key][0], not key.startswith(LABEL), -len(found[key])
 
     strong = [key for key, anchors in found.items() if lines[anchors[0]].is_strong(key)] or list(found)
-    least = max(map(reach, strong)) / 2
-    best = min((key for key in strong if reach(key) >= least), key=order)
+    widest = max(strong, key=reach)
+    # The last page may be longer than all the others, so a key also counts if its lines stand among the widest's.
+    among = (key for key in strong if sum(place > found[widest][0] for place in found[key]) > 1)
+    best = min((*among, *(key for key in strong if 2 * reach(key) >= reach(widest))), key=order)
     # A bullet or a plain label opens the records if it stands just above their links and labels.
     below = set(found[best])
     openers = [
@@ -120,6 +122,8 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
         places = [place for place in places if not lines[place].id.isalpha()]  # a page's own "[code]" or "[edit]"
         first = lines[places[0]]
     ids = {lines[place].id for place in places}
+    if key.endswith("[#]") and len(ids) == 1 and first.id.isalpha():
+        return []
     is_opaque = len(ids) == len(places) > 2 and all(len(line_id) == len(first.id) > 4 for line_id in ids)
     is_named = first.is_strong(key) if not is_label else first.names_material or is_opaque
     signs = [_signs(lines, key, place) for place in places]
@@ -130,6 +134,8 @@ def _anchors(text: str, lines: list[Line], key: str, places: list[int]) -> list[
     # Missing a record is worse than finding one too many, so lines are dropped only if page text often looks like them.
     if usual and not (is_named and (first.role == "text" or (has_ids and not key.startswith(LINK)))):
         places = [place for place, of_line in zip(places, signs, strict=True) if of_line & usual]
+        if is_label and not is_named and 2 * len(places) < len(signs):  # it is mostly the pages' own
+            return []
         if not is_named and len(counted := _counted(lines, places)) < 2 and has_ids and key.startswith(LEAD):
             places = counted
     elif not is_named:

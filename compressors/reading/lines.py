@@ -132,8 +132,8 @@ def _read(text: str, start: int, end: int, apart: bool) -> Line:
         rest = _REST_OF_ID.match(head, parts.end()) if parts.end() == parts.end("label_id") else None
         keys[f"{LABEL}{lead}{opening}{name} {parts['word'] or ''}"] = start + (rest or parts).end()
         name += f" {parts['word']}" if NAMES_MATERIAL.search(parts["word"] or "") else ""
-    if address and (lead or opening == "[" or address.start() == parts.start("open") or end - start < 250):
-        keys[f"{LINK}{lead or opening}"] = value
+    if address and (lead or opening[:1] == "[" or address.start() == parts.start("open") or end - start < 250):
+        keys[f"{LINK}{lead or opening[:1]}"] = value
     if lead:
         keys[f"{LEAD}{lead}"] = value
     last = _TRAILING.search(text, max(start + 1, end - 340), end) if text[end - 1] in ")]）】." else None

@@ -7,10 +7,12 @@ from typing import Any
 
 from ..documents import URL, Document
 from ..sentences import GAP
+from .prompts import NAMES_MATERIAL
 from .spelling import with_cells_repeated, with_formulas
 from .subtitles import are_subtitles, as_prose
 
 _DOCUMENT = re.compile(r"<(?:!doctype html|html|head|body)[\s>]", re.I)
+_FIRST_TAG = re.compile(r"[\ufeff\s]*+<(\w*)")
 _BLOCK_NAMES = (
     "p|div|br|li|ul|ol|tr|table|h[1-6]|article|section|nav|header|footer|main|aside|blockquote|pre|form|details|summary"
 )
@@ -47,7 +49,7 @@ _MAX_CONVERTED_TAGS = 40_000  # the libraries' time grows faster than the page
 
 def is_html(text: str) -> bool:
     """Markdown may open with HTML too, as many a README does."""
-    if not text[:2000].lstrip("\ufeff \t\r\n").startswith("<"):
+    if not (first := _FIRST_TAG.match(text, 0, 2000)) or NAMES_MATERIAL.search(first[1].lower().replace("article", "")):
         return False
     if _DOCUMENT.search(text, 0, 5000):
         return True

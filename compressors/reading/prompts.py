@@ -118,8 +118,8 @@ def _writers_lines(lines: Sequence[str], asks: Callable[[str], bool]) -> int:
             total += 2
         elif is_scaffold(line) or (line.endswith((":", "：")) and presents(line[:100])):
             total += 0.5
-        elif len(line) > _SHORT_LINE and not line.startswith(("- ", "* ")):
-            total -= 1 + len(line) / 150
+        elif width(line) > _SHORT_LINE and not line.startswith(("- ", "* ")):
+            total -= 1 + width(line) / 150
         else:
             total -= 0.3
         if total > best:

@@ -132,9 +132,18 @@ def _targets(pointer: re.Match[str], places: list[int], exchanges: Sequence[tupl
         if pointer["source"] and (str(nth) in cited or i == places[-1]):
             yield Reference(pointer.span(), i if str(nth) in answer else places[0], source=str(nth))
         elif not pointer["source"] and 0 < abs(nth) <= len(listed):
+            item = listed[nth - (nth > 0)]
+            # A letter is too often a name, unless the list uses it or the question calls it an option or the like.
+            if (
+                len(word) == 1
+                and word in "ABCDE"
+                and not re.search(rf"{word}(?![A-Za-z])", item[:12])
+                and not _is_plain(pointer["called"] or "", known)
+            ):
+                continue
             is_sure = _is_sure(pointer, noun, end, known)
             if is_sure or i == places[0]:
-                yield Reference((start, end), i, listed[nth - (nth > 0)], is_sure=is_sure)
+                yield Reference((start, end), i, item, is_sure=is_sure)
         elif noun in ("source", "link") and 0 < abs(nth) <= len(cited):
             yield Reference(pointer.span(), i, source=cited[nth - (nth > 0)])
 

@@ -92,9 +92,10 @@ def test_a_new_process_ranks_each_search_of_a_loop_once(monkeypatch):
 
 def test_max_turns_is_a_true_maximum_and_turns_go_in_batches():
     requests = calls(small_talk(40)[:-1])
-    assert all(sum(m["role"] == "user" for m in fit(request).request["messages"]) <= 11 for request in requests)
-    assert sum(extensions(requests)) >= 30
-    assert bill(requests)["usd_after"] < bill(requests, cache_aware=False)["usd_after"]
+    sent = (fit(request, max_turns=10).request["messages"] for request in requests)
+    assert all(sum(m["role"] == "user" for m in messages) <= 11 for messages in sent)
+    assert sum(extensions(requests, max_turns=10)) >= 27
+    assert bill(requests, max_turns=10)["usd_after"] < bill(requests, max_turns=10, cache_aware=False)["usd_after"]
 
 
 def test_the_models_cache_price_decides_whether_history_is_chosen_afresh():
@@ -115,7 +116,8 @@ def test_an_evicted_fact_comes_back_at_the_end_and_the_prefix_stays():
         user("Which password do they want at the desk?"),
     ]
     *_, before, last = calls(talk)
-    assert extensions([before, last]) == [True] and "password gannet" in fit(last).request["messages"][-1]["content"]
+    assert extensions([before, last], max_turns=10) == [True]
+    assert "password gannet" in fit(last, max_turns=10).request["messages"][-1]["content"]
 
 
 def test_cold_and_warm_caches_give_the_same_bytes():

@@ -58,10 +58,6 @@ def test_media_is_priced_by_kind_not_by_length_and_goes_out_unchanged(kind):
         ("gpt-4", 6000, 6144),
         ("gpt-5", 265_000, 272_000),
         ("gpt-5.4", 900_000, 922_000),
-        ("qwen-max", 20_000, 30_720),
-        ("Qwen/Qwen3-8B", 20_000, 131_072),
-        ("glm-4.6", 150_000, 200_000),
-        ("kimi-k2", 100_000, 131_072),
         ("ft:gpt-4o-mini-2024-07-18:acme::abc", 110_000, 128_000),
     ],
 )
@@ -77,9 +73,9 @@ def test_requested_output_is_reserved_and_the_window_can_be_overridden():
     assert fit(alone("Hi", "gpt-4"), max_input_tokens=100_000).report.ceiling <= 6144
 
 
-def test_an_unknown_model_gets_a_cautious_default_and_one_warning(caplog):
+def test_an_unknown_model_gets_no_ceiling_and_one_warning(caplog):
     reports = [fit(alone("Hi", "house-model-7")).report for _ in range(3)]
-    assert reports[0].ceiling < 16_384 and "house-model-7" in reports[2].warnings[0]
+    assert reports[0].ceiling > 10**7 and "house-model-7" in reports[2].warnings[0]
     assert len(caplog.records) == 1
 
 

@@ -5,7 +5,7 @@ import pytest
 from builders import LONG_PAGE_ZH
 
 from ctxbudget import Budget, BudgetError
-from ctxbudget.compressors.decoding import decode
+from ctxbudget.compressors.decoding import decode_file, decode_page
 from ctxbudget.search import Searcher
 
 
@@ -56,7 +56,6 @@ def test_a_file_that_is_not_text_is_refused(tmp_path, content):
         Budget.from_file(tmp_path / "b.toml")
 
 
-@pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize(
     "text",
     [
@@ -73,8 +72,14 @@ def test_a_file_that_is_not_text_is_refused(tmp_path, content):
         '<meta charset="cp500">plain',
     ],
 )
-def test_utf_8_is_read_as_utf_8_whatever_it_looks_like(text, strict):
-    assert decode(text.encode(), strict=strict) == text
+def test_utf_8_is_read_as_utf_8_whatever_it_looks_like(text):
+    assert decode_file(text.encode()) == text
+    assert "<meta" in text or decode_page(text.encode()) == text
+
+
+def test_a_page_follows_its_header_and_a_stray_byte_costs_one_character():
+    assert decode_page("Take ½ tablet".encode("cp1252"), "text/html; charset=windows-1252") == "Take ½ tablet"
+    assert decode_page('<meta charset="utf-8">票价'.encode() + b"\xa9") == '<meta charset="utf-8">票价\ufffd'
 
 
 @pytest.mark.parametrize(
@@ -96,7 +101,7 @@ def test_utf_8_is_read_as_utf_8_whatever_it_looks_like(text, strict):
 )
 def test_a_page_is_read_in_the_charset_that_it_declares(meta, charset, encoding, text):
     page = f"<html><head>{meta.format(charset)}</head><body><p>{text}</p></body></html>"
-    assert decode(page.encode(encoding)) == page
+    assert decode_page(page.encode(encoding)) == page
 
 
 @pytest.mark.parametrize(
@@ -113,7 +118,7 @@ def test_a_page_is_read_in_the_charset_that_it_declares(meta, charset, encoding,
 )
 def test_a_page_that_declares_nothing_is_read(encoding, text):
     page = f"<html><body><p>{text}</p></body></html>"
-    assert decode(page.encode(encoding)) == page
+    assert decode_page(page.encode(encoding)) == page
 
 
 @pytest.mark.parametrize(
@@ -128,5 +133,5 @@ def test_the_searcher_reads_a_gb2312_page(meta, wrap):
 
 
 def test_a_page_that_is_cut_short_or_is_no_text_does_not_raise():
-    assert decode("<p>最后一班船".encode()[:-1]) == "<p>最后一班\ufffd"
-    assert "\ufffd" in decode(bytes(range(256)))
+    assert decode_page("<p>最后一班船".encode()[:-1]) == "<p>最后一班\ufffd"
+    assert "\ufffd" in decode_page(bytes(range(256)))

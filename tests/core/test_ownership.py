@@ -52,7 +52,7 @@ def later(first, question="Which company should I book a boat with, Gullwing?"):
 @pytest.mark.parametrize("order", ORDERS)
 def test_nor_are_those_of_a_block_without_records(layout, order):
     messages = later(LAYOUTS[layout](QUESTION, BARE.write(with_order(order, -1, "\n\n"))))
-    said = said_by_people(fit({"model": "gpt-4o", "messages": messages}).request["messages"])
+    said = said_by_people(fit({"model": "gpt-4o", "messages": messages}, max_turns=10).request["messages"])
     assert "Gullwing" not in said and QUESTION in said
 
 
@@ -79,13 +79,13 @@ def test_text_in_doubt_can_still_be_recalled():
         LAYOUTS["question last"](QUESTION, LABELLED.write(with_order(fact, -1, "\n\n"))),
         "When does the Gullwing launch sail?",
     )
-    passages = notes.read(text_of(fit({"model": "gpt-4o", "messages": messages}).request["messages"][-1]))
+    passages = notes.read(text_of(fit({"model": "gpt-4o", "messages": messages}, max_turns=10).request["messages"][-1]))
     assert [piece.owner for piece in passages if fact in piece.document.text] == ["quoted"]
 
 
 def summarised(prompt):
     request = {"model": "gpt-4o", "messages": later([user(prompt)], "What should I have for dinner?")}
-    return said_by_people(fit(request).request["messages"])
+    return said_by_people(fit(request, max_turns=10).request["messages"])
 
 
 @pytest.mark.parametrize(

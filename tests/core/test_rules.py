@@ -329,7 +329,7 @@ def test_a_saved_page_gives_its_address_unless_the_call_did():
     ("text", "cleaned"),
     [
         ("It sank in 1961.<sup>[3]</sup>", "It sank in 1961.[3]"),
-        ("Logo: data:image/png;base64,QUJDQUJD", "Logo:"),
+        ("Logo: data:image/png;base64,QUJDQUJD", "Logo: …"),
         ("<del><p>9 pounds</p></del> 7 pounds", "~~9 pounds~~\n 7 pounds"),
     ],
 )

@@ -54,12 +54,13 @@ def test_the_query_is_read_from_the_action(protocol):
 @pytest.mark.parametrize("ceiling", [None, 2500])
 def test_the_task_and_its_findings_stay_for_as_long_as_it_runs(protocol, ceiling):
     request = chat(user(TASK), *run(protocol, 14))
-    fitted = fit(request, max_input_tokens=ceiling)
+    settings = {"max_input_tokens": ceiling, "window": {"tokens": 3000}}  # no ranker can tell these gauges apart
+    fitted = fit(request, **settings)
     messages = fitted.request["messages"]
     assert messages[1] == user(TASK) and EVIDENCE in "".join(map(text_of, messages))
     assert [m["role"] for m in messages[2:]] == ["assistant", "user"] * (len(messages) // 2 - 1)
     assert fitted.report.tokens_after < 0.4 * fitted.report.tokens_before
-    assert fit(fitted.request, max_input_tokens=ceiling).request == fitted.request
+    assert fit(fitted.request, **settings).request == fitted.request
 
 
 @pytest.mark.parametrize(

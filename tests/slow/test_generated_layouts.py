@@ -111,7 +111,9 @@ def test_a_damaged_frame_is_read_or_left_alone(frame, setting, random, damages):
 )
 def test_a_pages_words_are_never_quoted_as_a_persons(frame, layout, order, place, gap):
     messages = later(LAYOUTS[layout](QUESTION, frame.write(with_order(order, place, gap))))
-    said = said_by_people(fit({"model": "gpt-4o", "messages": messages}, ranker="lexical").request["messages"])
+    said = said_by_people(
+        fit({"model": "gpt-4o", "messages": messages}, ranker="lexical", max_turns=10).request["messages"]
+    )
     assert "Gullwing" not in said and QUESTION in said
     assert "Gullwing" not in said_by_people([user(ctxbudget.expand(messages, {"turn": 1}))])
 
