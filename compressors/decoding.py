@@ -1,17 +1,10 @@
 """Bytes as text."""
 
 import re
-from collections.abc import Sequence
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # Windows-1252 is left out: it would be chosen for a third of the GBK files that hold only a word of Chinese.
 _OF_FILES = (*_UNICODE, "gb18030")
-# Only encodings that are common on the web. A rare one would sometimes be guessed wrongly for an undeclared page.
-_OF_PAGES = (
-    *_OF_FILES,
-    *("big5hkscs", "cp932", "shift_jis", "euc-jp", "iso-2022-jp", "cp949", "euc-kr", "cp874", "tis-620"),
-    *("koi8-r", "koi8-u", *(f"cp125{n}" for n in range(9)), *(f"iso8859-{n}" for n in (2, 5, 6, 7, 8, 9, 15))),
-)
 _RUN = re.compile(rb"[A-Za-z\x80-\xff]+")
 # In small letters, as in "Größe" and "don’t", or in capitals, as in "AÇÃO". It may stand in French quotation marks.
 _WESTERN_WORD = re.compile(
@@ -24,7 +17,7 @@ class AmbiguousEncoding(UnicodeError):
     """The bytes are valid GBK, but are as likely to be in another code page, such as Windows-1252."""
 
 
-def encoding_of(data: bytes, among: Sequence[str] = _OF_FILES) -> str:
+def encoding_of(data: bytes) -> str:
     """The name of a codec; UTF-8 where nothing fits."""
     import chardet
 
@@ -33,7 +26,7 @@ def encoding_of(data: bytes, among: Sequence[str] = _OF_FILES) -> str:
         max_bytes=len(data) + 1,
         prefer_superset=False,
         compat_names=False,
-        include_encodings=among,
+        include_encodings=_OF_FILES,
         no_match_encoding="utf-8",
     )
     return found["encoding"] or "utf-8"
@@ -51,7 +44,7 @@ def decode_page(data: bytes, content_type: str | None = None) -> str:
     """As a browser does: by its byte-order mark, its header or its meta tag, and only then by a guess."""
     from w3lib.encoding import html_to_unicode
 
-    return html_to_unicode(content_type, data, auto_detect_fun=lambda page: encoding_of(page, _OF_PAGES))[1]
+    return html_to_unicode(content_type, data)[1]
 
 
 def _spells_words(data: bytes) -> bool:

@@ -50,11 +50,7 @@ def labels_in(text: str, lines: Sequence[Span], headings: Sequence[int]) -> list
             continue
         head = text[start : min(end, start + _PREFIX_CHARS)]
         may_have = (
-            not first.isalpha()
-            or ":" in head
-            or "：" in head
-            or first == "第"
-            or head[:11].rpartition(" ")[2][:1].isdigit()
+            not first.isalpha() or ":" in head or "：" in head or first == "第" or head.partition(" ")[2][:1].isdigit()
         )
         prefix = _PREFIX.match(text, start, end) if may_have else None
         if prefix and end - prefix.end() > 1 and not _ADDRESS.fullmatch(text, prefix.end() + 1, end):

@@ -150,8 +150,10 @@ def reason_to_leave(search: Search, kit: Kit) -> str:
     is_clean = is_small and not any(d.refused for documents in kit.compressor.distinct(materials) for d in documents)
     if is_clean:
         return "too short to be worth compressing"
-    is_pasted = is_few and search.window.keep and all(material.is_users for material in materials)
-    is_about_it = is_pasted and kit.compressor.doubt(search.question, materials).is_total
+    may_stay = is_few and search.window.keep and all(m.is_users or m.form == "page" for m in materials)
+    is_about_it = (
+        may_stay and not budget.results.max_page_tokens and kit.compressor.doubt(search.question, materials).is_total
+    )
     return "the request may be about all of the text" if is_about_it else ""
 
 

@@ -60,6 +60,7 @@ _CODE_OR_LOG_LINE = re.compile(
     r"[{};]\s*$|^\s*(?:def|class|import|from|return|if|for|at|File|#include)\b.*[:()\"]|^\W{0,3}\d{2,4}[-/:]\d\d"
     r"|^[!-~]+:\d+:|^\W{0,3}(?:INFO|WARN|ERROR|DEBUG)|^[-dl][-rwx]{9}|^\s*[\w.]+ ?= ?\S"
 )
+_TIME = re.compile(r"^\W{0,3}\d[\d:/ .,-]{3,24}\W{0,3}")
 _CELL_END = re.compile(r",(?! )|\t")
 _SENTENCE_END = re.compile(rf"[a-z)\"”][.!?](?:\s|$)|[{CJK}”）][。！？]")
 
@@ -286,7 +287,9 @@ def _is_page(text: str, vouched: bool) -> bool:
         return False
     sample = text[:20_000]
     lines = [line for line in re.sub(r"(?s)```.*?```", "", sample).splitlines() if line.strip()]
-    if sum(bool(_CODE_OR_LOG_LINE.search(line[:300])) for line in lines) > max(1, 0.3 * len(lines)):
+    # A transcript has times as a log does, but sentences follow them.
+    bare_lines = (_TIME.sub("", line) if vouched and _SENTENCE_END.search(line) else line for line in lines)
+    if sum(bool(_CODE_OR_LOG_LINE.search(line[:300])) for line in bare_lines) > max(1, 0.3 * len(lines)):
         return False
     cells = Counter(len(_CELL_END.findall(line)) for line in lines)
     if any(ends > 1 and rows > max(2, 0.5 * len(lines)) for ends, rows in cells.items()):

@@ -121,7 +121,7 @@ def _read(text: str, start: int, end: int, apart: bool) -> Line:
         return Line(start, end, apart, {f"{LABEL}{tokens[1]}": start + tokens.end()}, words, tokens[2])
     parts = _START.match(head)
     assert parts
-    address = ADDRESS.search(head) if "://" in head else None
+    address = ADDRESS.search(head) if "://" in head and not head.startswith("![") else None
     number = "[#]" if parts["id"] else f"#{parts['stop']}" if parts["count"] else ""
     lead, opening, value = parts["bullet"].replace(" ", "") + number, parts["open"], start + parts.start("open")
     keys = {}

@@ -10,6 +10,7 @@ from .. import marks
 from ..documents import URL, Document, normal_text, normal_url
 from ..ranking.terms import content_words
 from ..ranking.weights import rarity
+from .queries import names_nothing
 
 _ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
 _CARDINALS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
@@ -152,7 +153,7 @@ def _is_sure(pointer: re.Match[str], noun: str, end: int, known: set[int]) -> bo
     """Nothing but the list can say what it is the first of. "The first president of Kenya" says that by itself."""
     rest = pointer.string[end:]
     if pointer["number"]:
-        is_called = pointer["sign"] or pointer[0].endswith("号") or _ENDS_A_PHRASE.match(rest)
+        is_called = pointer["sign"] or pointer[0].endswith("号") or _ENDS_A_PHRASE.match(rest) or names_nothing(rest)
         return bool(is_called) and not (
             pointer["called"] and content_words(pointer["called"]) and not _is_plain(pointer["called"], known)
         )

@@ -44,6 +44,26 @@ def test_the_page_comes_back_and_little_else(answer, question):
     assert found[2] >= 60 and sum(found) == found[2]
 
 
+@pytest.mark.parametrize(
+    "question",
+    [
+        "3 please",
+        "I like the look of that bottom entry.",
+        "Let's go with three",
+        "What's the story with the 3rd candidate?",
+        "Unpack recommendation 3 for me",
+        "How is the third guesthouse?",
+        "③呢",
+        "三号那个再说说",
+        "最下面那间怎么样",
+        "第三间有停车位吗",
+    ],
+)
+def test_a_position_is_known_however_it_is_worded(question):
+    found = rooms(after(ANSWERS["numbered"], user(question)))
+    assert found[2] >= 40 and sum(found) == found[2]
+
+
 def test_the_list_may_be_some_turns_back():
     later = [user("And the first one?"), assistant("1. Warm\n2. Dry\n3. Far"), user("第二个呢")]
     assert rooms(after(ANSWERS["numbered"], *later))[0] >= 60

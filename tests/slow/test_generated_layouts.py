@@ -2,8 +2,10 @@
 
 import contextlib
 import copy
+import json
 import re
 
+import pytest
 from builders import (
     EVIDENCE,
     PAGES,
@@ -133,3 +135,50 @@ def test_the_end_of_the_last_page_stays_under_its_source_or_goes(frame, layout, 
         after = [mark for at, mark in sorted(marks) if at > text.index("Gullwing")]
         before = [mark for at, mark in sorted(marks) if at < text.index("Gullwing")]
         assert (after[:1] if frame.follows else before[-1:]) == frame.marks(pages)[-1:]
+
+
+@pytest.fixture(scope="module")
+def real_searches(rows):
+    """Pages with lists, footnotes, code and links of their own. One that quotes a source would blur whose mark it is."""
+
+    def pages(reply):
+        found = reply.get("results") or reply["data"]["doc_results"]
+        texts = [(page.get("title") or "A page", (page.get("content") or page["summary"])[:5000]) for page in found]
+        texts = [
+            (title, text) for title, text in texts if not re.search(r"(?m)^(?:\w+: )?https?://\S+$|\[\^?\d+\] ", text)
+        ]
+        return [
+            {"title": title, "url": f"https://s{n}.example/{n}/", "content": text}
+            for n, (title, text) in enumerate(texts[:8])
+        ]
+
+    suites = ("suites/news-en", "suites/web-zh", "long/howto-zh", "long/webcite-en", "long/conditions-en")
+    requests = [case["request"]["messages"] for suite in suites for case in rows(f"{suite}.jsonl.xz")[:20]]
+    searches = [(messages[1]["content"], pages(json.loads(messages[-1]["content"]))) for messages in requests]
+    return [(question, found) for question, found in searches if len(found) > 2]
+
+
+@settings(max_examples=500)
+@given(frame=frames, setting=st.sampled_from(PROMPTS), place=st.integers(0, 1000))
+def test_no_sentence_of_a_real_page_stands_under_another_source(real_searches, frame, setting, place):
+    question, pages = real_searches[place % len(real_searches)]
+    text = text_in(fit(request(frame, setting, question, pages), window={"tokens": 900}, ranker="lexical").request)
+    marks = sorted(
+        (m.start(), i) for i, mark in enumerate(frame.marks(pages)) for m in re.finditer(re.escape(mark), text)
+    )
+    for i, page in enumerate(pages if marks else ()):
+        others = " ".join(
+            " ".join([question, *(p["title"] for p in pages), *(p["content"] for p in pages if p is not page)]).split()
+        )
+        for sentence in map(str.strip, re.split(r"\n|(?<=[.!?]) |(?<=[。！？])", page["content"])):
+            if (
+                len(sentence.encode()) > 45
+                and " ".join(sentence.split()) not in others
+                and (at := text.find(sentence)) >= 0
+            ):
+                near = (
+                    [j for start, j in marks if start > at][:1]
+                    if frame.follows
+                    else [j for start, j in marks if start < at][-1:]
+                )
+                assert near == [i]

@@ -30,7 +30,7 @@ from ctxbudget.benchmarks import cases
 from ctxbudget.benchmarks.audit.traces import read
 from ctxbudget.benchmarks.suites import savings
 from ctxbudget.calls.secrets import without_secrets
-from ctxbudget.compressors.decoding import decode
+from ctxbudget.compressors.decoding import decode_page
 from ctxbudget.counting.tokenizers import Tokenizer
 
 
@@ -61,11 +61,11 @@ def test_real_runs_lose_the_ids_that_a_plain_search_misses(rows, tmp_path):
     assert missed and missed <= found
 
 
-def test_conversations_with_little_to_compress_cost_about_the_same(data):
+def test_conversations_with_little_to_compress_cost_the_same(data):
     requests = [traced.request for traced in read(data / "agent_runs.jsonl.xz", pytest.fail) if traced.line % 4 == 0]
-    by_default, unlimited = bill(requests), bill(requests, max_turns=100)
-    assert by_default["tokens_after"] < by_default["tokens_before"] == unlimited["tokens_after"]
-    assert by_default["usd_after"] < 1.03 * by_default["usd_before"]  # each eviction breaks the cache
+    by_default, capped = bill(requests), bill(requests, max_turns=10)
+    assert capped["tokens_after"] < by_default["tokens_after"] == by_default["tokens_before"]
+    assert by_default["usd_after"] == by_default["usd_before"] < capped["usd_after"]  # each eviction breaks the cache
 
 
 def test_a_chat_of_news_searches_costs_a_tenth(data):
@@ -110,7 +110,7 @@ def test_counts_are_close_to_recorded_bills(rows, host, tolerance, share):
 
 def test_a_real_gb2312_page_is_read(data):
     page = (data / "page_gb2312.html").read_bytes()
-    assert decode(page) == page.decode("gb18030")
+    assert decode_page(page) == page.decode("gb18030")
 
 
 def test_recorded_requests_pass_unchanged_and_stay_valid_when_made_long(rows):

@@ -89,7 +89,7 @@ def test_old_turns_become_a_running_state_and_each_span_is_summarised_once(serve
         base_url=None,
     )
     talk = [user("Always answer in French."), assistant("Oui."), *small_talk(15)]
-    text = sent(chat(*talk[:26], user("Hello")), helper=settings, cache_aware=False)
+    text = sent(chat(*talk[:26], user("Hello")), helper=settings, cache_aware=False, max_turns=10)
     assert (
         "summary: They talked about an island." in text
         and "Always answer in French." in text

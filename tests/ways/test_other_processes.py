@@ -76,12 +76,12 @@ def test_presets_models_tools_and_the_environment_override_in_turn(tmp_path, mon
     monkeypatch.setenv("CTXBUDGET__DEFAULT__RANKER", "lexical")
     budget = Budget.from_file(tmp_path / "b.toml", "free")
     assert (
-        budget.max_results,
+        budget.keep,
         budget.max_turns,
         budget.window.scale,
         budget.ranker,
         budget.history.summary_tokens,
-    ) == (50, 3, 1.5, "lexical", 50)
+    ) == (0.99, 3, 1.5, "lexical", 50)
     fitted = ctxbudget.fit(search(), budget)
     assert fitted.report.ceiling == 300 and 'shown="1 of 10"' in fitted.request["messages"][-1]["content"]
     shown = run(

@@ -104,7 +104,7 @@ def test_a_released_value_is_accepted(settings):
 
 
 def test_the_presets_keep_their_names_and_their_order():
-    sizes = [Budget(preset=name).max_results for name in ("concise", "balanced", "detailed")]
+    sizes = [Budget(preset=name).keep for name in ("concise", "balanced", "detailed")]
     assert sizes == sorted(sizes)
 
 
