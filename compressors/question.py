@@ -7,6 +7,7 @@ from .cache import cached_property
 from .wording.kinds import kinds_of
 
 _MAX_CHARS = 1500
+_LINK = re.compile(r"https?://\S+")
 _BETWEEN_SENTENCES = re.compile(r"(?<=[.?!]) |[。？！\n]")
 
 
@@ -136,7 +137,8 @@ class Question:
         """The probability that the task is on all of a text. Each sentence is tried, as some are background."""
         if self.text == " ".join(self.queries):
             return self.kinds["whole text"]
-        parts = [part for part in _BETWEEN_SENTENCES.split(self.gist) if len(part.encode(errors="ignore")) > 20]
+        sentences = _BETWEEN_SENTENCES.split(_LINK.sub("", self.gist))
+        parts = [part for part in sentences if len(part.encode(errors="ignore")) > 20]
         return max(kinds["whole text"] for kinds in (self.kinds, *map(kinds_of, parts[-6:] if parts[1:] else ())))
 
     @property

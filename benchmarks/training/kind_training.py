@@ -19,6 +19,7 @@ Labelled = list[tuple[str, str]]
 
 _COPIES = 30  # of each pattern
 _FROM_A_SET = 300
+_LINK = "https://a.example/page"
 _CUES = {
     "several facts": r"\?.+\?|？.+？|\b(?:difference|compared?|both|respectively)\b"
     r"|\band (?:what|when|who|how|where)\b|分[别別]|区别",
@@ -65,7 +66,7 @@ def filled(pattern: str, chance: random.Random, topic: str, other: str, pasted: 
     first, second = chance.sample(PATTERNS["details"][is_chinese], 2)
     error = chance.choice(PATTERNS["errors"][False])
     return pattern.format(
-        x=topic, y=other, a=first, b=second, v=task, e=error, n=number, u="https://a.example/page", t=pasted
+        x=topic, y=other, a=first, b=second, v=task, e=error, n=number, u=_LINK, t=pasted
     )
 
 
@@ -106,7 +107,11 @@ def _written(
                     text = chance.choice(before) + filled(worded, chance, *chance.sample(topics, 2), " ".join(pasted))
                     # Any kind may come with a long background, or length alone would speak for a pasted text.
                     scene = " ".join(sentences(chance.choice(pages))[: chance.choice([0, 0, 0, 0, 0, 1, 3, 6])])
-                    text = " ".join(chance.sample([scene, text + chance.choice(after)], 2)).strip()
+                    if not scene and chance.random() < 0.4:
+                        told = chance.sample(PATTERNS["backgrounds"][is_chinese], chance.randint(1, 3))
+                        scene = " ".join(filled(line, chance, *chance.sample(topics, 2)) for line in told)
+                    link = _LINK * (chance.random() < 0.25)  # and with the address of a page to look in
+                    text = " ".join(chance.sample([scene, text + chance.choice(after), link], 3)).strip()
                     yield text, kind, is_out
 
 

@@ -177,13 +177,23 @@ def earned(search: Search, kit: Kit) -> Excerpts:
     They depend on nothing that came later, so they are the same in every call and the prompt cache still hits.
     """
     if not (reason := reason_to_leave(search, kit)):
-        return excerpts_of(search, search.room, frozenset(), kit, summarises=False)
+        excerpts = excerpts_of(search, search.room, frozenset(), kit, summarises=False)
+        # The room is the text's own size, so excerpts that fill it and still fall short gain nothing.
+        if excerpts.kept >= search.window.keep - 1e-3 or _is_limited(search, kit):
+            return excerpts
+        reason = "the question needs about all of it"
     pieces = [
         piece
         for material, message, tokens in search.found
         for piece in placed(left_whole(material, reason), search.turn, message, tokens, is_whole=True)
     ]
     return Excerpts([text.text for text in search.texts], pieces, reason)
+
+
+def _is_limited(search: Search, kit: Kit) -> bool:
+    """Whether the owner has set a size that comes before `keep`."""
+    has_cap = kit.budget.results.max_page_tokens or any(material.max_results for material in search.materials)
+    return bool(has_cap) or search.window.scale < 1 or search.volume > search.ceiling
 
 
 def excerpts_of(search: Search, tokens: int, seen: Shown, kit: Kit, summarises: bool) -> Excerpts:

@@ -20,6 +20,8 @@ from builders import (
 )
 
 import ctxbudget
+from ctxbudget.compressors.question import Question
+from ctxbudget.compressors.ranking.doubt import Doubt
 
 FAULTS = ["leaks at the lid", "arrived with a dent", "is too loud", "never boils", "smells of plastic"]
 TICKETS = [
@@ -129,3 +131,21 @@ def test_a_picture_stays_while_it_may_be_meant_and_is_named_when_it_goes():
     gone = fitted(14, "When do puffins arrive?")
     assert "receipt.jpg" not in str(gone.request) and "[1] (picture)" in str(gone.request)
     assert "1 picture did not go" in " ".join(gone.report.warnings)
+
+
+def test_a_page_goes_whole_if_excerpts_of_its_own_size_fall_short(monkeypatch):
+    monkeypatch.setattr(Doubt, "kept", lambda doubt, value: 0.6)
+    fitted = fit(request := search(f"{LONG_PAGE}\n\nA page of its own.", name="fetch"))
+    assert fitted.request == request
+    assert fitted.report.expected_kept == 1
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "My aunt is coming over on Friday. When does the last boat leave? https://ferries.example/times",
+        "https://ferries.example/times 下周要带客户过去。末班船几点开？",
+    ],
+)
+def test_a_link_beside_a_question_does_not_ask_for_the_whole_page(question):
+    assert Question(question).on_whole_text < 0.2
