@@ -207,7 +207,13 @@ def _counted(reading: Reading, record: Record) -> Written:
     request = reading.wire.write(reading.request, reading.conversation, record.edits)
     if request == reading.request:
         return Written(reading.request, reading.conversation.tokens, record)
-    return Written(request, reading.wire.read(request, reading.target.meter).tokens, record)
+    sent = reading.wire.read(request, reading.target.meter)
+    with_thinking = sum(m.sealed for m in reading.conversation.messages if m.index in record.edits.texts)
+    if lost := with_thinking - sum(message.sealed for message in sent.messages):
+        record.warnings.append(
+            f"the thinking of {lost} of the replies was removed, as it is bound to text that changed"
+        )
+    return Written(request, sent.tokens, record)
 
 
 @lru_cache(1024)

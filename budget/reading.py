@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
+
+from ctxbudget.compressors.reading.calls import ToolCall
 
 from .counting import limits
 from .counting.limits import Ceiling, Learned
@@ -26,12 +28,21 @@ class Target:
     kit: Kit  # with the budget for this model and this call
 
 
+class Held(NamedTuple):
+    """The end of a history that the server holds."""
+
+    question: str
+    calls: dict[str, ToolCall]  # by id
+
+
 @dataclass(frozen=True)
 class Caller:
     """A way in. A fit for one never downloads, and falls back on a simpler method if our code fails."""
 
     learned: Callable[[str], Learned] = lambda model: Learned()  # what its server has shown of a model
     targets: list[Target] = field(default_factory=list)  # every model that was tried, since its helper may be owed
+    held: Held | None = None
+    mends: bool = False  # it sends the request again if the server refuses some of it
 
 
 @dataclass(frozen=True)
@@ -77,6 +88,11 @@ def read(given: Mapping[str, Any], budget: Budget, api: str | None = None, calle
         wire.screen(request, screen)
     conversation = wire.read(request, meter)
     conversation.binds_thinking |= learned.binds_thinking
+    conversation.may_try_thinking = bool(caller and caller.mends)
+    if conversation.continued and caller and caller.held:
+        conversation.held_question = caller.held.question
+        for text in (text for message in conversation.messages for text in message.texts if text.call):
+            text.call = caller.held.calls.get(text.call.id if text.call else "", text.call)
     counting = meter.model, wire.name, meter.correction
     is_expandable = EXPAND in wire.tool_names(request) and wire.may_call(request)
     target = Target(

@@ -68,6 +68,7 @@ class Report:
     kind: str = ""  # of the question
     expected_kept: float | None = None  # of the facts that it needs from the retrieved material, if there is any
     expansions: list[Expansion] = field(default_factory=list)
+    degraded_to: float | None = None  # the `keep` that was used, if a spend limit is so near that it was lowered
 
     @property
     def usd_saved(self) -> float | None:

@@ -154,6 +154,7 @@ class SpendSettings(Settings):
     when_store_is_down: Literal["refuse", "allow"] = "refuse"
     default_output_tokens: NonNegativeInt = 500
     reservation_s: PositiveFloat = 600.0
+    least_keep: Annotated[float, AfterValidator(_share)] = 0.8
 
 
 class SearchSettings(Settings):

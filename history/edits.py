@@ -31,6 +31,7 @@ class Edits:
     notes: dict[int, str] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)
     follows_edits: bool = False  # an earlier call of the conversation may have been changed
+    appended_from: int | None = None  # all before this message goes as it did in the call that the message answered
 
     def changes(self, messages: Iterable[Message]) -> bool:
         return any(self.texts.get(m.index) != [text.text for text in m.texts] for m in messages)

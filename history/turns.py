@@ -130,6 +130,7 @@ class Turn:
     opening: list[Message] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
     before: "Turn | None" = field(default=None, repr=False)
+    held_question: str = ""  # what opened it, if only the server has that message
 
     def __iter__(self) -> Iterator[Message]:
         yield from self.opening
@@ -138,7 +139,7 @@ class Turn:
 
     @cached_property
     def asked(self) -> str:
-        return "\n".join(message.words for message in self.opening).strip()
+        return "\n".join(message.words for message in self.opening).strip() or self.held_question
 
     @cached_property
     def task(self) -> Question:

@@ -65,9 +65,7 @@ def filled(pattern: str, chance: random.Random, topic: str, other: str, pasted: 
     task = chance.choice(PATTERNS["things to do"][is_chinese])
     first, second = chance.sample(PATTERNS["details"][is_chinese], 2)
     error = chance.choice(PATTERNS["errors"][False])
-    return pattern.format(
-        x=topic, y=other, a=first, b=second, v=task, e=error, n=number, u=_LINK, t=pasted
-    )
+    return pattern.format(x=topic, y=other, a=first, b=second, v=task, e=error, n=number, u=_LINK, t=pasted)
 
 
 def joined(questions: list[str], subject: str, chance: random.Random) -> str:

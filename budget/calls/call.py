@@ -2,26 +2,25 @@
 
 import atexit
 import logging
-import math
 import os
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import zip_longest
 
 from ctxbudget.compressors.cache import Lock
 
-from ..counting.prices import Tariff, Usage
 from ..errors import SpendLimitReached
 from ..kit import EXPAND
 from ..report import Report
 from ..settings import Budget
-from ..spend import Account, Alert, Amounts, debts, tightened
+from ..spend import NEARLY_SPENT, Account, Alert, debts
 from ..wire import Json, Route, checked_copy
-from ..wire.reply import Reply, tier_of
+from ..wire.reply import Reply
 from ..wire.splicing import Splice, splice_for
+from . import background, billing
+from .billing import Bill
 from .learning import Lessons
 from .outgoing import Outgoing
 from .recording import Recorder, recorder_at
@@ -30,6 +29,7 @@ from .watching import Watcher
 log = logging.getLogger("ctxbudget")
 
 _POLL_S = 0.05
+_FIRST_STEP, _LAST_STEP_AT = 0.9, 0.98  # the `keep` of a call near a limit, and the share from which it gets the least
 
 _open: set["Call"] = set()
 if hasattr(os, "register_at_fork"):
@@ -52,7 +52,7 @@ class Gate:
 class Call:
     """The state of one call, whose methods `life` calls in their order.
 
-    `open`, `retry`, `expand` and `end` may block. `end` may come at any time, from any thread, and more than once.
+    Those that take its lock may block. `end` may come at any time, from any thread, and more than once.
     """
 
     def __init__(
@@ -79,10 +79,10 @@ class Call:
         self.splice: Splice | None = None  # from the first request that has our tool
         self.has_begun = False  # whether the app has been given a stream
         self._first_report: Report | None = None
-        self._bills: list[tuple[Amounts, Usage | None]] = []  # of the requests that are over
+        self._bills: list[Bill] = []  # of the requests that are over
         self._watcher: Watcher | None = None  # set while the provider may be doing work that it will bill
         self._recording: tuple[Recorder, Json, float] | None = None
-        self._was_reserved = self._is_ending = self.is_over = False
+        self._was_reserved = self._is_ending = self._was_cut = self.is_over = False
         self._lock = Lock()
 
     @property
@@ -96,8 +96,10 @@ class Call:
         first, last = self._first_report, self.outgoing.report
         if not (first and last):
             return first or last
-        prices = [amounts["usd"] for amounts, _ in self._bills[1:]]
-        expansions = [replace(one, usd=usd) for one, usd in zip_longest(self.outgoing.undoing.expansions, prices)]
+        expansions = [
+            replace(one, usd=_usd([bill for bill in self._bills if bill.hop == hop]))
+            for hop, one in enumerate(self.outgoing.undoing.expansions, 1)
+        ]
         return replace(first, expansions=expansions, warnings=[*dict.fromkeys(first.warnings + last.warnings)])
 
     def open(self) -> None:
@@ -105,18 +107,28 @@ class Call:
             if self._is_ending:
                 return
             _open.add(self)
-            budget, of_model = self._budget, self._budget.for_model(self.outgoing.model)
+            budget, least = self._budget, self._budget.spend.least_keep
             if self.outgoing.route.is_fitted and (recorder := self._gate.recorder or recorder_at(budget.record)):
                 self._recording = recorder, checked_copy(self._body), time.time()
-            is_tight = self._account.is_nearly_spent("tokens", "usd")
-            fit = partial(self.outgoing.fit, may_go_uncut=not is_tight, asks_uncut=self._asks_uncut)
-            try:
-                self._prepare(lambda: fit(tightened(of_model) if is_tight else budget))
-            except SpendLimitReached as refusal:
-                if refusal.in_flight or (is_tight and not self.outgoing.has_tool):
-                    raise
-                self.outgoing.may_offer = False  # its tokens must not be what a limit refuses
-                self._prepare(lambda: self.outgoing.fit(tightened(of_model)))
+            spent = self._share_spent()
+            steps = [None, max(_FIRST_STEP, least), least][(spent >= NEARLY_SPENT) + (spent >= _LAST_STEP_AT) :]
+            for self.outgoing.most_keep in steps:
+                try:
+                    self._prepare(partial(self.outgoing.fit, budget, self.outgoing.most_keep is None, self._asks_uncut))
+                    return
+                except SpendLimitReached as refusal:
+                    if refusal.in_flight or (self.outgoing.most_keep == least and not self.outgoing.has_tool):
+                        raise
+            self.outgoing.may_offer = False  # its tokens must not be what a limit refuses
+            self._prepare(partial(self.outgoing.fit, budget))
+
+    def _share_spent(self) -> float:
+        try:
+            return self._account.share_spent("tokens", "usd")
+        except SpendLimitReached:
+            if not self._body.get(self._wire.continuation_key):
+                raise
+            return 1.0  # an answer that was let in is finished
 
     def start_watching(self, content_type: str = "") -> Watcher:
         """From now on the call is charged, unless the server refuses it. A stream's type needs a new watcher."""
@@ -138,6 +150,28 @@ class Call:
         with self._lock:
             return not self._is_ending and self._prepare(lambda: self.outgoing.mend(status, error))
 
+    def repeat(self, refit: Callable[[], bool] = lambda: True) -> bool:
+        """Settle an attempt that was billed in vain, and reserve for the next. False if the call has been ended."""
+        with self._lock:
+            if self._is_ending:
+                return False
+            self._settle()
+            watcher, self._watcher, self._account = self._watcher, None, self._new_account()
+            self._prepare(refit)
+            if watcher and not watcher.is_whole:
+                self._watcher = watcher  # it has heard nothing yet, and the SDK will tell it of the next attempt
+            return not self._is_ending
+
+    @property
+    def was_cut(self) -> bool:
+        """Whether the server has answered only a part of the request, and a shorter one could be sent."""
+        may_change = not (self._was_cut or self.outgoing.is_shadow) and self.reply.is_final
+        return may_change and self.outgoing.was_cut(self._wire.billed(self.reply))
+
+    def shorten(self) -> bool:
+        self._was_cut = True
+        return self.repeat(partial(self.outgoing.fit, self._budget))
+
     def expand(self) -> bool:
         """Settle the reply that called our tool, and make ready the next request. False if the call has been ended."""
         with self._lock:
@@ -154,7 +188,8 @@ class Call:
                 self._prepare(lambda: outgoing.fit(budget))
             except SpendLimitReached:
                 outgoing.undoing.give_up()
-                self._prepare(lambda: outgoing.fit(tightened(budget.for_model(outgoing.model))))
+                outgoing.most_keep = budget.spend.least_keep
+                self._prepare(lambda: outgoing.fit(budget))
             return not self._is_ending
 
     def end(self) -> None:
@@ -171,11 +206,9 @@ class Call:
                 recorder.write(request, self._wire.name, began, said, self.outgoing.is_uncut, self.outgoing.is_shadow)
             _open.discard(self)
         if (report := self.report) and self._gate.on_report and self._was_reserved:
-            reported = [(billed, amounts["usd"]) for amounts, billed in self._bills if billed]
-            if reported:
-                prices = [usd for _, usd in reported if usd is not None]
-                billed = sum((billed for billed, _ in reported[1:]), reported[0][0])
-                report = replace(report, billed=billed, billed_usd=sum(prices) if prices else None)
+            if reported := [bill.reported for bill in self._bills if bill.reported]:
+                usd = _usd([bill for bill in self._bills if bill.reported])
+                report = replace(report, billed=sum(reported[1:], reported[0]), billed_usd=usd)
             try:
                 self._gate.on_report(report)
             except Exception:
@@ -184,9 +217,12 @@ class Call:
     def _settle(self) -> Reply | None:
         """Each request is priced by itself, since tiers and long-context rates apply to a request and not to a sum."""
         reply = self._watcher.ended() if self._watcher else None
-        bill = self._bill(reply) if reply else ({}, None)
-        self._account.settle(bill[0])
-        self._bills += [bill] if reply else []
+        if not reply:
+            self._account.settle({})
+            return None
+        self._bills.append(bill := billing.bill(self.outgoing, reply, self._bills))
+        is_open = self._body.get("background") and reply.id and not bill.reported
+        self._account.settle(bill.amounts, background.name_of(reply) if is_open else "")
         return reply
 
     def _as_given(self, reply: Reply) -> Json:
@@ -206,11 +242,13 @@ class Call:
         finally:  # the helper is owed even if the call is refused
             if any(spent := self.outgoing.take_helper_spend()):
                 self._new_account().settle(dict(zip(("tokens", "usd"), spent, strict=True)))
-        worst, tariff = self._worst(), self._tariff(self.outgoing.known_as, tier_of(self._body))
+        is_stored = self._account.is_stored
+        most = billing.most(self.outgoing) if is_stored and not self.outgoing.is_admitted else {}
+        estimate = billing.estimate(self.outgoing) if is_stored else None
         deadline = time.monotonic() + self._gate.patience_s
         while not self._is_ending:
             try:
-                self._account.reserve({"tokens": worst.tokens, "usd": tariff.usd(worst)}, self.outgoing.model)
+                self._account.reserve(most, self.outgoing.model, estimate)
                 self._was_reserved = True
                 break
             except SpendLimitReached as refusal:
@@ -219,39 +257,10 @@ class Call:
                 time.sleep(_POLL_S)
         return True
 
-    def _worst(self) -> Usage:
-        sent = self.outgoing
-        most = math.ceil(sent.input_tokens * (1 if sent.family.exact else 1 + sent.family.margin))
-        output = sent.output_limit or self._budget.spend.default_output_tokens
-        return Usage(most, output * self._wire.choices(self._body), cache_write_tokens=most)
 
-    def _tariff(self, model: str, tier: dict[str, str]) -> Tariff:
-        sent = self.outgoing
-        budget = sent.budget.for_larger_models() if sent.has_moved else sent.budget
-        return Tariff(model, budget.for_model(sent.model).prices, sent.server, tier)
-
-    def _bill(self, reply: Reply) -> tuple[Amounts, Usage | None]:
-        """What is to be settled, and what the provider reported, if it did."""
-        sent, usage = self.outgoing, self._wire.usage(reply.usage)
-        sides = self._wire.side_usage(reply)
-        is_reported = reply.is_final and bool(usage.input_tokens or sides)
-        sent.learn(reply, usage if is_reported else None)
-        if not is_reported:
-            # The usage of a background response comes with a later request, which we cannot tie to this one.
-            so_far = usage if usage.input_tokens else Usage(sent.input_tokens)
-            seen = replace(so_far, output_tokens=max(usage.output_tokens, reply.output_estimate))
-            usage = self._worst() if self._body.get("background") else seen
-        tariff = self._tariff(sent.known_as, tier_of(self._body) | reply.tier)
-        usd, total = tariff.usd(usage), sum((side for _, side in sides), usage)
-        for model, side in sides if usd is not None else ():
-            usd = (usd or 0) + tariff.usd_of_other(model, sent.server, side)
-        amounts: Amounts = {"calls": int(not self._bills), "tokens": total.tokens, "usd": usd}
-        if (report := sent.report) and not report.shadow:
-            saved = (0 if self._bills else report.tokens_before) - report.tokens_after  # an expansion only costs
-            # At the mean price of this call's input, since the original would have been cached as well.
-            price = (tariff.usd(replace(usage, output_tokens=0)) or 0) / max(1, usage.input_tokens)
-            amounts |= {"tokens_saved": saved - report.helper_tokens, "usd_saved": saved * price - report.helper_usd}
-        return amounts, total if is_reported else None
+def _usd(bills: list[Bill]) -> float | None:
+    prices = [usd for bill in bills if (usd := bill.amounts["usd"]) is not None]
+    return sum(prices) if prices else None
 
 
 @atexit.register

@@ -50,7 +50,8 @@ def encode(data: Json, content_type: str, like: bytes = b"") -> bytes:
     """`like` is another event of the same stream. A frame takes its headers."""
     payload = as_bytes(data)
     if content_type != FRAMES:
-        name = f"event: {data['type']}\n".encode() if str(data.get("type", "")).replace(".", "").isidentifier() else b""
+        kind = str(data.get("type") or data.get("event_type") or "")
+        name = f"event: {kind}\n".encode() if kind.replace(".", "").isidentifier() else b""
         return b"%bdata: %b\n\n" % (name, payload)
     headers, payload = like[12 : 12 + _number(like, 4)], b'{"bytes":"%b"}' % base64.b64encode(payload)
     lengths = (16 + len(headers) + len(payload)).to_bytes(4) + len(headers).to_bytes(4)

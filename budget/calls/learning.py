@@ -14,6 +14,7 @@ _STEP = 0.05  # coarse, since each change of the correction changes what is sent
 _PLAUSIBLE = (0.6, 3.0)  # outside this, the server cut the prompt or added to it
 _LEAST_TOKENS = 200  # in a shorter request, hidden framing swamps the ratio
 _MEMORY = 0.9
+_CUT_SHARE, _LEAST_WINDOW, _SLACK = 0.85, 2048, 8
 _LIMIT_LIFETIME_S = 3600  # a server may be restarted with a larger window
 
 
@@ -22,6 +23,7 @@ class _Counts:
     ours: float = 0.0
     theirs: float = 0.0
     correction: float = 1.0
+    last: tuple[float, int] = (0, 0)  # both counts of the latest request
 
 
 class Lessons:
@@ -44,12 +46,24 @@ class Lessons:
             if new.served != known.served:  # it was counted with another vocabulary
                 self._counts.pop(key, None)
 
+    def shows_a_cut(self, key: tuple[str, str], ours: float, theirs: int) -> bool:
+        """Whether the server has cut a prompt without a word, as Ollama does. Its count then stops at its window.
+
+        That is a power of two, or else the same figure that it gave for a request of another size.
+        """
+        with self._lock:
+            our_last, their_last = self._counts.get(key, _Counts()).last
+        is_round = (1 << (theirs - 1).bit_length()) - theirs <= _SLACK
+        is_stuck = theirs == their_last and abs(ours - our_last) > _STEP * ours
+        return _LEAST_WINDOW - _SLACK <= theirs < _CUT_SHARE * ours and (is_round or is_stuck)
+
     def compare(self, key: tuple[str, str], ours: float, theirs: int) -> None:
         """`ours` is our count before any correction."""
-        if ours < _LEAST_TOKENS or not _PLAUSIBLE[0] <= theirs / ours <= _PLAUSIBLE[1]:
-            return
         with self._lock:
             counts = self._counts.setdefault(key, _Counts())
+            counts.last = ours, theirs
+            if ours < _LEAST_TOKENS or not _PLAUSIBLE[0] <= theirs / ours <= _PLAUSIBLE[1]:
+                return
             counts.ours, counts.theirs = _MEMORY * counts.ours + ours, _MEMORY * counts.theirs + theirs
             ratio = counts.theirs / counts.ours
             if not -2 * _STEP < ratio - counts.correction < _STEP / 2:

@@ -39,7 +39,7 @@ def _attempt(call: Call, send: Send) -> Steps[bool]:
         raise
     if answer.read:
         return (yield from _stream(call, answer))
-    if (yield from _expanded(call)):
+    if (call.was_cut and (yield Blocking(call.shorten))) or (yield from _expanded(call)):
         return False
     if not answer.is_billed:
         call.not_billed()

@@ -1,6 +1,7 @@
 """The request that one call sends: fitted, and fitted again when the server refuses it."""
 
 import json
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
@@ -21,12 +22,14 @@ from ..settings import Budget
 from ..wire import CONTROL_KEY, Json, Route, without_controls
 from ..wire.fields import output_limit
 from ..wire.reply import Reply
-from . import repeats
+from . import held, repeats
 from .failures import may_be_our_fault
 from .learning import Lessons
 from .overflow import Overflow, read_overflow, server_words
 from .recording import is_drawn
 from .undoing import Undoing, offering
+
+log = logging.getLogger("ctxbudget")
 
 _BLIND_SHRINKS = (0.6, 0.6, 0.4, 0.4)  # of each retry, when a server gives no figures
 
@@ -44,6 +47,7 @@ class Outgoing:
     ) -> None:
         """`may_offer` says that the way in can hide a call of our tool from the app."""
         self.route, self.server, self.request = route, server, body
+        self._given = body  # without the keys that were meant for us
         self._body, self._lessons, self._wants_usage, self._turn = body, lessons, wants_usage, turn
         self.model = self.known_as = str(body.get("model") or "")  # the second is the model behind an alias
         self.report: Report | None = None
@@ -56,6 +60,9 @@ class Outgoing:
         self._is_teaching, self.may_offer = True, may_offer
         self.undoing = Undoing()
         self.has_tool = False  # ours
+        self.most_keep: float | None = None  # near a spend limit
+        self.is_admitted = False  # it goes on with an answer that the limits have let in
+        self._warnings: list[str] = []  # that hold for all its fits
 
     @property
     def family(self) -> Family:
@@ -123,8 +130,24 @@ class Outgoing:
         self.report.warnings.append(f"the server refused {report.tokens_after} tokens as too long; refitted")
         return True
 
+    def was_cut(self, billed: Usage) -> bool:
+        """Whether the server has dropped some of the request in silence."""
+        key, ours = (self.server, self.model), self.input_tokens / self._correction
+        return self._is_all_seen and self._lessons.shows_a_cut(key, ours, billed.input_tokens)
+
     def learn(self, reply: Reply, billed: Usage | None) -> None:
-        key, is_all_seen = (self.server, self.model), self._is_all_seen
+        key, is_all_seen, wire = (self.server, self.model), self._is_all_seen, self.route.wire
+        held.remember(self._sender, wire, self._body, reply, self.undoing.question)
+        if self.is_admitted and billed:
+            repeats.forget_hop(self._sender, self._token)
+        if reply.continuation and self.route.is_fitted:
+            repeats.remember_hop(self._sender, reply.continuation, self._given, self.request)
+        if billed and self.report and self.was_cut(billed):
+            self._lessons.keep(key, input_limit=billed.input_tokens)
+            warning = f"the server read only {billed.input_tokens} of {self.input_tokens} tokens, and gave no error"
+            log.warning("%s: %s; requests are now fitted to that size", self.model, warning)
+            self._warnings.append(warning)
+            return self.report.warnings.append(warning)
         if (
             self._is_teaching
             and (billed or reply.output_estimate)
@@ -142,7 +165,16 @@ class Outgoing:
     @property
     def _is_all_seen(self) -> bool:
         """A request with parts that we cannot count says nothing of other requests."""
-        return self._reading is not None and self._reading.target.meter.estimated <= {"reasoning"}
+        return self._reading is not None and self._reading.target.meter.estimated <= {"reasoning"} and not self._token
+
+    @property
+    def _token(self) -> str:
+        """With it, the request goes on with a long answer, and is billed for the output so far as well."""
+        return str(self._body.get(self.route.wire.continuation_key) or "")
+
+    @property
+    def _sender(self) -> tuple[str, str]:
+        return self.server, self.budget.deployment
 
     def _learned(self, model: str) -> Learned:
         return replace(self._lessons.recall((self.server, model)), **self._trials.get(model, {}))
@@ -179,16 +211,26 @@ class Outgoing:
 
     def _fit(self, may_go_uncut: bool, asks_uncut: bool) -> None:
         wire, budget, learned = self.route.wire, self.budget, dict[str, Learned]()
-        sender = self.server, budget.deployment
-        caller = Caller(lambda model: learned.setdefault(model, self._learned(model)), self._unpaid)
+        sender, history = self._sender, held.recall(self._sender, wire, self._body)
+        caller = Caller(lambda model: learned.setdefault(model, self._learned(model)), self._unpaid, history, True)
         self._reading = reading = read(self._body, budget, wire.name, caller)
-        given = reading.request
+        self._given, settings = (given := reading.request), reading.target.kit.budget
+        keep = settings.keep if self.most_keep is None or reading.is_bypassed else min(settings.keep, self.most_keep)
+        is_degraded = keep < settings.keep or bool(self.most_keep and settings.helper and not reading.is_bypassed)
+        if is_degraded:
+            self._reading = reading = reading.with_settings(keep=keep, helper=None)
         fitted = self.undoing.fit(offering(reading) if self.may_offer else reading)
-        if given.get(wire.repeat_key) and (before := repeats.as_sent_before(sender, given)):
+        before = repeats.next_hop(sender, self._token, given) if self._token and not self.undoing.expansions else None
+        self.is_admitted = before is not None
+        if before or (given.get(wire.repeat_key) and (before := repeats.as_sent_before(sender, given))):
             self._reading = reading = read({**before, CONTROL_KEY: False}, budget, wire.name, caller)
             fitted, _ = fit_reading(reading)
             self._body = {key: value for key, value in self._body.items() if key != wire.repeat_key}  # it serves once
         self.request, self.report, self.model = fitted.request, fitted.report, fitted.report.model
+        self.report.warnings.extend(self._warnings)
+        if is_degraded and not self.report.shadow:
+            self.report = replace(self.report, degraded_to=keep)
+            self.report.warnings.append(f"a spend limit is near, so keep is {keep:g} and no helper runs")
         is_sampled = may_go_uncut and is_drawn(reading, wire.user(given))
         if (asks_uncut or is_sampled) and not self.has_moved:
             whole = uncut(reading)

@@ -1,5 +1,6 @@
 """Write the original requests and their replies as JSON Lines, for `ctxbudget-bench audit` and `cost`."""
 
+import errno
 import hashlib
 import json
 import logging
@@ -12,7 +13,6 @@ from ctxbudget.compressors.cache import Lock
 from ..errors import BudgetError
 from ..reading import Reading
 from ..wire import Json
-from ..wire.fields import at
 from .secrets import without_secrets
 
 log = logging.getLogger("ctxbudget")
@@ -46,9 +46,13 @@ class Recorder:
         # One write in append mode, so that lines from several processes stay whole.
         with (
             self._lock,
-            open(self._path, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file,
+            open(self._path, "a+b", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file,
         ):
-            file.write(data)
+            if data and file.seekable() and file.seek(0, os.SEEK_END):
+                file.seek(-1, os.SEEK_END)
+                data = b"\n" * (file.read(1) != b"\n") + data  # after a line that a full disk has cut short
+            if file.write(data) < len(data):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 @lru_cache(256)
@@ -62,8 +66,8 @@ def conversation_of(reading: Reading, user: str | None) -> str:
     Where the server holds the history, the request has no first question, and the id of that history stands in for it.
     """
     first = next((message for message in reading.conversation.messages if message.role == "user"), None)
-    held = reading.request.get("conversation") or reading.request.get("previous_response_id")
-    opening = [user, at(held, "id") or held or ([text.text for text in first.texts] if first else [])]
+    held = reading.wire.name_of_history(reading.request)
+    opening = [user, held or ([text.text for text in first.texts] if first else [])]
     return hashlib.sha256(json.dumps(opening).encode()).hexdigest()[:16]
 
 

@@ -16,7 +16,7 @@ _OF_A_REQUEST = re.compile(
     r"|responseformat|text|output(?:format|config)|generationconfig|safetysettings|thinking|reasoning(?:effort)?"
     r"|verbosity|modalities|audio|stop(?:sequences)?|logitbias|include|truncation|contextmanagement|compaction"
     r"|servicetier|speed|cachecontrol|promptcacheretention|anthropic(?:version|beta)|betas"
-    r"|user|safetyidentifier|previousresponseid|conversation|thread|cachedcontent"
+    r"|user|safetyidentifier|previousresponseid|conversation|thread|cachedcontent|previousinteractionid|agent"
 )
 _OF_A_TOOL = re.compile(
     r"name|description|function|custom|format|parameters|inputschema|inputexamples|functiondeclarations|cachecontrol"

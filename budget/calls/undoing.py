@@ -73,6 +73,10 @@ class Undoing:
         """Whether the next request is the last, and so goes without the tool."""
         return self._is_frugal or len(self.expansions) >= MAX_REQUESTS - 1
 
+    @property
+    def question(self) -> str:
+        return self._last_fit[1].sources.turn.asked if self._last_fit else ""
+
     def answer(self, asked: Sequence[object], said: str) -> None:
         """`asked` has the arguments of the model's calls, and `said` is the text that has gone to the app."""
         assert self._last_fit

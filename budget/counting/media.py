@@ -1,4 +1,4 @@
-"""Images by their dimensions, and documents by their pages. A payload is never counted as text."""
+"""Images by their dimensions, documents by their pages, and sound by its length. A payload is never counted as text."""
 
 import base64
 import contextlib
@@ -31,6 +31,9 @@ _PATCHES = (
     (r"gpt-5\.5", 1.2, 2500, 10_000),
     (r"gpt-[5-9]", 1.2, 2500, 30_000),
 )
+# (model, tokens a second)
+_RATES = {"audio": ((r"gpt-", 10), (r"", 32)), "video": ((r"gemini-[3-9]", 100), (r"", 300))}
+_PLAIN_BYTES_A_SECOND = 32_000  # of sound with no header, which is most often 16 bits at 16 kHz
 _HIGH_RESOLUTION_CLAUDE = re.compile(r"opus-4[-.][7-9]|[a-z]-[5-9]([-.]|$)")
 
 
@@ -81,6 +84,17 @@ def image_tokens(model: str, size: tuple[int, int] | None, detail: str) -> int:
         if re.search(pattern, model):
             return math.ceil(each_patch * min(_cells(width, height, 32), high if detail in ("high", "low") else auto))
     return min(_cells(width, height, 28), 4096)
+
+
+def timed_tokens(model: str, medium: str, block: dict[str, Any]) -> int:
+    """Of audio or video. It is 0 if the block only points to it."""
+    from tinytag import TinyTag
+
+    data = payload(block)
+    seconds = len(data) / _PLAIN_BYTES_A_SECOND if medium == "audio" else 0
+    with contextlib.suppress(Exception):
+        seconds = TinyTag.get(file_obj=io.BytesIO(data), tags=False).duration or seconds
+    return math.ceil(seconds * next(rate for pattern, rate in _RATES[medium] if re.search(pattern, model)))
 
 
 def pages(data: bytes) -> int:

@@ -107,6 +107,13 @@ class Meter:
     def reasoning(self, encrypted_chars: int) -> int:
         return self.encrypted(max(0, encrypted_chars - _REASONING_ENVELOPE_CHARS))
 
+    def signature(self, signature: object) -> int:
+        """Since version 3, a signature that is sent back to Gemini restores its thoughts, which are billed as input."""
+        if not signature or re.search(r"gemini-[12]", self.model.lower()):
+            return 0
+        self.estimated.add("thought signatures")
+        return self.reasoning(len(str(signature)))
+
     def call(self, name: str, arguments: str, place: int) -> int:
         """`place` counts from 1 among the calls of one message."""
         return self.family.call + self.family.parallel * (place == 2) + 2 * self.text(name) + self.text(arguments)
@@ -138,7 +145,9 @@ class Meter:
         self.estimated.add(kind)
         if kind in ("file", "input_file", "document", "document_url"):
             return self._document(block)
-        return _OTHER_MEDIA_TOKENS if re.search("audio|video", kind) else self.data(block)
+        if medium := re.search("audio|video", kind):
+            return media.timed_tokens(self.model.lower(), medium[0], block) or _OTHER_MEDIA_TOKENS
+        return self.data(block)
 
     def _document(self, block: dict[str, Any]) -> int:
         if isinstance(source := block.get("source"), dict) and source.get("type") in ("text", "content"):

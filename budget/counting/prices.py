@@ -24,6 +24,8 @@ _MEDIA = {
     "video_output_tokens": "output_video_mtok",
 }
 _UNPRICED_READ = 0.25
+_USUAL_FEES = {"web_searches_kcount": 10.0, "storage_searches_kcount": 2.5, "requests_kcount": 0.0}  # for a thousand
+_GEMINI_TIERS = {"priority": 1.8, "flex": 0.5}  # of the standard price, where none is listed
 _ANY_DAY = datetime(2100, 1, 1, 12, tzinfo=UTC)  # what is sent must not depend on the clock
 
 
@@ -41,6 +43,9 @@ class Usage:
     audio_output_tokens: int = 0
     image_output_tokens: int = 0
     video_output_tokens: int = 0
+    # The searches that the provider ran itself, each of which has a fee.
+    web_searches: int = 0
+    file_searches: int = 0
 
     @property
     def tokens(self) -> int:
@@ -107,6 +112,16 @@ class Tariff:
             + surcharge
         ) / 1e6
 
+    def usd_with_fees(self, usage: Usage) -> float | None:
+        """Of one whole request."""
+        info = next((listing.info for listing in listings(self.model, self.server)), None)
+        listed = info.get_prices(datetime.now(UTC), {}) if info else None
+        # Before version 3, Gemini has one fee for a request however many queries it runs.
+        web = min(1, usage.web_searches) if re.search(r"gemini-[12]", self.model.lower()) else usage.web_searches
+        counts = zip(_USUAL_FEES.items(), (web, usage.file_searches, 1), strict=True)
+        fees = sum(count * (_tiered(getattr(listed, name, None), 0) or usual) for (name, usual), count in counts)
+        return None if (usd := self.usd(usage)) is None else usd + fees / 1000
+
     def usd_of_other(self, model: str, server: str, usage: Usage) -> float:
         """For a helper or an advisor. One that is not listed is priced like this model, rather than as free."""
         listed = Tariff(model, server=server).usd(usage)
@@ -127,12 +142,16 @@ class Tariff:
         info = next((listing.info for listing in listings(self.model, self.server)), None)
         standard, in_tier = (info.get_prices(when, dict(tier)) if info else None for tier in ({}, self.tier))
 
-        def listed(name: str, prices: object = in_tier) -> float | None:
-            return _tiered(getattr(prices, name, None), input_tokens)
+        is_unlisted = "gemini" in self.model.lower() and in_tier == standard
+        factor = _GEMINI_TIERS.get(self.tier.get("service_tier", ""), 1) if is_unlisted else 1
+
+        def listed(name: str, is_standard: bool = False) -> float | None:
+            price = _tiered(getattr(standard if is_standard else in_tier, name, None), input_tokens)
+            return price if price is None or is_standard else price * factor
 
         def rate(given: float | None, name: str) -> float | None:
             """A given price is the standard one, and a tier multiplies it as it does the listed one."""
-            usual = listed(name, standard)
+            usual = listed(name, is_standard=True)
             return listed(name) if given is None else given * ((listed(name) or 0) / usual if usual else 1)
 
         if (fresh := rate(self.prices.input_usd_per_million_tokens, "input_mtok")) is None:

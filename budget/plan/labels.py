@@ -33,6 +33,7 @@ class Sources:
     @staticmethod
     def of(conversation: Conversation, messages: list[Message], orphans: list[Message]) -> "Sources":
         *past, turn = group(messages)
+        turn.held_question = conversation.held_question
         last = [text.own_words() for m in messages[-1:] for text in m.texts if text.spoken or m.role == "system"]
         recaps = conversation.compacts or any(Question(words).recaps for words in (turn.asked, *last))
         return Sources(messages, orphans, [m for m in messages if m.role == "system"], past, turn, recaps)

@@ -23,6 +23,7 @@ def write(sizes: Sizes, division: Division) -> Record:
     record = write_with_history(sizes.past, compacted, division) if compacted else sizes.opening.copy()
     for part in appended:
         _write_part(record, part, division.room, sizes.past.space.kit)
+    record.edits.appended_from = next((p.messages[0].index for p in appended if p is not sizes.parts[0]), None)
     searches = [share.search[0] for part in sizes.parts for share in part.shares if share.search]
     record.expected = [record.excerpts[search].kept if search in record.excerpts else 0.0 for search in searches]
     reasons.explain_current(record, sizes.parts)

@@ -1,5 +1,5 @@
 """Daily and monthly limits, held in a store that processes and hosts share."""
 
-from .account import Account, Alert, Amounts, tightened
+from .account import NEARLY_SPENT, Account, Alert, Amounts, revise
 
-__all__ = ["Account", "Alert", "Amounts", "tightened"]
+__all__ = ["NEARLY_SPENT", "Account", "Alert", "Amounts", "revise"]

@@ -2,10 +2,10 @@
 
 import json
 import logging
-import math
 import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -14,15 +14,14 @@ from zoneinfo import ZoneInfo
 
 from ..errors import BudgetError, SpendLimitReached, StoreUnavailable
 from ..settings import Budget
-from . import debts
-from .store import Counter, Earmark, Store, home
+from . import debts, recovery
+from .store import Counter, Earmark, Estimate, Store, home
 
 log = logging.getLogger("ctxbudget")
 
 Amounts = dict[str, float | None]  # by metric; None for dollars where there is no price
 
-ALERT_AT, TIGHTEN_AT = 0.8, 0.95
-_TIGHT_WINDOW = 0.4
+ALERT_AT, NEARLY_SPENT = 0.8, 0.95
 _SOON_S = 1.0
 
 
@@ -54,12 +53,6 @@ def scale(metric: str) -> int:
     return 10**9 if metric.startswith("usd") else 1
 
 
-def tightened(budget: Budget) -> Budget:
-    window = budget.window
-    tokens = window.tokens and math.ceil(window.tokens * _TIGHT_WINDOW)
-    return budget.replace(window={"scale": window.scale * _TIGHT_WINDOW, "tokens": tokens}, helper=None)
-
-
 def store_of(budget: Budget) -> Store:
     return _open(budget.spend.store or str(home() / "spend.sqlite3"))
 
@@ -67,8 +60,18 @@ def store_of(budget: Budget) -> Store:
 @cache
 def _open(place: str) -> Store:
     store = _store_at(place)
-    debts.take_over(store)
+    recovery.recover(store)
     return store
+
+
+def revise(budget: Budget, name: str, amounts: Amounts) -> None:
+    """Put the real amounts in place of those that were charged for now under this name, in the same counters."""
+    with suppress(StoreUnavailable):  # the charge stands, and the next look at the reply revises it
+        debts.pay(store := store_of(budget))
+        if charged := store.charged_for_now(name):
+            metrics = {counter: json.loads(counter.name)[-1] for counter in charged}
+            real = {c: round(amount * scale(m)) for c, m in metrics.items() if (amount := amounts.get(m)) is not None}
+            store.settle(name, charged | real, once=True)
 
 
 def _store_at(place: str) -> Store:
@@ -116,22 +119,23 @@ class Account:
     def counter(self, user: str | None, metric: str, span: str) -> Counter:
         return Counter(self.periods[span], json.dumps([self._budget.deployment, user, metric]))
 
-    def is_nearly_spent(self, *metrics: str) -> bool:
-        """Raises SpendLimitReached if nothing at all is left."""
+    def share_spent(self, *metrics: str) -> float:
+        """Of the limit that is nearest. Raises SpendLimitReached if nothing at all is left."""
         limits = [limit for limit in self.limits if limit.metric in metrics]
         try:
             totals = self._store().spent([self._counter(limit) for limit in limits]) if limits else []
         except StoreUnavailable as error:
             self._store_is_down(error)
-            return False
-        is_close = False
+            return 0.0
+        shares = [0.0]
         for limit, total in zip(limits, totals, strict=True):
             if total >= limit.allowed * scale(limit.metric):
                 raise self._reached(limit, total, None, in_flight=False)
-            is_close |= total >= TIGHTEN_AT * limit.allowed * scale(limit.metric)
-        return is_close
+            shares.append(total / (limit.allowed * scale(limit.metric)))
+        return max(shares)
 
-    def reserve(self, amounts: Amounts, model: str = "") -> None:
+    def reserve(self, amounts: Amounts, model: str = "", estimate: Amounts | None = None) -> None:
+        """`estimate` is what the call is charged if this process dies before it has settled."""
         limits = [limit for limit in self.limits if limit.metric in amounts]
         claims = []
         for limit in limits:
@@ -143,30 +147,37 @@ class Account:
             unit = scale(limit.metric)
             wanted, allowed = min(round(amount * unit), 2**50), min(round(limit.allowed * unit), 2**62)
             claims.append(Earmark(self._counter(limit), wanted, allowed))
-        if not claims:
+        if not claims and not (estimate and self.is_stored and not debts.are_owed(store_of(self._budget))):
             return None
-        self._may_hold = True  # even after an error, since only the answer may have been lost
+        self._may_hold, store = True, store_of(self._budget)  # even after an error, as only the answer may be lost
+        owned = Estimate(recovery.owner(store), self._additions(estimate)) if estimate else None
         try:
-            refused = store_of(self._budget).reserve(self._hold, claims, self._budget.spend.reservation_s)
+            recovery.recover(store)
+            refused = store.reserve(self._hold, claims, self._budget.spend.reservation_s, owned)
+            if refused and refused.in_flight and recovery.recover(store, _SOON_S):  # those calls may be dead
+                refused = store.reserve(self._hold, claims, self._budget.spend.reservation_s, owned)
         except StoreUnavailable as error:
-            return self._store_is_down(error)
+            self._is_down = True
+            return self._store_is_down(error) if claims else None
         self._may_hold = not refused
         if refused:
             limit = limits[refused.claim]
             raise self._reached(limit, refused.spent, amounts[limit.metric], refused.in_flight)
 
-    def settle(self, amounts: Amounts) -> None:
+    def settle(self, amounts: Amounts, revisable_as: str = "") -> None:
         """Release the reservation and add what was spent. This never raises: the caller has paid for its reply."""
-        if not self.is_stored or not (self._may_hold or any(amounts.values())):
-            return
-        additions = {
-            self.counter(user, metric, span): round(amount * scale(metric))
+        if self.is_stored and (self._may_hold or any(amounts.values())):
+            debt = debts.Debt(self._hold, self._additions(amounts, bool(revisable_as)), self._settled, revisable_as)
+            debts.settle(store_of(self._budget), debt, self._is_down)
+
+    def _additions(self, amounts: Amounts, with_zeros: bool = False) -> dict[Counter, int]:
+        return {
+            self.counter(user, metric, span): min(round((amount or 0) * scale(metric)), 2**50)
             for metric, amount in amounts.items()
             for user in self._users
             for span in self.periods
-            if amount
+            if amount or with_zeros
         }
-        debts.settle(store_of(self._budget), debts.Debt(self._hold, additions, self._settled), self._is_down)
 
     def _store(self) -> Store:
         """With all that this process owes written to it, so that limits count that too."""

@@ -1,5 +1,6 @@
 """A store for several hosts, on Redis or Valkey, alone or in a cluster. Reservations expire by the server's clock."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,20 +9,30 @@ from typing import Any
 from ctxbudget.compressors.cache import Lock, cached_property
 
 from ..errors import BudgetError, StoreUnavailable
-from .store import VERSION, Counter, Earmark, Refusal, refusal
+from .store import REVISABLE_S, Counter, Earmark, Estimate, Refusal, as_rows, from_rows, home, refusal
 
 # There is a hash for each period, one of holds, and a mark for each hold that was settled while the store was in doubt.
 # The braces keep all of them on one node of a cluster.
-_PREFIX = f"{{ctxbudget}}:v{VERSION}:"
-_HOLDS, _SETTLED = f"{_PREFIX}holds", f"{_PREFIX}settled:"
-_NOTED = f"{_PREFIX}noted:"
+_PREFIX = "{ctxbudget}:v1:"
+_HOLDS, _SETTLED, _NOTED = f"{_PREFIX}holds", f"{_PREFIX}settled:", f"{_PREFIX}noted:"
+# Version 2 adds a hash of the open calls' estimates, and a key for each hold that is charged for now.
+_ESTIMATES, _CHARGED = "{ctxbudget}:v2:estimates", "{ctxbudget}:v2:charged:"
 _WAIT_S = 2
-_MARK_S = 62 * 86_400  # past this, a second write would go to a month that no limit reads
 
-# A hold is [expiry, {counter: amount}].
+_START = f"""
+local now = tonumber(redis.call('TIME')[1]) + redis.call('TIME')[2] / 1e6
+local function release(hold) redis.call('HDEL', KEYS[1], hold) redis.call('HDEL', KEYS[2], hold) end
+local function add(rows, is_back)
+  for _, row in ipairs(cjson.decode(rows)) do
+    local opposite = row[3]:sub(1, 1) == '-' and row[3]:sub(2) or '-' .. row[3]
+    if row[3] ~= '0' then redis.call('HINCRBY', '{_PREFIX}' .. row[1], row[2], is_back and opposite or row[3]) end
+  end
+end
+"""
+# A hold is [expiry, {counter: amount}], and an estimate [expiry, owner, rows].
 _RESERVE = """
-local now, claims = tonumber(redis.call('TIME')[1]) + redis.call('TIME')[2] / 1e6, cjson.decode(ARGV[3])
-redis.call('HDEL', KEYS[1], ARGV[1])
+local claims = cjson.decode(ARGV[3])
+release(ARGV[1])
 if redis.call('EXISTS', KEYS[#KEYS]) == 1 then return {} end
 local holds, held = redis.call('HGETALL', KEYS[1]), {}
 for i = 1, #holds, 2 do
@@ -34,24 +45,38 @@ for i = 1, #holds, 2 do
 end
 local levels, reserved, fits = {}, {}, true
 for i, claim in ipairs(claims) do
-  local counter, spent = KEYS[i + 1] .. claim[1], tonumber(redis.call('HGET', KEYS[i + 1], claim[1]) or 0)
+  local counter, spent = KEYS[i + 2] .. claim[1], tonumber(redis.call('HGET', KEYS[i + 2], claim[1]) or 0)
   levels[i], reserved[counter] = {spent, held[counter] or 0}, claim[2]
   fits = fits and spent + levels[i][2] + claim[2] <= claim[3]
 end
-if fits then redis.call('HSET', KEYS[1], ARGV[1], cjson.encode({now + ARGV[2], reserved})) end
+if fits and #claims > 0 then redis.call('HSET', KEYS[1], ARGV[1], cjson.encode({now + ARGV[2], reserved})) end
+if fits and ARGV[4] then redis.call('HSET', KEYS[2], ARGV[1], cjson.encode({now + ARGV[2], ARGV[4], ARGV[5]})) end
 return levels
 """
-# The keys are the holds, this hold's mark, a period for each amount, and the marks that are no longer needed.
+# The further keys are this hold's mark, its charge for now, the name of a new such charge, and marks that may go.
 _SETTLE = """
-local amounts, totals = cjson.decode(ARGV[3]), {}
-local is_new = redis.call('SET', KEYS[2], 1, 'NX', 'EX', ARGV[2])
-redis.call('HDEL', KEYS[1], ARGV[1])
-for i, addition in ipairs(amounts) do
-  if is_new then redis.call('HINCRBY', KEYS[i + 2], addition[1], addition[2]) end
-  totals[i] = redis.call('HGET', KEYS[i + 2], addition[1])
+release(ARGV[1])
+if redis.call('SET', KEYS[3], 1, 'NX', 'EX', ARGV[2]) then
+  add(redis.call('GET', KEYS[4]) or '[]', true)
+  redis.call('DEL', KEYS[4])
+  add(ARGV[3])
+  if ARGV[4] ~= '' then redis.call('SET', KEYS[5], ARGV[3], 'EX', ARGV[2]) end
 end
-for i = #amounts + 3, #KEYS do redis.call('DEL', KEYS[i]) end
+for i = 6, #KEYS do redis.call('DEL', KEYS[i]) end
+local totals = {}
+for i, row in ipairs(cjson.decode(ARGV[3])) do totals[i] = redis.call('HGET', ARGV[5] .. row[1], row[2]) end
 return totals
+"""
+_FORFEIT = """
+local open, is_dead = redis.call('HGETALL', KEYS[2]), cjson.decode(ARGV[1])
+for i = 1, #open, 2 do
+  local estimate = cjson.decode(open[i + 1])
+  if estimate[1] < now or is_dead[estimate[2]] then
+    release(open[i])
+    if redis.call('SET', ARGV[3] .. open[i], estimate[3], 'NX', 'EX', ARGV[2]) then add(estimate[3]) end
+  end
+end
+return {}
 """
 _NOTE = "for _, key in ipairs(KEYS) do redis.call('SET', key, 1, 'EX', ARGV[1]) end return {}"
 _EXIST = "local all = {} for i, key in ipairs(KEYS) do all[i] = redis.call('EXISTS', key) end return all"
@@ -70,6 +95,7 @@ class RedisStore:
         from redis.retry import Retry
 
         self.place, self._library = url.replace("valkey", "redis", url.startswith("valkey")), redis
+        self.owners = home() / "owners" / hashlib.sha256(self.place.encode(errors="replace")).hexdigest()[:16]
         self._options: dict[str, Any] = {
             "socket_timeout": _WAIT_S,
             "socket_connect_timeout": _WAIT_S,
@@ -92,22 +118,36 @@ class RedisStore:
                 return self._library.RedisCluster.from_url(self.place, **self._options)
         return self._node
 
-    def reserve(self, hold: str, claims: Sequence[Earmark], lifetime_s: float) -> Refusal | None:
-        keys = [_HOLDS, *(_PREFIX + claim.counter.period for claim in claims), _SETTLED + hold]
+    def reserve(
+        self, hold: str, claims: Sequence[Earmark], lifetime_s: float, estimate: Estimate | None = None
+    ) -> Refusal | None:
+        keys = [_HOLDS, _ESTIMATES, *(_PREFIX + claim.counter.period for claim in claims), _SETTLED + hold]
         wanted = json.dumps([[claim.counter.name, claim.amount, claim.limit] for claim in claims])
-        levels = self._run(_RESERVE, keys, hold, lifetime_s, wanted, hold=hold) or [(0, 0)] * len(claims)
+        more = [estimate.owner, json.dumps(as_rows(estimate.amounts))] if estimate else []
+        levels = self._run(_START + _RESERVE, keys, hold, lifetime_s, wanted, *more, hold=hold) or [(0, 0)] * len(
+            claims
+        )
         return refusal(claims, [spent for spent, _ in levels], [held for _, held in levels])
 
-    def settle(self, hold: str, amounts: Mapping[Counter, int]) -> list[int]:
+    def settle(
+        self, hold: str, amounts: Mapping[Counter, int], once: bool = False, revisable_as: str = ""
+    ) -> list[int]:
         with self._lock:
             spent_marks, self._spent_marks = self._spent_marks, []
-        keys = [_HOLDS, _SETTLED + hold, *(_PREFIX + counter.period for counter in amounts), *spent_marks]
-        additions = json.dumps([[counter.name, str(amount)] for counter, amount in amounts.items()])
-        totals = self._run(_SETTLE, keys, hold, _MARK_S, additions, hold=hold)
+        keys = [_HOLDS, _ESTIMATES, _SETTLED + hold, _CHARGED + hold, _CHARGED + revisable_as, *spent_marks]
+        rows = json.dumps(as_rows(amounts))
+        totals = self._run(_START + _SETTLE, keys, hold, REVISABLE_S, rows, revisable_as, _PREFIX, hold=hold)
         with self._lock:
-            self._spent_marks += [_SETTLED + hold] * (hold not in self._in_doubt)
+            self._spent_marks += [_SETTLED + hold] * (not once and hold not in self._in_doubt)
             self._in_doubt.discard(hold)
         return [int(total or 0) for total in totals]
+
+    def forfeit(self, owners: Sequence[str]) -> None:
+        dead = json.dumps(dict.fromkeys(owners, True))
+        self._run(_START + _FORFEIT, [_HOLDS, _ESTIMATES], dead, REVISABLE_S, _CHARGED)
+
+    def charged_for_now(self, hold: str) -> dict[Counter, int]:
+        return from_rows(json.loads(self._run("return {redis.call('GET', KEYS[1]) or '[]'}", [_CHARGED + hold])[0]))
 
     def spent(self, counters: Sequence[Counter]) -> list[int]:
         return [int(total or 0) for total in self._each("HGET", counters)]
@@ -130,7 +170,11 @@ class RedisStore:
 
     def _run(self, script: str, keys: Sequence[str], *arguments: object, hold: str = "") -> list[Any]:
         try:
-            return list(self._client.eval(script, len(keys), *keys, *arguments))
+            try:
+                return list(self._client.eval(script, len(keys), *keys, *arguments))
+            except self._library.ReadOnlyError:  # after a failover, only a new connection reaches the new primary
+                self._node.connection_pool.disconnect(inuse_connections=False)
+                return list(self._client.eval(script, len(keys), *keys, *arguments))
         except (self._library.RedisError, self._library.exceptions.RedisClusterException) as error:
             self._in_doubt.update([hold] if hold else [])
             raise StoreUnavailable(f"cannot use the Redis spend store: {error}") from None

@@ -1,5 +1,6 @@
 """The default store: one file, safe across the processes of a host."""
 
+import json
 import os
 import sqlite3
 import threading
@@ -9,15 +10,26 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import StoreUnavailable
-from .store import VERSION, Counter, Earmark, Refusal, refusal
+from .store import REVISABLE_S, Counter, Earmark, Estimate, Refusal, as_rows, from_rows, refusal
 
+# A file's schema has the statements that lead to each of its versions.
 _LEDGER = (
-    "CREATE TABLE counters (period TEXT, name TEXT, spent INTEGER NOT NULL, PRIMARY KEY (period, name)) WITHOUT ROWID",
-    "CREATE TABLE holds (hold TEXT, period TEXT, name TEXT, amount INTEGER NOT NULL, expires REAL NOT NULL)",
+    (
+        "CREATE TABLE counters (period TEXT, name TEXT, spent INTEGER NOT NULL, PRIMARY KEY (period, name))"
+        " WITHOUT ROWID",
+        "CREATE TABLE holds (hold TEXT, period TEXT, name TEXT, amount INTEGER NOT NULL, expires REAL NOT NULL)",
+    ),
+    (
+        "CREATE TABLE estimates (hold TEXT PRIMARY KEY, owner TEXT, amounts TEXT, expires REAL) WITHOUT ROWID",
+        # The amounts that a hold is charged for now, or NULL once it has been settled for good.
+        "CREATE TABLE charged (hold TEXT PRIMARY KEY, amounts TEXT, expires REAL) WITHOUT ROWID",
+    ),
 )
 _MARKS = (
-    "CREATE TABLE marks (mark TEXT PRIMARY KEY, expires REAL NOT NULL) WITHOUT ROWID",
-    "CREATE INDEX by_expiry ON marks (expires)",
+    (
+        "CREATE TABLE marks (mark TEXT PRIMARY KEY, expires REAL NOT NULL) WITHOUT ROWID",
+        "CREATE INDEX by_expiry ON marks (expires)",
+    ),
 )
 _WAIT_S = 10
 _SETTLE_WAIT_S = 0.5  # a reply is waiting, and the amounts can be written later
@@ -42,26 +54,56 @@ class SqliteStore:
     """The marks have a file of their own beside the ledger, which is made when the first is noted."""
 
     def __init__(self, path: Path) -> None:
-        self.place = str(path)
+        self.place, self.owners = str(path), path.with_name(f"{path.name}.owners")
         self._ledger, self._marks = _File(path, _LEDGER), _File(path.with_name(f"{path.name}.marks"), _MARKS)
 
-    def reserve(self, hold: str, claims: Sequence[Earmark], lifetime_s: float) -> Refusal | None:
-        with self._ledger.transaction("IMMEDIATE") as db:
+    def reserve(
+        self, hold: str, claims: Sequence[Earmark], lifetime_s: float, estimate: Estimate | None = None
+    ) -> Refusal | None:
+        with self._ledger.transaction("IMMEDIATE", _WAIT_S if claims else _SETTLE_WAIT_S) as db:
             now = time.time()
-            db.execute("DELETE FROM holds WHERE hold = ? OR expires < ?", (hold, now))
+            _release(db, hold)
+            db.execute("DELETE FROM holds WHERE expires < ?", (now,))
             query = "SELECT coalesce(sum(amount), 0) FROM holds WHERE period = ? AND name = ?"
             held = [db.execute(query, claim.counter).fetchone()[0] for claim in claims]
             refused = refusal(claims, _spent(db, [claim.counter for claim in claims]), held)
             rows = [(hold, *claim.counter, claim.amount, now + lifetime_s) for claim in claims if not refused]
             db.executemany("INSERT INTO holds VALUES (?, ?, ?, ?, ?)", rows)
+            if estimate and not refused:
+                row = hold, estimate.owner, json.dumps(as_rows(estimate.amounts)), now + lifetime_s
+                db.execute("INSERT INTO estimates VALUES (?, ?, ?, ?)", row)
             return refused
 
-    def settle(self, hold: str, amounts: Mapping[Counter, int]) -> list[int]:
-        add = "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET spent = spent + excluded.spent"
+    def settle(
+        self, hold: str, amounts: Mapping[Counter, int], once: bool = False, revisable_as: str = ""
+    ) -> list[int]:
         with self._ledger.transaction("IMMEDIATE", _SETTLE_WAIT_S) as db:
-            db.execute("DELETE FROM holds WHERE hold = ?", (hold,))
-            db.executemany(add, [(*counter, amount) for counter, amount in amounts.items()])
+            _release(db, hold)
+            charged = db.execute("SELECT amounts FROM charged WHERE hold = ?", (hold,)).fetchone()
+            if charged and charged[0]:
+                _add(db, {counter: -amount for counter, amount in from_rows(json.loads(charged[0])).items()})
+            if not charged or charged[0]:
+                _add(db, amounts)
+                if revisable_as:
+                    _note_charge(db, revisable_as, json.dumps(as_rows(amounts)))
+            if once or charged:
+                _note_charge(db, hold, None)
             return _spent(db, list(amounts))
+
+    def forfeit(self, owners: Sequence[str]) -> None:
+        with self._ledger.transaction("IMMEDIATE", _SETTLE_WAIT_S) as db:
+            db.execute("DELETE FROM charged WHERE expires < ?", (now := time.time(),))
+            for hold, owner, amounts, expires in db.execute("SELECT * FROM estimates").fetchall():
+                if owner in owners or expires < now:
+                    _release(db, hold)
+                    if not db.execute("SELECT 1 FROM charged WHERE hold = ?", (hold,)).fetchone():
+                        _add(db, from_rows(json.loads(amounts)))
+                        _note_charge(db, hold, amounts)
+
+    def charged_for_now(self, hold: str) -> dict[Counter, int]:
+        with self._ledger.transaction("DEFERRED") as db:
+            charged = db.execute("SELECT amounts FROM charged WHERE hold = ?", (hold,)).fetchone()
+            return from_rows(json.loads(charged[0])) if charged and charged[0] else {}
 
     def spent(self, counters: Sequence[Counter]) -> list[int]:
         with self._ledger.transaction("DEFERRED") as db:
@@ -87,7 +129,7 @@ class SqliteStore:
 
 
 class _File:
-    def __init__(self, path: Path, schema: Sequence[str]) -> None:
+    def __init__(self, path: Path, schema: Sequence[Sequence[str]]) -> None:
         self._path, self._schema = path, schema
 
     @contextmanager
@@ -119,18 +161,19 @@ class _File:
         return _connections[self._path]
 
 
-def _connect(path: Path, schema: Sequence[str]) -> sqlite3.Connection:
+def _connect(path: Path, schema: Sequence[Sequence[str]]) -> sqlite3.Connection:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     db = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
     try:
         db.execute("PRAGMA journal_mode = WAL")  # a commit then outlives its process without waiting for the disk
         db.execute("PRAGMA synchronous = NORMAL")
-        if not _version(db):
+        if _version(db) < len(schema):
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                for statement in () if _version(db) else (*schema, f"PRAGMA user_version = {VERSION}"):
-                    db.execute(statement)
-        if _version(db) > VERSION:
+                for version, statements in list(enumerate(schema, 1))[_version(db) :]:
+                    for statement in (*statements, f"PRAGMA user_version = {version}"):
+                        db.execute(statement)
+        if _version(db) > len(schema):
             raise sqlite3.DatabaseError(f"it is version {_version(db)}, from a newer ctxbudget")
     except sqlite3.Error:
         db.close()
@@ -140,6 +183,20 @@ def _connect(path: Path, schema: Sequence[str]) -> sqlite3.Connection:
 
 def _version(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _release(db: sqlite3.Connection, hold: str) -> None:
+    db.execute("DELETE FROM holds WHERE hold = ?", (hold,))
+    db.execute("DELETE FROM estimates WHERE hold = ?", (hold,))
+
+
+def _add(db: sqlite3.Connection, amounts: Mapping[Counter, int]) -> None:
+    add = "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET spent = spent + excluded.spent"
+    db.executemany(add, [(*counter, amount) for counter, amount in amounts.items()])
+
+
+def _note_charge(db: sqlite3.Connection, hold: str, amounts: str | None) -> None:
+    db.execute("INSERT OR REPLACE INTO charged VALUES (?, ?, ?)", (hold, amounts, time.time() + REVISABLE_S))
 
 
 def _spent(db: sqlite3.Connection, counters: Sequence[Counter]) -> list[int]:

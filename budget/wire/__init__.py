@@ -8,6 +8,7 @@ from .base import Conversation, Wire
 from .chat import Chat
 from .fields import CONTROL_KEY, Json, checked_copy, without_controls
 from .gemini import Gemini
+from .interactions import Interactions
 from .responses import Responses
 
 __all__ = [
@@ -17,13 +18,14 @@ __all__ = [
     "Route",
     "Wire",
     "checked_copy",
+    "lookup_of",
     "route_of",
     "wire_for",
     "wire_named",
     "without_controls",
 ]
 
-_WIRES: dict[str, Wire] = {wire.name: wire for wire in (Gemini(), Responses(), Anthropic(), Chat())}
+_WIRES: dict[str, Wire] = {wire.name: wire for wire in (Gemini(), Interactions(), Responses(), Anthropic(), Chat())}
 
 
 class Route(NamedTuple):
@@ -54,3 +56,10 @@ def route_of(method: str, path: str) -> Route | None:
         if wire.metered_route and wire.metered_route.search(path):
             return Route(wire, is_fitted=False)
     return None
+
+
+def lookup_of(method: str, path: str) -> Wire | None:
+    """The format of a request that reads or cancels a stored reply."""
+    path = path.partition("?")[0].rstrip("/").lower()
+    is_lookup = method.lower() == ("post" if path.endswith("/cancel") else "get")
+    return next((w for w in _WIRES.values() if is_lookup and w.lookup_route and w.lookup_route.search(path)), None)

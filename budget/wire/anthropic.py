@@ -40,6 +40,7 @@ _ERRORS = {
 
 class Anthropic(Wire):
     name = "anthropic"
+    provider = "anthropic"
     key = "messages"
     route = re.compile(r"^(?!.*/threads/[^/]+/messages$).*/messages$")  # the other is OpenAI's, and calls no model
     metered_route = re.compile(r"/complete$")
@@ -188,12 +189,17 @@ class Anthropic(Wire):
         result = super().write(request, conversation, edits)
         if conversation.binds_thinking and not _drops_void_thinking(request):
             # An edit voids all later thinking. So does undoing one, for the thinking that was produced after it.
-            end = max((message.index for message in conversation.messages if message.sealed), default=0)
+            # The thinking of the rounds that were only appended was signed over just what stands before it now.
+            valid = edits.appended_from if conversation.may_try_thinking else None
+            before = [message for message in conversation.messages if valid is None or message.index < valid]
+            end = max((message.index for message in before if message.sealed), default=0)
             asked = max((message.index for message in conversation.messages if message.role == "user"), default=0)
             edited = (
                 result.get("system") != request.get("system") or result["messages"][:end] != request["messages"][:end]
             )
-            _drop_thinking(result["messages"][: None if edited else min(asked, end + 1) * edits.follows_edits])
+            appended = len(request["messages"]) - valid if valid is not None else 0
+            void = len(result["messages"]) - appended if edited else min(asked, end + 1) * edits.follows_edits
+            _drop_thinking(result["messages"][:void])
         return result
 
     def without_void_thinking(self, request: Json, error: str) -> Json | None:
@@ -210,6 +216,10 @@ class Anthropic(Wire):
         """A `thread` would keep the discarded reply."""
         has_shape = at(request, "output_config", "format") or request.get("output_format")
         return not (has_shape or request.get("thread") or request.get("compaction")) and super().takes_tool(request)
+
+    def name_of_history(self, request: Json, reply: Reply | None = None) -> str:
+        name = reply.id if reply else at(request, "thread", "previous_message_id")
+        return str(name or "") if request.get("thread") else ""
 
     def user(self, request: Json) -> str | None:
         """Claude Code's id names the session too, as JSON or after "_session_"."""
@@ -234,7 +244,9 @@ class Anthropic(Wire):
             reply.say(block.get("text"))
             reply.think(block.get("thinking"))
             if block.get("type") == "tool_use":
-                reply.call(data.get("index", number), block.get("name"), block.get("input"))
+                reply.call(data.get("index", number), block.get("name"), block.get("input"), block.get("id"))
+            elif block.get("type") == "web_search_tool_result" and isinstance(block.get("content"), list):
+                reply.web_searches.add(str(block.get("tool_use_id")))
         reply.say(at(delta, "text"))
         reply.think(at(delta, "thinking"))
         if at(delta, "partial_json"):
@@ -246,7 +258,8 @@ class Anthropic(Wire):
         read, written = amount(reported, "cache_read_input_tokens"), amount(reported, "cache_creation_input_tokens")
         total = amount(reported, "prompt_tokens") or amount(reported, "input_tokens") + read + written
         long = amount(reported.get("cache_creation"), "ephemeral_1h_input_tokens")
-        return Usage(total, amount(reported, "output_tokens", "completion_tokens"), read, written, long)
+        output, searches = amount(reported, "output_tokens", "completion_tokens"), reported.get("server_tool_use")
+        return Usage(total, output, read, written, long, web_searches=amount(searches, "web_search_requests"))
 
     def side_usage(self, reply: Reply) -> list[tuple[str, Usage]]:
         """The top-level figures leave out compaction, an advisor, and a model that began and then declined."""

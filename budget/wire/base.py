@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from ctxbudget.compressors.reading import Screen
@@ -34,8 +34,10 @@ class Conversation:
     needs_word: str = ""  # one that the provider demands somewhere in the messages
     bills_old_thinking: bool = True
     binds_thinking: bool = False  # the model refuses thinking once anything before it has changed
+    may_try_thinking: bool = False  # a refusal of it would be mended, so what is likely to be valid can stay
     compacts: bool = False  # the provider is asked for a summary that will replace the conversation
     continued: bool = False  # the server holds the history, so all that is here is new
+    held_question: str = ""  # the question in that history, if it is known
 
     @property
     def preamble_tokens(self) -> int:
@@ -52,12 +54,15 @@ class Wire(ABC):
     """All that is particular to one format: its routes, requests, replies and errors."""
 
     name: ClassVar[str]
+    provider: ClassVar[str] = "chat"  # which of the proxy's upstreams serves it
     key: ClassVar[str]  # of the list of messages
     route: ClassVar[re.Pattern[str]]  # the end of the path of the requests that are fitted
     metered_route: ClassVar[re.Pattern[str] | None] = None  # the same for those that are only paid for
+    lookup_route: ClassVar[re.Pattern[str] | None] = None  # for those that read or cancel a stored reply
     text_types: ClassVar[tuple[str, ...]] = ("text",)  # the first is the user's
     passing_blocks: ClassVar[frozenset[str]] = frozenset()  # the other blocks that may go with their turn
     repeat_key: ClassVar[str] = ""  # a request with this key must repeat an earlier one as it was sent
+    continuation_key: ClassVar[str] = ""  # so must one with this, whose value comes from that request's reply
 
     @abstractmethod
     def recognises(self, request: Json) -> bool: ...
@@ -76,6 +81,11 @@ class Wire(ABC):
     @abstractmethod
     def usage(self, reported: Json) -> Usage: ...
 
+    def billed(self, reply: Reply) -> Usage:
+        usage = self.usage(reply.usage)
+        web = max(usage.web_searches, len(reply.web_searches))
+        return replace(usage, web_searches=web, file_searches=len(reply.file_searches))
+
     def side_usage(self, reply: Reply) -> list[tuple[str, Usage]]:
         """What is billed beside `usage`, each with its model if that is another."""
         return []
@@ -92,6 +102,10 @@ class Wire(ABC):
     def user(self, request: Json) -> str | None:
         user = request.get("safety_identifier") or request.get("user") or at(request, "metadata", "user_id")
         return str(user) if user else None
+
+    def name_of_history(self, request: Json, reply: Reply | None = None) -> str:
+        """By which the request names a history that the server holds, or by which the next would after `reply`."""
+        return ""
 
     def choices(self, request: Json) -> int:
         """How many answers it asks for."""

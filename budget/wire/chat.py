@@ -144,6 +144,8 @@ class Chat(Wire):
             or amount(reported.get("cache_creation"), "ephemeral_1h_input_tokens"),
             audio_input_tokens=amount(details, "audio_tokens"),
             audio_output_tokens=amount(reported.get("completion_tokens_details"), "audio_tokens"),
+            web_searches=amount(reported.get("server_tool_use"), "web_search_requests")
+            or amount(details, "web_search_requests"),
         )
 
 

@@ -31,7 +31,9 @@ _STATUSES = {
 
 class Gemini(Wire):
     name = "gemini"
+    provider = "gemini"
     key = "contents"
+    continuation_key = "continuationToken"
     route = re.compile(r"(?P<model>[^/:]+):(?:stream)?generatecontent(?=$|\?)", re.I)
 
     def recognises(self, request: Json) -> bool:
@@ -119,6 +121,7 @@ class Gemini(Wire):
     def _read_parts(self, message: Message, item: Json, path: Path, waiting: list[ToolCall], meter: Meter) -> None:
         results: list[Text] = []
         for part_path, part in _listed(item, "parts", path):
+            message.fixed_tokens += meter.signature(_get(part, "thoughtSignature"))
             if isinstance(call := _get(part, "functionCall"), dict):
                 arguments = json.dumps(call.get("args") or {}, ensure_ascii=False, default=str)
                 key = str(call.get("id") or f"{message.index}.{len(message.calls)}")
@@ -163,6 +166,10 @@ class Gemini(Wire):
         reply.note(data, "usageMetadata", "modelVersion")
         is_last = any(candidate.get("finishReason") for candidate in candidates) or not candidates
         reply.is_final = was_final or (is_last and bool(reply.usage))  # every piece of a stream has the usage so far
+        for candidate in candidates:
+            reply.continuation = str(candidate.get("continuationToken") or reply.continuation)
+            queries = at(candidate, "groundingMetadata", "webSearchQueries")
+            reply.web_searches.update(map(str, filter(None, queries if isinstance(queries, list) else ())))
         for part in (part for candidate in candidates for part in dicts(at(candidate, "content", "parts"))):
             (reply.think if part.get("thought") else reply.say)(part.get("text"))
             if call := part.get("functionCall"):

@@ -5,17 +5,23 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ctxbudget.compressors.reading.calls import ToolCall
+
 from .fields import Json
 
 # An "opening" comes before any output, so an error may still follow it. A "usage" event holds nothing else.
 Event = Literal["opening", "ping", "output", "usage", "error"]
 
+UNFINISHED = ("queued", "in_progress")
+
 _BYTES_A_TOKEN = 4
+_TRAFFIC = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}  # Vertex names the tier only in this way
 
 
 def tier_of(holder: Json) -> dict[str, str]:
     """The keys of a request, a reply or its usage that change the price."""
-    named = {"service_tier": holder.get("service_tier") or holder.get("serviceTier"), "speed": holder.get("speed")}
+    tier = holder.get("service_tier") or holder.get("serviceTier") or _TRAFFIC.get(str(holder.get("trafficType")))
+    named = {"service_tier": tier, "speed": holder.get("speed")}
     return {key: value.lower() for key, value in named.items() if isinstance(value, str)}
 
 
@@ -28,6 +34,11 @@ class Reply:
     tier: dict[str, str] = field(default_factory=dict)
     output_estimate: int = 0  # tokens
     stored: set[str] = field(default_factory=set)  # the paths of what the provider keeps of it, or made for it
+    # What tells apart each search that the provider ran, where its usage does not count them.
+    web_searches: set[str] = field(default_factory=set)
+    file_searches: set[str] = field(default_factory=set)
+    continuation: str = ""  # the token with which a long answer goes on in another request
+    _ids: dict[str, str] = field(default_factory=dict)  # of the calls
     _text: list[str] = field(default_factory=list)
     _calls: dict[str, list[str]] = field(default_factory=dict)  # the name of each, then the pieces of its arguments
 
@@ -50,12 +61,17 @@ class Reply:
     def say(self, text: object) -> None:
         self._text.append(self.think(text))
 
-    def call(self, key: object, name: object, arguments: object) -> None:
+    def call(self, key: object, name: object, arguments: object, call_id: object = None) -> None:
         """A call of a tool, or the next piece of the one with this key."""
         pieces = self._calls.setdefault(repr(key), [""])
+        self._ids |= {repr(key): call_id} if isinstance(call_id, str) else {}
         pieces[0] = pieces[0] or self.think(name)
         is_data = arguments and not isinstance(arguments, str)
         pieces.append(self.think(json.dumps(arguments, ensure_ascii=False, default=str) if is_data else arguments))
+
+    def calls_by_id(self) -> dict[str, ToolCall]:
+        named = ((call_id, self._calls[key]) for key, call_id in self._ids.items())
+        return {call_id: ToolCall(call_id, name, "".join(pieces)) for call_id, (name, *pieces) in named}
 
     def said(self) -> Json:
         calls = [{"name": name, "arguments": "".join(pieces)} for name, *pieces in self._calls.values()]

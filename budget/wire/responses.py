@@ -11,7 +11,7 @@ from ..errors import InvalidRequest
 from . import stored
 from .base import PREAMBLE, Conversation, Wire
 from .fields import Json, Path, amount, at, dicts, expect, is_pinned, objects, output_limit, place
-from .reply import Event, Reply
+from .reply import UNFINISHED, Event, Reply
 
 _BILLS_OLD_REASONING = re.compile(r"gpt-(5\.[6-9]|[6-9])|deepseek")
 _ADDED_TOOLS_TOKENS = 85
@@ -33,6 +33,7 @@ class Responses(Wire):
     key = "input"
     route = re.compile(r"/responses$")
     metered_route = re.compile(r"/responses/compact$")
+    lookup_route = re.compile(r"/responses/[^/]+(?:/cancel)?$")
     text_types = ("input_text", "output_text", "text")
     passing_blocks = frozenset({"input_image", "input_file", "input_audio", "input_video", "refusal"})
 
@@ -133,6 +134,10 @@ class Responses(Wire):
             message.fixed_tokens += meter.block(item["output"] if isinstance(item.get("output"), dict) else item)
         return message
 
+    def name_of_history(self, request: Json, reply: Reply | None = None) -> str:
+        conversation = at(request, "conversation", "id") or request.get("conversation")
+        return str(conversation or (reply.id if reply else request.get("previous_response_id")) or "")
+
     def takes_tool(self, request: Json) -> bool:
         """A `conversation` would keep the discarded reply, and a stored `prompt` has tools that ours would replace."""
         is_plain = at(request, "text", "format", "type") in (None, "text") and bool(request.get("input"))
@@ -167,17 +172,23 @@ class Responses(Wire):
     def hear(self, reply: Reply, data: Json) -> Event:
         kind, response = str(data.get("type")), data.get("response", data)
         reply.note(response)
+        reply.is_final &= at(response, "status") not in UNFINISHED
         if kind == "error" or data.get("error") or at(response, "error"):
             return "error"
         if items := dicts(at(response, "output") or [data.get("item")]):
             reply.stored |= stored.made_in(items) | {f"/responses/{item['id']}" for item in items if item.get("id")}
+        for item in items if kind != "response.output_item.added" else ():
+            if item.get("type") == "web_search_call" and at(item, "action", "type") in (None, "search"):
+                reply.web_searches.add(str(item.get("id")))  # opening a page has no fee
+            elif item.get("type") == "file_search_call":
+                reply.file_searches.add(str(item.get("id")))
         reply.stored.update([f"/responses/{reply.id}"] if reply.id else [])
         if kind == "response.output_text.delta":
             reply.say(data.get("delta"))
         elif kind in ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta"):
             reply.call(data.get("output_index"), "", data.get("delta"))
         elif kind == "response.output_item.added" and at(data, "item", "call_id"):
-            reply.call(data.get("output_index"), at(data, "item", "name"), "")
+            reply.call(data.get("output_index"), at(data, "item", "name"), "", at(data, "item", "call_id"))
         elif kind.endswith(".delta"):
             reply.think(data.get("delta"))
         elif not reply.output_estimate:  # a whole body, or a stream that had no pieces
@@ -185,7 +196,7 @@ class Responses(Wire):
                 for block in dicts(item.get("content")):
                     (reply.say if block.get("type") == "output_text" else reply.think)(block.get("text"))
                 if item.get("call_id"):
-                    reply.call(number, item.get("name"), item.get("arguments") or item.get("input"))
+                    reply.call(number, item.get("name"), item.get("arguments") or item.get("input"), item["call_id"])
         return "opening" if kind in _OPENING else "ping" if kind == "keepalive" else "output"
 
     def usage(self, reported: Json) -> Usage:

@@ -8,6 +8,9 @@ from .fields import Json, at, dicts
 # By the key that holds the id, without case and underscores.
 _FOLDERS = {
     "previousresponseid": "responses",
+    "previousinteractionid": "interactions",
+    "environment": "environments",
+    "environmentid": "environments",
     "previousmessageid": "messages",
     "conversation": "conversations",
     "fileid": "files",
@@ -51,10 +54,10 @@ def _paths(value: object) -> Iterator[str]:
         waiting += holder if isinstance(holder, list) else []
         for name, inner in holder.items() if isinstance(holder, dict) else ():
             key = str(name).replace("_", "").lower()
-            if _NOT_REFERENCES.fullmatch(key) or (key == "input" and isinstance(inner, dict)):
+            if _NOT_REFERENCES.fullmatch(key) or (key == "input" and isinstance(inner, dict) and holder is not value):
                 continue
             waiting.append(inner)
-            if key == "fileuri" and (file := _GEMINI_FILE.fullmatch(str(inner))):
+            if key in ("fileuri", "uri") and (file := _GEMINI_FILE.fullmatch(str(inner))):
                 yield f"/files/{file[1]}"
             elif key == "audio" and (spoken := at(inner, "id")):
                 yield f"/audio/{spoken}"
@@ -64,4 +67,4 @@ def _paths(value: object) -> Iterator[str]:
 
 
 def _is_id(value: object) -> bool:
-    return isinstance(value, str) and value not in ("", "auto") and not value.startswith(("data:", "http"))
+    return isinstance(value, str) and value not in ("", "auto", "remote") and not value.startswith(("data:", "http"))

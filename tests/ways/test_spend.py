@@ -63,7 +63,7 @@ def test_a_version_1_ledger_opens_and_a_newer_one_is_refused(tmp_path):
                 INSERT INTO counters VALUES ('{datetime.now(UTC):%Y-%m}', '["default", null, "usd"]', 2500000000);
                 PRAGMA user_version = {version};""")
     with pytest.raises(ctxbudget.SpendLimitReached, match=r"used 2\.5 of"):
-        Account(ctxbudget.Budget(usd_per_month=2, spend={"store": str(tmp_path / "1.db")}), None).is_nearly_spent("usd")
+        Account(ctxbudget.Budget(usd_per_month=2, spend={"store": str(tmp_path / "1.db")}), None).share_spent("usd")
     with pytest.raises(ctxbudget.BudgetError, match="newer ctxbudget"):
         store_of(ctxbudget.Budget(spend={"store": str(tmp_path / "99.db")})).spent([A])
 

@@ -11,7 +11,7 @@ from ctxbudget.errors import BudgetError
 from ctxbudget.settings import Budget, Limits
 from ctxbudget.spend.account import Account, scale, store_of
 
-_METRICS = ("calls", "searches", "tokens", "usd", "tokens_saved", "usd_saved")
+_METRICS = ("calls", "searches", "tokens", "usd", "tokens_saved", "usd_saved", "degraded")
 
 
 def reset(budget: Budget, user: str | None, name: str) -> None:

@@ -1,6 +1,7 @@
 """Hook a copy of Google's `genai.Client` at the four methods of its API client that send requests."""
 
 import copy
+import importlib
 import inspect
 import json
 from collections.abc import Callable
@@ -12,7 +13,9 @@ from ctxbudget.calls import Answer, Give, Hear, Steps, life
 from ctxbudget.errors import BudgetError
 from ctxbudget.wire import CONTROL_KEY, Json, route_of
 
+from . import repeating
 from .driving import drive, drive_async, result_of, result_of_async
+from .interactions import AsyncHttp, Http
 from .wrapper import Wrapper
 
 _SENDERS = ("request", "request_streamed", "async_request", "async_request_streamed")
@@ -23,7 +26,7 @@ def takes(client: object) -> bool:
 
 
 def check(client: Any) -> None:
-    senders = [getattr(getattr(client, "_api_client", None), name, None) for name in _SENDERS]
+    senders = [getattr(_own_api(client), name, None) for name in _SENDERS]
     has_senders = all(
         send and [*inspect.signature(send).parameters][1:3] == ["path", "request_dict"] for send in senders
     )
@@ -42,7 +45,14 @@ def hooked(client: Any, wrapper: Wrapper) -> Any:
     result._aio = aio
     for side, name in product((result, aio), ("_models", "_caches", "_batches")):
         setattr(side, name, type(getattr(side, name))(api))
+    for side in (result, aio):  # Interactions are made from the API client when they are first used
+        vars(side).update(_api_client=api, _interactions=None, _nextgen_client_instance=None)
     return result
+
+
+def _own_api(client: Any) -> Any:
+    api = getattr(client, "_api_client", None)
+    return api._api if isinstance(api, _Api) else api
 
 
 def _sharing(client: Any) -> Any:
@@ -54,8 +64,18 @@ def _sharing(client: Any) -> Any:
 
 class _Api:
     def __init__(self, client: Any, wrapper: Wrapper) -> None:
-        self._api, self._wrapper = client._api_client, wrapper
+        self._api, self._wrapper = _own_api(client), wrapper
         self._owner = client  # kept alive, and with it the connections
+        repeating.hook_attempts(self._api)
+
+    @property
+    def _httpx_client(self) -> Http:
+        return Http(self._api._httpx_client or _plain_http().Client(), self._wrapper, self._api._http_options)
+
+    @property
+    def _async_httpx_client(self) -> AsyncHttp:
+        client = self._api._async_httpx_client or _plain_http().AsyncClient()
+        return AsyncHttp(client, self._wrapper, self._api._http_options)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._api, name)
@@ -98,15 +118,21 @@ class _Api:
             http_options = (http_options or type(options)()).model_copy(update={"extra_body": rest})
 
         def send_fitted(request: Json, hear: Hear) -> Steps[Answer]:
-            result = yield partial(send, http_method, *route.wire.addressed(path, request), http_options)
+            counted = partial(repeating.for_call, call, is_async=inspect.iscoroutinefunction(inspect.unwrap(send)))
+            result = yield counted(partial(send, http_method, *route.wire.addressed(path, request), http_options))
             if advance is None:
                 return Answer(_with_data(result, given) if (given := hear(_as_data(result))) else result)
             # A stream is not sent until its first piece is asked for, and only then can it be refused.
-            first = yield partial(advance, result, None)
+            first = yield counted(partial(advance, result, None))
             return Answer(result, first=first, read=partial(advance, result, None), parse=_as_data, rebuild=_with_data)
 
         call = self._wrapper.call(route.with_model(body), route, str(self._api._http_options.base_url))
         yield from life(call, send_fitted)
+
+
+def _plain_http() -> Any:
+    """For a client that has no HTTP client of this kind, as with Google's own credentials."""
+    return importlib.import_module("httpx")
 
 
 def _as_data(response: Any) -> object:

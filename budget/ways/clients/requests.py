@@ -11,13 +11,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ctxbudget.calls import Answer, Call, Hear, Steps, life
-from ctxbudget.calls.events import EVENTS, FRAMES, as_bytes
+from ctxbudget.calls import Answer, Hear, Steps, life
 from ctxbudget.errors import BudgetError
-from ctxbudget.wire import Json, route_of, without_controls
+from ctxbudget.wire import Json, lookup_of, route_of, without_controls
 
-from .driving import drive, drive_async
-from .tapping import response_of, tap
+from . import repeating
+from .tapping import Responses, response_of
 from .wrapper import Wrapper
 
 
@@ -49,81 +48,66 @@ def _install(client: Any, wrapper: Wrapper) -> Any:
     # Anthropic's SDK turns its arguments into plain data only inside `request`.
     prepare = getattr(client, "_copy_and_prepare", lambda options: options)
 
+    def carried(cast_to: Any, options: Any, kwargs: dict[str, Any]) -> Any:
+        through_sdk, responses = partial(send, cast_to, **kwargs), Responses(is_async)
+        if wire := lookup_of(options.method, options.url):
+            sender = partial(_send, through_sdk, options, responses, bool(kwargs.get("stream")))
+            return responses.carry(wrapper.look(wire, sender, server))
+        if not (isinstance(options.json_data, dict) and (route := route_of(options.method, options.url))):
+            return through_sdk(_unmetered(options, wrapper))
+        merged = {**options.json_data, **(options.extra_json or {})}
+        body = {key: value for key, value in merged.items() if type(value).__name__ not in ("Omit", "NotGiven")}
+        call = wrapper.call(body, route, server)
+
+        def counted(options: Any) -> Any:
+            return repeating.for_call(call, partial(through_sdk, options), is_async)()
+
+        return responses.carry(
+            life(call, partial(_send, counted, options, responses, bool(body.get("stream")))), call.end
+        )
+
     def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
-        options, call = _call_for(prepare(options), wrapper, server)
-        if call is None:
-            return send(cast_to, options, **kwargs)
-        sender = _Sender(partial(send, cast_to, **kwargs), options, is_async=False)
-        given = drive(life(call, sender.send))
-        return sender.tapped(next(given), given, call)
+        return carried(cast_to, prepare(options), kwargs)
 
     async def request_async(cast_to: Any, options: Any, **kwargs: Any) -> Any:
         options = await prepared if inspect.isawaitable(prepared := prepare(options)) else prepared
-        options, call = _call_for(options, wrapper, server)
-        if call is None:
-            return await send(cast_to, options, **kwargs)
-        sender = _Sender(partial(send, cast_to, **kwargs), options, is_async=True)
-        given = drive_async(life(call, sender.send))
-        answer = await anext(given)
-        if not answer.read:
-            await anext(given, None)  # an async generator must be run to its end
-        return sender.tapped(answer, given, call)
+        return await carried(cast_to, options, kwargs)
 
+    repeating.hook_pauses(client)
     client.request = request_async if is_async else request
     client.copy = client.with_options = lambda **options: _install(clone(**options), wrapper)
     return client
 
 
-def _call_for(options: Any, wrapper: Wrapper, server: str) -> tuple[Any, Call | None]:
-    """There is no call for a route that we do not meter. Its options are then made ready to be sent."""
-    if not isinstance(options.json_data, dict):
-        return options, None
-    if (route := route_of(options.method, options.url)) is None:  # such as count_tokens, with the same pinned messages
+def _unmetered(options: Any, wrapper: Wrapper) -> Any:
+    """For a route such as count_tokens, which may hold the same results and pinned messages."""
+    if isinstance(options.json_data, dict):
         options = copy.copy(options)
         options.json_data = without_controls(wrapper.screened(options.json_data))
         options.extra_json = options.extra_json and wrapper.screened(options.extra_json)
-        return options, None
-    merged = {**options.json_data, **(options.extra_json or {})}
-    body = {key: value for key, value in merged.items() if type(value).__name__ not in ("Omit", "NotGiven")}
-    return options, wrapper.call(body, route, server)
+    return options
 
 
-class _Sender:
-    """Sends the requests of one call through the SDK."""
+def _send(
+    through_sdk: Callable[[Any], Any], given: Any, responses: Responses, is_stream: bool, request: Json, hear: Hear
+) -> Steps[Answer]:
+    def parsed_by_app(reply: Any) -> Any:
+        """The app's parser may raise, and the reply has been billed all the same. So it is heard first."""
+        if unheard and isinstance(reply, BaseModel | dict) and (changed := unheard.pop()(_as_data(reply))):
+            reply = type(reply).model_construct(**changed) if isinstance(reply, BaseModel) else changed
+        return given.post_parser(reply) if callable(given.post_parser) else reply
 
-    def __init__(self, through_sdk: Callable[[Any], Any], options: Any, is_async: bool) -> None:
-        self._through_sdk, self._options, self._is_async = through_sdk, options, is_async
-        self._streams: list[Any] = []  # the HTTP response of each request
-
-    def send(self, request: Json, hear: Hear) -> Steps[Answer]:
-        def parsed_by_app(reply: Any) -> Any:
-            """The app's parser may raise, and the reply has been billed all the same. So it is heard first."""
-            if unheard and isinstance(reply, BaseModel | dict) and (given := unheard.pop()(_as_data(reply))):
-                reply = type(reply).model_construct(**given) if isinstance(reply, BaseModel) else given
-            return parse(reply) if callable(parse := self._options.post_parser) else reply
-
-        options, unheard = copy.copy(self._options), [hear]
-        options.json_data, options.extra_json, options.post_parser = dict(request), None, parsed_by_app
-        result = yield partial(self._through_sdk, options)
-        if (response := response_of(result)) is None:
-            if unheard:
-                unheard.pop()(_as_data(result))
-            return Answer(result)
-        unheard.clear()  # a raw response is parsed later, if at all
-        kind = response.headers.get("content-type", "")
-        if request.get("stream") and "json" not in kind:
-            self._streams.append(response)
-            read = partial(anext, response.aiter_bytes()) if self._is_async else partial(next, response.iter_bytes())
-            return Answer(result, read=partial(read, None), content_type=FRAMES if FRAMES in kind else EVENTS)
-        if given := hear((yield response.aread if self._is_async else response.read)):
-            response._content = as_bytes(given)
-            response.headers["content-length"] = str(len(response.content))
+    options, unheard = copy.copy(given), [hear]
+    options.post_parser = parsed_by_app
+    if request:
+        options.json_data, options.extra_json = dict(request), None
+    result = yield partial(through_sdk, options)
+    if response_of(result) is None:
+        if unheard:
+            unheard.pop()(_as_data(result))
         return Answer(result)
-
-    def tapped(self, answer: Answer, chunks: object, call: Call) -> Any:
-        if answer.read:
-            tap(response_of(answer.result), self._streams, chunks, call.end)
-        return answer.result
+    unheard.clear()  # a raw response is parsed later, if at all
+    return (yield from responses.answer(result, hear, is_stream))
 
 
 def _as_data(parsed: Any) -> object:

@@ -2,9 +2,14 @@
 
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import Any
 
+from ctxbudget.calls import Answer, Hear, Steps
+from ctxbudget.calls.events import EVENTS, FRAMES, as_bytes
 from ctxbudget.threads import off_loop, start
+
+from .driving import drive, drive_async
 
 _READERS, _CLOSERS = ("iter_bytes", "aiter_bytes"), ("close", "aclose")
 
@@ -15,7 +20,48 @@ def response_of(result: Any) -> Any:
     return next((response for response in (*found, result) if hasattr(response, "iter_raw")), None)
 
 
-def tap(response: Any, streams: list[Any], chunks: Any, end: Callable[[], None]) -> None:
+class Responses:
+    """The HTTP responses to the requests of one call."""
+
+    def __init__(self, is_async: bool) -> None:
+        self._is_async = is_async
+        self._streams: list[Any] = []
+
+    def answer(self, result: Any, hear: Hear, is_stream: bool) -> Steps[Answer]:
+        """`result` is a response that has not been parsed, or holds one."""
+        response = response_of(result)
+        kind = response.headers.get("content-type", "")
+        if is_stream and "json" not in kind:
+            self._streams.append(response)
+            read = partial(anext, response.aiter_bytes()) if self._is_async else partial(next, response.iter_bytes())
+            return Answer(result, read=partial(read, None), content_type=FRAMES if FRAMES in kind else EVENTS)
+        if given := hear((yield response.aread if self._is_async else response.read)):
+            response._content = as_bytes(given)
+            vars(response).pop("_text", None)
+            response.headers["content-length"] = str(len(response.content))
+        return Answer(result)
+
+    def carry(self, steps: Steps[None], end: Callable[[], None] = lambda: None) -> Any:
+        """What the app gets, or an awaitable of that. The reading of a stream then moves the steps on."""
+        if self._is_async:
+            return self._carry_async(steps, end)
+        given = drive(steps)
+        return self._tapped(next(given), given, end)
+
+    async def _carry_async(self, steps: Steps[None], end: Callable[[], None]) -> Any:
+        given = drive_async(steps)
+        answer = await anext(given)
+        if not answer.read:
+            await anext(given, None)  # an async generator must be run to its end
+        return self._tapped(answer, given, end)
+
+    def _tapped(self, answer: Answer, chunks: object, end: Callable[[], None]) -> Any:
+        if answer.read:
+            _tap(response_of(answer.result), self._streams, chunks, end)
+        return answer.result
+
+
+def _tap(response: Any, streams: list[Any], chunks: Any, end: Callable[[], None]) -> None:
     """Every way of reading a response goes through `iter_bytes`, and every way of leaving it through `close`.
 
     An SDK that meets "[DONE]" closes the response without reading on, and the call is then ended here. A response that

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from ctxbudget.calls import Call, Gate
+from ctxbudget.calls import Call, Gate, Steps, background
 from ctxbudget.calls.recording import Recorder, recorder_at
+from ctxbudget.calls.steps import Send
 from ctxbudget.errors import BudgetError
 from ctxbudget.kit import scorer_for
 from ctxbudget.report import Report
 from ctxbudget.screening import screened
 from ctxbudget.settings import Budget
-from ctxbudget.spend import Alert
-from ctxbudget.wire import Json, Route
+from ctxbudget.spend import Account, Alert
+from ctxbudget.wire import Json, Route, Wire
 
 _PATIENCE_S = 2.0
 
@@ -32,6 +33,10 @@ class Wrapper:
 
     def call(self, body: Json, route: Route, server: str, offers_tool: bool = True) -> Call:
         return Call(self._gate, body, route, self._current_budget(), server, offers_tool=offers_tool)
+
+    def look(self, wire: Wire, send: Send, server: str) -> Steps[None]:
+        budget = self._current_budget()
+        return background.look(wire, send, budget, server, Account(budget, None).is_stored)
 
     def screened(self, body: Json) -> Json:
         """For a route that is neither fitted nor metered."""

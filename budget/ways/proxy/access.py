@@ -22,8 +22,8 @@ _MODELS = re.compile(r"(?:get|head) /models(?:/[^/]+(?:/(?!operations$)[^/]+)?)?
 _COUNTING = re.compile(r"post /(?:messages/count_tokens|responses/input_tokens|models/[^/:]+:counttokens)")
 # These read or end one stored thing, whose path is the group.
 _OF_ONE_THING = re.compile(
-    r"GET (/(?:responses|files|containers)/[\w-]+)(?:/[\w-]+)*"
-    r"|DELETE (/responses/[\w-]+)|POST (/responses/[\w-]+)/cancel"
+    r"GET (/(?:responses|interactions|files|containers)/[\w-]+)(?:/[\w-]+)*"
+    r"|DELETE (/(?:responses|interactions)/[\w-]+)|POST (/(?:responses|interactions)/[\w-]+)/cancel"
 )
 _OWNED_S = 31 * 86_400  # OpenAI keeps a response for 30 days
 

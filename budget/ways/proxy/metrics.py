@@ -26,6 +26,7 @@ _TOKENS = Counter("ctxbudget_tokens", "Tokens before and after fitting, and as b
 _USD = Counter("ctxbudget_usd", "Billed dollars", ["deployment"])
 _EXPANSIONS = Counter("ctxbudget_expansions", "Requests sent again with more text", ["deployment", "outcome"])
 _EXPANSION_USD = Counter("ctxbudget_expansion_usd", "The part of the billed dollars that those took", ["deployment"])
+_DEGRADED = Counter("ctxbudget_degraded", "Calls that were cut harder, as a spend limit is near", ["deployment"])
 _ALERTS = Counter("ctxbudget_alerts", "Limits of which 80% was passed", ["deployment", "limit"])
 
 
@@ -38,6 +39,7 @@ def count_report(deployment: str, report: Report) -> None:
     for kind, tokens in {"before": report.tokens_before, "after": report.tokens_after, **billed}.items():
         _TOKENS.labels(deployment, kind).inc(tokens)
     _USD.labels(deployment).inc((report.billed_usd or 0) + report.helper_usd)
+    _DEGRADED.labels(deployment).inc(report.degraded_to is not None)
     for expansion in report.expansions:
         outcome = "last_resort" if expansion.is_last_resort else "found" if expansion.tokens_found else "nothing"
         _EXPANSIONS.labels(deployment, outcome).inc()

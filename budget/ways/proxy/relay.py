@@ -1,7 +1,7 @@
 """Carry one request to the upstream, and its reply back."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, aclosing, nullcontext
 from functools import partial
 from typing import Any
@@ -11,14 +11,14 @@ import aiohttp
 from starlette.requests import ClientDisconnect
 from yarl import URL
 
-from ctxbudget.calls import Answer, Blocking, Call, Hear, Steps, life
+from ctxbudget.calls import Answer, Blocking, Call, Hear, Steps, background, life
 from ctxbudget.calls.events import EVENTS, FRAMES, as_bytes, encode
 from ctxbudget.calls.overflow import server_words
 from ctxbudget.clients.driving import drive_async
 from ctxbudget.errors import BudgetError
 from ctxbudget.report import Report
 from ctxbudget.threads import off_loop, start
-from ctxbudget.wire import Json
+from ctxbudget.wire import Json, Wire, lookup_of
 
 from . import metrics
 from .access import Access
@@ -48,9 +48,17 @@ _SETTLE_S = 0.5  # a reply waits this long for the store
 
 
 def token_headers(report: Report | None) -> Headers:
-    figures = {b"before": report.tokens_before, b"after": report.tokens_after} if report else {}
-    expansions = [(b"x-ctxbudget-expansions", b"%d" % len(report.expansions))] if report and report.expansions else []
-    return [(b"x-ctxbudget-tokens-" + name, b"%d" % tokens) for name, tokens in figures.items()] + expansions
+    if not report:
+        return []
+    figures = {
+        "tokens-before": report.tokens_before,
+        "tokens-after": report.tokens_after,
+        "expansions": len(report.expansions) or None,
+        "degraded-to": report.degraded_to,
+    }
+    return [
+        (f"x-ctxbudget-{name}".encode(), str(value).encode()) for name, value in figures.items() if value is not None
+    ]
 
 
 class _Declined(Exception):
@@ -64,7 +72,7 @@ class Relay:
     def __init__(self, session: aiohttp.ClientSession, config: Config, exchange: Exchange, access: Access) -> None:
         self._session, self._config, self._exchange, self._access = session, config, exchange, access
         self._granted: set[str] = set()
-        self.upstream = config.upstream_for(exchange.wire.name)
+        self.upstream = config.upstream_for(exchange.wire.provider)
         self._path: str = exchange.scope["given_path"]
 
     async def pass_on(self, data: bytes, is_unpacked: bool) -> None:
@@ -90,9 +98,22 @@ class Relay:
     async def _unmetered(self, data: bytes, is_unpacked: bool) -> None:
         async with await self._send(self._path, data, is_unpacked) as response:
             await self._exchange.start(response.status, _headers(response))
-            async for chunk in response.content.iter_any():
+            wire = lookup_of(self._exchange.method, self._exchange.path)
+            async for chunk in self._looked_at(wire, response) if wire else response.content.iter_any():
                 await self._exchange.write(chunk)
         await self._exchange.write(b"", more=False)
+
+    async def _looked_at(self, wire: Wire, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+        """The chunks of a stored reply, which may show what a background call has cost."""
+
+        def send(_: Json, hear: Hear) -> Steps[Answer]:
+            if response.content_type == EVENTS:
+                return Answer(b"", read=partial(anext, response.content.iter_any(), None), content_type=EVENTS)
+            hear(body := (yield response.read))
+            return Answer(body)
+
+        async for part in drive_async(background.look(wire, send, self._access.budget, self.upstream.url, True)):
+            yield part.result if isinstance(part, Answer) else part
 
     async def _metered(self, call: Call, body: Body, data: bytes) -> None:
         def send(fitted: Json, hear: Hear) -> Steps[Answer]:
@@ -173,7 +194,7 @@ class Relay:
             exchange.method,
             URL(upstream.address(path, query), encoded=True),
             data=data or None,
-            headers=[*headers, *upstream.credential(exchange.wire.name, path), ("accept-encoding", "identity")],
+            headers=[*headers, *upstream.credential(exchange.wire.provider, path), ("accept-encoding", "identity")],
             allow_redirects=False,
             proxy=upstream.proxy,
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_S, sock_read=self._config.settings.timeout_s),

@@ -20,7 +20,7 @@ from ctxbudget.errors import BudgetError, SpendLimitReached
 from ctxbudget.helper.asking import Asker
 from ctxbudget.kit import scorer_for
 from ctxbudget.settings import Budget
-from ctxbudget.spend import Account, Alert
+from ctxbudget.spend import NEARLY_SPENT, Account, Alert
 from ctxbudget.threads import off_loop
 from ctxbudget.wire import wire_named
 
@@ -254,7 +254,7 @@ class Searcher:
 
     def _is_nearly_spent(self, run: _Run, *metrics: str) -> bool:
         try:
-            return Account(self._budget, run.user).is_nearly_spent(*metrics)
+            return Account(self._budget, run.user).share_spent(*metrics) >= NEARLY_SPENT
         except SpendLimitReached:  # the limit is reached, but go on, since a cached reply costs nothing
             return True
 

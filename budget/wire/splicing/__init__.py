@@ -5,6 +5,7 @@ from .anthropic import AnthropicSplice
 from .base import Splice
 from .chat import ChatSplice
 from .gemini import GeminiSplice
+from .interactions import InteractionsSplice
 from .responses import ResponsesSplice
 
 __all__ = ["Splice", "splice_for"]
@@ -13,6 +14,7 @@ _SPLICES: dict[str, type[Splice]] = {
     "anthropic": AnthropicSplice,
     "chat": ChatSplice,
     "gemini": GeminiSplice,
+    "interactions": InteractionsSplice,
     "responses": ResponsesSplice,
 }
 
