@@ -14,12 +14,13 @@ from .settings import Budget
 SMALL = 250  # tokens; compressing a clean reply of this size would save next to nothing
 
 # The price at which each share of the facts was kept. `ctxbudget-bench window` measures it.
-_PRICES = {0.0: 0.1, 0.5: 3e-3, 0.8: 6.3e-4, 0.9: 2.9e-4, 0.95: 1.75e-4, 0.99: 3.5e-5, 0.9999: 1e-8}
+_PRICES = {0.0: 0.1, 0.5: 3e-3, 0.8: 7.6e-4, 0.9: 2.9e-4, 0.95: 1.75e-4, 0.99: 3.5e-5, 0.9999: 1e-8}
 _MOST, _MOST_FOR_A_REPORT = 5000, 14_000  # tokens that the price may send of one search, at the default `keep`
 # Multiples of the price. One fact is seldom missed, one part of several more often, and a real explanation draws on
 # more than the training sets mark.
-_BY_KIND = {"fact": 1.65, "several facts": 0.2, "explanation": 0.3}
-_LEAST_PART = 0.2  # of its window, for a late search
+_BY_KIND = {"fact": 1.8, "several facts": 0.2, "explanation": 0.26}
+_FOR_HISTORY = 0.45  # of the way from a lower `keep` to the default
+_LEAST_PART, _OVERLAP = 0.2, 0.4  # for a late search: the part of its window, and how much surer its ranking is
 
 
 def size(question: Question, ceiling: int, budget: Budget, nth: int = 1) -> Window:
@@ -36,7 +37,13 @@ def size(question: Question, ceiling: int, budget: Budget, nth: int = 1) -> Wind
     most = (_MOST_FOR_A_REPORT if question.kind == "report" and nth == 1 else _MOST) * max(
         1, 0.05 / (1 - budget.keep)
     ) ** 0.7
-    return Window(round(most * part), price, budget.keep, budget.window.scale)
+    return Window(round(most * part), price, budget.keep, budget.window.scale, 1 + _OVERLAP * (1 - 1 / nth))
+
+
+def for_history(question: Question, ceiling: int, budget: Budget) -> Window:
+    """Recall has no estimate that could widen its window, so a low `keep` counts for less there."""
+    keep = max(budget.keep, budget.keep + (0.95 - budget.keep) * _FOR_HISTORY)
+    return size(question, ceiling, budget if keep == budget.keep else budget.model_copy(update={"keep": keep}))
 
 
 def shortfall(expected: float, budget: Budget) -> list[str]:

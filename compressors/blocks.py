@@ -366,3 +366,8 @@ def _bare_links(text: str, start: int, end: int) -> int:
     """The number of links in a line that holds nothing else."""
     rest, links = _LINK.subn("", text[start:end])
     return links if len(re.findall(r"[^\W\d]", rest[:200])) <= 3 * links else 0
+
+
+def is_spoken(blocks: Sequence[Block]) -> bool:
+    """Whether they are of a conversation. Its middle tells, since it may have a preamble."""
+    return any(block.is_spoken for block in blocks[len(blocks) // 2 :][:3])

@@ -6,6 +6,7 @@
 4. `selection` chooses blocks for the room, and `rendering` writes them.
 """
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,7 @@ Shown = frozenset[tuple[str, str]]  # the page and the text of each block that t
 PAST_THE_CAP = "not in the top"
 SUMMARY_INPUT_TOKENS = 1200
 _MAX_SUMMARY_TOKENS = 200
+_USUAL_KEEP = 0.95
 _TOKENS_WHEN_IRRELEVANT = 200
 _NOTHING_RELEVANT = "none looks relevant to the question"
 _NOTHING_NEW = "all repeat earlier results, or do not look relevant"
@@ -44,6 +46,7 @@ class Window:
     price: float = 0.0  # the least value per token for which a block goes
     keep: float = 0.0  # more goes, up to all, until this share of the needed facts is expected
     scale: float = 1.0  # multiplies the size that those give
+    overlap: float = 1.0  # multiplies the ranker's sureness, where earlier searches may have found the same facts
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class Compressor:
         Blocks in `shown` are left out, since the model has already seen them.
         """
         ranked, doubt = self.rank(question, materials), self.doubt(question, materials)
+        doubt = doubt._replace(sureness=doubt.sureness * window.overlap)
         is_irrelevant = ranked.ranking.looks_irrelevant and not (question.whole_text or _is_chosen(materials))
         framer = Framer(materials, ranked, _NOTHING_RELEVANT * is_irrelevant, self.hint, self.count, tokens)
         room = tokens - framer.bare_tokens
@@ -81,7 +85,8 @@ class Compressor:
         # Irrelevant results are cut this hard only in our own frame, where a note tells the model why.
         is_hopeless = is_irrelevant and bool(window.price) and not any(material.in_place for material in materials)
         usual = min(usual, _TOKENS_WHEN_IRRELEVANT) if is_hopeless else usual
-        selection = self._select(materials, ranked, Allowance(usual, window.price), framer)
+        enough = doubt.plenty if window.price and window.keep <= _USUAL_KEEP else math.inf
+        selection = self._select(materials, ranked, Allowance(usual, window.price, enough=enough), framer)
         if not is_hopeless and doubt.kept(selection.value) < window.keep and selection.tokens < 0.95 * room:
             selection = self._select(materials, ranked, Allowance(room, enough=doubt.value_for(window.keep)), framer)
         if window.scale != 1:

@@ -56,7 +56,7 @@ def space_for(reading: Reading, sources: Sources) -> Space:
 
 def history_before(turn: Turn, sources: Sources, max_turns: int | None, tokens: int, kit: Kit) -> History:
     """The history as it stood when `turn` was asked."""
-    settings, size = kit.budget.history, window.size(turn.task, tokens, kit.budget)
+    settings, size = kit.budget.history, window.for_history(turn.task, tokens, kit.budget)
     rules = Rules(
         max_turns,
         settings.relevant_only,

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..blocks import Kind
+from ..blocks import Kind, is_spoken
 from ..question import Question
 from .scorer import Ranking
 
 # One fact is often stated twice, and a long text has a long tail of blocks with next to no chance.
 _SURENESS, _OF_A_FACT, _OF_EACH_DOUBLING, _SHORT_BYTES = 0.9, 0.55, 0.55, 16_000
+_OF_TALK = 0.85  # people speak of a thing in other words than a question does
 _BEST, _STANDS_OUT = 20, 50  # where the best block has so many times the value of the 20th, no later one counts
+_PLENTY = 40, 56  # blocks that then go at most: for one fact, and for several
 _NONE = 0.1  # the part of its sureness that a ranking has when it tells nothing
 _MATCH = 0.3, 0.5  # of the best passage of a page, from no better than chance to usual
 _WHOLE_TEXT = 0.2, 0.4  # the probability that the task is on all of the text
@@ -26,6 +28,7 @@ class Doubt(NamedTuple):
     total: float  # the value of all that could be sent
     sureness: float
     is_total: bool  # the ranking tells nothing about what is needed
+    plenty: float  # past this value, even a low price would only buy text on other subjects
 
     def kept(self, value: float) -> float:
         """The share of the needed facts that is expected in blocks of this value."""
@@ -41,6 +44,8 @@ def doubt_of(question: Question, ranking: Ranking, is_chosen: bool) -> Doubt:
     sizes = np.array([len(document.text.encode(errors="ignore")) for document in ranking.documents] or [0])
     sureness = _SURENESS + _OF_A_FACT * question.kinds["fact"]
     sureness += _OF_EACH_DOUBLING * np.log2(max(1, sizes.sum() / _SHORT_BYTES))
+    is_talk = np.array(list(map(is_spoken, ranking.blocks)))
+    sureness *= _OF_TALK if is_talk.any() and sizes[is_talk].sum() > sizes.sum() / 2 else 1
     trusts = [np.interp(question.on_whole_text, _WHOLE_TEXT, (1, _NONE))]
     if is_chosen or not ranking.knows_meaning:
         trusts.append(np.interp(ranking.match.max(initial=0), _MATCH, (_NONE, 1)))
@@ -48,8 +53,10 @@ def doubt_of(question: Question, ranking: Ranking, is_chosen: bool) -> Doubt:
         shares = np.bincount(ranking.document, ranking.value) / (ranking.value.sum() + 1e-9)
         evenness = np.exp(-shares @ np.log(shares + 1e-9)) / len(sizes)
         trusts.append(np.interp(evenness, _EVENNESS, (1, _NONE)))
-    best = np.sort(ranking.value)[::-1][:_BEST]
+    best = (ranked := np.sort(ranking.value)[::-1])[:_BEST]
     stands_out = len(best) == _BEST and min(trusts) == 1 and best[0] > _STANDS_OUT * best[-1]
     has_chance = ranking.value >= (best[-1] if stands_out else 0)
     total = ranking.value[has_chance & (ranking.kinds != Kind.NAVIGATION)].sum(dtype=np.float64)
-    return Doubt(float(total), float(sureness * min(trusts)), bool(min(trusts) < 2 * _NONE))
+    most = int(np.interp(question.kinds["several facts"], (0, 1), _PLENTY))
+    plenty = ranked[:most].sum(dtype=np.float64) if stands_out and len(ranked) > most else np.inf
+    return Doubt(float(total), float(sureness * min(trusts)), bool(min(trusts) < 2 * _NONE), float(plenty))

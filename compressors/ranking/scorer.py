@@ -8,7 +8,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from ..blocks import Block
+from ..blocks import Block, is_spoken
 from ..documents import Document
 from ..question import Question
 from . import coarse, models, neighbours, network, opinions, signals, transformers, vectors
@@ -152,7 +152,7 @@ class Scorer:
         weighted = self.weights.relevance * logs + _SIGNAL_RANGE * standing[document]
         shares = network.shares_of(weighted - weighted.max())
         value = -np.expm1(-facts * shares / shares.sum()).astype(np.float32)
-        is_talk = np.array([dialogue or any(b.is_spoken for b in of_one[len(of_one) // 2 :][:3]) for of_one in blocks])
+        is_talk = np.array([dialogue or is_spoken(of_one) for of_one in blocks])
         value = neighbours.over_the_talk(value, np.bincount(corpus.terms.rows)[inputs.layout.rows], is_talk[document])
         value = neighbours.to_asides(value, corpus.kinds, inputs.layout)
         knows_meaning = bool(word_vectors or reranker) or not isinstance(self.ranker, str)
