@@ -33,7 +33,7 @@ _OF_A_DEPLOYMENT = ("record", "callers_may_adjust")
 
 PRESETS: dict[str, dict[str, Any]] = {
     "concise": {"keep": 0.9, "max_results": 5, "max_turns": 6, "history": {"summary_tokens": 600}},
-    "balanced": {"keep": 0.95, "max_results": None, "max_turns": None, "history": {"summary_tokens": 1000}},
+    "balanced": {"keep": 0.95, "max_results": None, "max_turns": None, "history": {"summary_tokens": None}},
     "detailed": {"keep": 0.99, "max_results": None, "max_turns": None, "history": {"summary_tokens": 3000}},
 }
 
@@ -98,7 +98,7 @@ class ToolSettings(Settings):
 
 class HistorySettings(Settings):
     relevant_only: bool = True
-    summary_tokens: NonNegativeInt = 1000
+    summary_tokens: NonNegativeInt | None = None
     recall: bool = True
 
 

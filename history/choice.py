@@ -35,6 +35,7 @@ _IN_HAND_TURNS = 4
 _RESEARCH_SEARCHES = 4
 _FACT_TOKENS = 250
 _MAX_ATTACHMENTS = 200
+_USUAL_SUMMARY, _WHOLE_SUMMARY, _LABEL_TOKENS = 1000, 5000, 10
 _SPAN = 3  # turns
 
 
@@ -42,7 +43,7 @@ _SPAN = 3  # turns
 class Rules:
     max_turns: int | None  # a hard cap, if there is one
     relevant_only: bool
-    summary_tokens: int
+    summary_tokens: int | None  # the same
     recall: bool
     window: int  # the most tokens for the turns and excerpts that are brought back for the question
     price: float
@@ -251,9 +252,21 @@ class History:
         """
         edits = Edits(self.count)
         edits.keep(m for stay in self.stays if stay.need == "last" for m in stay.turn if m.role != "tool")
-        essentials = self._summary(edits).fill(ESSENTIALS, self.rules.summary_tokens).tokens
+        essentials = self._summary(edits).fill(ESSENTIALS, self._summary_tokens).tokens
         frame = self.count(notes.summary([], self.rules.hint).text)
         return essentials and essentials + frame, self.count(self.recalled(edits, tokens).text)
+
+    @cached_property
+    def _summary_tokens(self) -> int:
+        """A later question may need any of the user's words and share none with them, so all stay if they are few."""
+        if self.rules.summary_tokens is not None:
+            return self.rules.summary_tokens
+        texts = (piece.document.text for piece in self._summarised if piece.owner == "user")
+        needed = _FACT_TOKENS
+        for text in texts:
+            if (needed := needed + min(self.count(text), _DOCUMENT_TOKENS) + _LABEL_TOKENS) > _WHOLE_SUMMARY:
+                return _USUAL_SUMMARY
+        return max(_USUAL_SUMMARY, needed + needed // 10)
 
     def _summary(self, edits: Edits) -> Summary:
         gone = [p for p in self._summarised if p.message not in edits.texts]
@@ -262,13 +275,13 @@ class History:
     def summary(self, edits: Edits, tokens: int, recalled: str) -> Note:
         """The note that stands for what `edits` leave out."""
         rules = self.rules
-        limit = min(rules.summary_tokens, tokens - self.count(notes.summary([], rules.hint).text))
+        limit = min(self._summary_tokens, tokens - self.count(notes.summary([], rules.hint).text))
         summary = self._summary(edits).fill((*ESSENTIALS, *THE_REST), limit)
         # Facts must be clearly shorter than the answers that they stand for.
         answers = [p for p in self._summarised[-80:] if p.message not in edits.texts and p.owner != "tool"]
-        facts = max(_FACT_TOKENS, rules.summary_tokens // 6)
+        facts = max(_FACT_TOKENS, (rules.summary_tokens or 0) // 6)
         limit = min(limit, summary.tokens + min(facts, sum(self.count(p.document.text) for p in answers) // 2))
-        summary.add_facts(limit, self._add_state(summary, min(facts, rules.summary_tokens) * 3 // 5, limit), recalled)
+        summary.add_facts(limit, self._add_state(summary, min(facts, self._summary_tokens) * 3 // 5, limit), recalled)
         while (excerpts := summary.excerpts()) and self.count(
             (note := notes.summary(excerpts, rules.hint)).text
         ) > tokens:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,7 +65,7 @@ _ASKS_FOR_SOURCE = re.compile(
     r"|(?<!的)(?:来源|出处)|链接|网址",
     re.I,
 )
-_MAX_EXCHANGES, _MAX_QUESTION_CHARS, _MAX_PAGES = 10, 400, 3
+_MAX_EXCHANGES, _OPENING, _MAX_QUESTION_CHARS, _MAX_PAGES = 10, 3, 400, 3
 
 
 @dataclass(frozen=True)
@@ -99,15 +99,21 @@ def resolve(question: str, exchanges: Sequence[tuple[str, str]]) -> list[Referen
     """What the question points to in the earlier questions and answers."""
     if len(question) > _MAX_QUESTION_CHARS:
         return []
-    places = list(reversed(range(len(exchanges))))[:_MAX_EXCHANGES]
+    places = list(reversed(range(len(exchanges))))
+    places = places[:_MAX_EXCHANGES] + places[_MAX_EXCHANGES:][-_OPENING:]  # people remember how a chat began
     # After "the second one", "and the third?" still means the list before.
     places.sort(key=lambda i: len(exchanges[i][0]) < 60 and bool(_POINTER.search(exchanges[i][0])))
     if named := _ANSWER.search(question):
         nth = _place(next(filter(None, named.groups())))
         places = [*range(len(exchanges))[nth - (nth > 0) :][:1]]
         question = question.replace(named[0], " " * len(named[0]))
-    found = (next(_targets(pointer, places, exchanges), None) for pointer in _POINTER.finditer(question))
-    references = [reference for reference in found if reference]
+    references = []
+    for pointer in _POINTER.finditer(question):
+        targets = _targets(pointer, places, exchanges)
+        if first := next(targets, None):
+            # If the last answer has no such item, any list may be meant: most likely a recent one, or an early one.
+            others = [*targets] if first.item and first.exchange != places[0] else []
+            references += [first, *(replace(other, is_sure=False) for other in others[:1] + others[1:][-2:])]
     if references or not places or not (asked := _ASKS_FOR_SOURCE.search(question)):
         return references
     answer = exchanges[place := places[0] if named else len(exchanges) - 1][1]
@@ -161,7 +167,8 @@ def _is_sure(pointer: re.Match[str], noun: str, end: int, known: set[int]) -> bo
         has_own_set = bool(re.match(r" (?:of|in|to|on) ", rest)) and bool(content_words(rest[:30]) - known)
         has_article = pointer.start("nth") > pointer.start() or noun == "one" or bool(_ENDS_A_PHRASE.match(rest))
         return has_article and (not noun or noun == "one" or (_is_plain(noun, known) and not has_own_set))
-    return pointer["clause"] is None and pointer["counter"] not in tuple("次天年周月届季")  # which count times
+    is_alone = pointer["clause"] is None or bool(pointer["back_zh"])  # one counts from the end only in a list
+    return is_alone and pointer["counter"] not in tuple("次天年周月届季")  # which count times
 
 
 def _is_plain(noun: str, known: set[int]) -> bool:

@@ -149,3 +149,25 @@ def test_a_page_goes_whole_if_excerpts_of_its_own_size_fall_short(monkeypatch):
 )
 def test_a_link_beside_a_question_does_not_ask_for_the_whole_page(question):
     assert Question(question).on_whole_text < 0.2
+
+
+def test_all_the_users_words_stay_while_they_are_few():
+    said = [
+        f"The quote from supplier {i} came in at {40 + i} pounds, and I think that we should take it up."
+        for i in range(60)
+    ]
+    talk = [message for words in said for message in (user(words), assistant(LONG_PAGE[:500]))]
+    text = sent(request := chat(*talk, user("So where did we land?")))
+    assert all(words in text for words in said) and len(text) < len(json.dumps(request)) / 2
+
+
+def test_a_position_may_be_in_any_earlier_list_if_the_last_answer_has_none():
+    def listing(name):
+        return [
+            user(f"Give me some {name}."),
+            assistant("\n".join(f"{i}. {name} {word}" for i, word in enumerate(FAULTS, 1))),
+        ]
+
+    talk = [*listing("kettles"), *small_talk(8, 3), *listing("toasters"), *small_talk(4, 3)]
+    text = sent(chat(*talk, user("Back at the very start, what was the fourth one?")))
+    assert "kettles never boils" in text and "toasters never boils" in text

@@ -41,7 +41,12 @@ def tokens(text):
             *tool_round(PAGES[2:], prefix="b"),
         ),
         chat(
-            user("Any news?"), assistant(PAGES[1]["content"]), *small_talk(14), user(QUESTION), *tool_round(PAGES[2:])
+            user("Any news?"),
+            assistant(PAGES[1]["content"]),
+            *small_talk(14),
+            user(QUESTION),
+            *tool_round(PAGES[2:]),
+            ctxbudget={"history": {"recall": False}},
         ),
     ],
     ids=["chat", "responses", "anthropic", "gemini", "a page", "a prompt", "an old search", "an old answer"],

@@ -8,6 +8,7 @@ from builders import (
     EVIDENCE,
     LONG_PAGE,
     PAGES,
+    PAGES_ZH,
     QUESTION,
     SYSTEM,
     assert_paired,
@@ -112,7 +113,8 @@ def test_pinned_parts_that_cannot_fit_raise_with_the_figures():
     ],
 )
 def test_a_harder_question_gets_a_larger_window(simple, harder):
-    easy, hard = fit(search(question=simple)).report, fit(search(question=harder)).report
+    pages = PAGES if simple.isascii() else PAGES_ZH
+    easy, hard = fit(search(pages, simple)).report, fit(search(pages, harder)).report
     assert easy.kind == "fact" != hard.kind
     assert hard.window > easy.window
 

@@ -123,7 +123,7 @@ def test_a_limit_is_worth_more_than_a_ninth_page_that_agrees():
 
 
 @pytest.mark.parametrize(
-    ("ranker", "expected"), [("fast", [0.419, 0.145, 0.059, 1.225]), ("lexical", [0.56, 0.109, 0.059, 1.216])]
+    ("ranker", "expected"), [("fast", [0.375, 0.144, 0.068, 1.271]), ("lexical", [0.524, 0.114, 0.057, 1.256])]
 )
 def test_the_weights_and_the_features_belong_together(ranker, expected):
     """After a change to the features, refit the weights, and then put the new figures here."""
