@@ -84,7 +84,8 @@ def _names(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
 
 def _read_whole(path: str | Path) -> dict[str, Any]:
     place, text = os.path.abspath(path), read_text(path)
-    document = parse_config(text, path)
+    if not (document := parse_config(text, path)) and text.strip().splitlines()[-1:] != [_END_MARK]:
+        raise BudgetError(f"{path}: it has no settings; if that is meant, end it with the line '{_END_MARK}'")
     with _lock:
         old, names = _last_read.get(place, ""), list(_names(document))
         if list(_names(parse_config(old, path)))[: len(names)] == names:  # it was not written anew

@@ -165,7 +165,7 @@ class SearchSettings(Settings):
     max_age_days: PositiveInt | None = None
     fetch_pages: PositiveInt = 3
     both_languages: bool = False
-    mask_results: bool = True
+    mask_results: bool | None = None  # by default only identity and card numbers, since people search for phones
     mask_queries: bool = False
     blocked_words: tuple[str, ...] = ()
     share_cache: bool = False

@@ -150,12 +150,16 @@ def _narrow(pieces: list[Piece], question: Question, most: int) -> list[Piece]:
 def pointed_to(
     references: Sequence[Reference], turns: Sequence[Turn], question: Question, scorer: Scorer
 ) -> tuple[list[Piece], Ranking]:
-    """The pages behind the items that the question points to, ranked by what it asks about them."""
+    """The items that the question points to and the pages behind them, ranked by what it asks about them."""
     pieces: list[Piece] = []
     for reference in references:
         results = found([turn for turn in turns[: reference.exchange + 1] if turn.searches][-1:])
         chosen = pages(reference, [piece.document for piece in results])
         pieces += [piece for piece in results if piece.document in chosen and piece not in pieces]
+        # The item's own turn may have gone from a history that is being kept for the cache.
+        answers = [message.index for message in turns[reference.exchange] if message.role == "assistant"]
+        if reference.item and answers:
+            pieces.append(Piece(reference.exchange + 1, "assistant", Document(reference.item), answers[-1]))
     about = "\n".join([question.text, *(reference.item[:200] for reference in references)])
     ranking = scorer.rank(Question(about), [piece.document for piece in pieces])
     # "Tell me more" has no words to rank by, and then a page is best read from its start.

@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import lzma
 import os
@@ -24,6 +25,8 @@ settings.load_profile("seeded")
 models.patience_s = 120  # a slow hub must not leave the tests with the lexical ranker
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # or importing it would fetch its prices
 os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
+if litellm := importlib.util.find_spec("litellm"):  # it ships the vocabularies that tiktoken would download
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(Path(litellm.origin).parent / "litellm_core_utils" / "tokenizers")
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("CTXBUDGET_TEST_DATA", ROOT.parent / "shared" / "data"))

@@ -43,7 +43,8 @@ class Watcher:
 
     def relay(self, data: object) -> list[Json]:
         """A piece of a stream that an SDK has parsed already."""
-        self._hear(data)
+        if self._hear(data) == ["usage"] and self._hides_usage:
+            return []
         return [given for event in dicts([data]) for given in (self._splice.events(event) if self._splice else [event])]
 
     def hear_whole(self, body: object) -> Json | None:
@@ -86,9 +87,10 @@ class Watcher:
         self.flush(is_whole=False)
         return self.reply if self._has_output or self.error is None else None
 
-    def _hear(self, data: object) -> None:
-        for event in dicts(data if isinstance(data, list) else [data]):
-            self._has_output |= self._wire.hear(self.reply, event) == "output"
+    def _hear(self, data: object) -> list[Event]:
+        kinds = [self._wire.hear(self.reply, event) for event in dicts(data if isinstance(data, list) else [data])]
+        self._has_output |= "output" in kinds
+        return kinds
 
     def _passed(self, raw: bytes) -> bytes:
         data = events.decode(raw, self._type)

@@ -26,6 +26,7 @@ _NO_TOOLS = (
     *("functions", "audio", "prediction", "web_search_options", "grammar", "json_schema", "structured_outputs"),
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
 )
+_OF_THINKING = ("thinking_blocks", "reasoning_content", "provider_specific_fields")
 _REASONS_WITHOUT_TOOLS = re.compile(r"^gpt-(?:5\.[4-9]|[6-9])")
 
 
@@ -109,6 +110,14 @@ class Chat(Wire):
             return [*super()._extended(item, text, []), {"role": "user", "content": blocks}]
         return super()._extended(item, text, blocks)
 
+    def without_void_thinking(self, request: Json, error: str) -> Json | None:
+        """LiteLLM carries Claude's thinking in these fields."""
+        if "bound to a different conversation" not in error:
+            return None
+        given = dicts(request.get("messages"))
+        kept = [{key: value for key, value in message.items() if key not in _OF_THINKING} for message in given]
+        return None if kept == given else request | {"messages": kept}
+
     def asking_for_usage(self, request: Json) -> Json | None:
         options = request.get("stream_options") or {}
         if not request.get("stream") or not isinstance(options, dict) or options.get("include_usage") is True:
@@ -141,7 +150,8 @@ class Chat(Wire):
             amount(details, "cached_tokens") or read,
             amount(details, "cache_write_tokens") or amount(reported, "cache_creation_input_tokens"),
             amount(at(details, "cache_write_tokens_details"), "ttl_12h_tokens")
-            or amount(reported.get("cache_creation"), "ephemeral_1h_input_tokens"),
+            or amount(reported.get("cache_creation"), "ephemeral_1h_input_tokens")
+            or amount(at(details, "cache_creation_token_details"), "ephemeral_1h_input_tokens"),
             audio_input_tokens=amount(details, "audio_tokens"),
             audio_output_tokens=amount(reported.get("completion_tokens_details"), "audio_tokens"),
             web_searches=amount(reported.get("server_tool_use"), "web_search_requests")

@@ -28,6 +28,8 @@ ADVICE = "HF_ENDPOINT names a mirror, and `ctxbudget warm --to DIR` makes a copy
 
 patience_s = 10.0  # without progress from the hub; `warm`, which is there to wait, raises it
 
+_STEPS_OF_PATIENCE = 30  # so a step of 10 MiB may come at 35 kB/s
+
 _has_stalled = threading.Event()
 _loaded: dict[tuple[str, str], Any] = {}
 _lock = Lock()
@@ -78,7 +80,10 @@ def locate(name: str, files: Sequence[str], download: bool) -> Path:
 
 
 def from_hub(name: str, fetch: Callable[[], T]) -> T:
-    """Wait for as long as the model's folder grows. A hub that has stalled is not waited for again."""
+    """A hub that does not answer is given up, and not waited for again.
+
+    Once a download has begun, the folder grows only in large steps, so each of those is waited for much longer.
+    """
     if _has_stalled.is_set():
         raise TimeoutError("the hub does not answer")
     future: Future[T] = Future()
@@ -90,13 +95,13 @@ def from_hub(name: str, fetch: Callable[[], T]) -> T:
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    state, since = _state(name), time.monotonic()
+    state, since, patience = _state(name), time.monotonic(), patience_s
     while not wait([future], 0.2).done:
         if state != (state := _state(name)):
-            since = time.monotonic()
-        elif time.monotonic() - since > patience_s - 0.5:
+            since, patience = time.monotonic(), patience_s * _STEPS_OF_PATIENCE
+        elif time.monotonic() - since > patience - 0.5:
             _has_stalled.set()
-            raise TimeoutError(f"the hub has sent nothing for {patience_s:g} s")
+            raise TimeoutError(f"the hub has sent nothing for {patience:g} s")
     return future.result()
 
 

@@ -35,23 +35,27 @@ _PHONE = re.compile(
 )
 
 
-def mask(text: str) -> str:
-    return _RUN.sub(
-        lambda run: _masked(run[0], text[max(0, run.start() - 24) : run.start()], text[run.end() : run.end() + 9]), text
-    )
+def mask(text: str, phones: bool = True) -> str:
+    def masked(run: re.Match[str]) -> str:
+        return _masked(run[0], text[max(0, run.start() - 24) : run.start()], text[run.end() : run.end() + 9], phones)
+
+    return _RUN.sub(masked, text)
 
 
-def _masked(run: str, before: str, after: str) -> str:
+def _masked(run: str, before: str, after: str, phones: bool) -> str:
     if run.startswith("http") or _AMOUNT.match(after) or _IN_A_CODE.search(before):
         return run
-    if kind := _kind(run, before):
+    if (kind := _kind(run, before)) == "phone" and not phones:
+        return run
+    if kind:
         return ("" if re.search("[)）]", run) else run[: run[0] in "(（"]) + f"[{kind}]"
     # Two numbers may stand side by side: take the longest private start, and go on with the rest.
     spaces = [space.start() for space in re.finditer(r"\s", run)]
     for at in reversed(spaces):
         if kind := _kind(run[:at], before):
-            return f"[{kind}]{run[at]}{_masked(run[at + 1 :], '', after)}"
-    return run[: spaces[0] + 1] + _masked(run[spaces[0] + 1 :], "", after) if spaces else run
+            start = run[:at] if kind == "phone" and not phones else f"[{kind}]"
+            return start + run[at] + _masked(run[at + 1 :], "", after, phones)
+    return run[: spaces[0] + 1] + _masked(run[spaces[0] + 1 :], "", after, phones) if spaces else run
 
 
 def _kind(run: str, before: str) -> str:

@@ -1,6 +1,6 @@
 """What may not be sent whatever the question: blocked domains, private numbers, and repeats."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ _SAME_URL_COMPARED = 20  # documents; a page in a thousand chunks must not cost 
 class Screen:
     blocked_domains: tuple[str, ...] = ()
     mask_numbers: bool = False
+    phones: bool = True  # whether those are among the numbers
 
     def __bool__(self) -> bool:
         return bool(self.blocked_domains or self.mask_numbers)
@@ -31,7 +32,7 @@ class Screen:
         return bool(self.blocked_domains) and any(map(self.blocks, URL.findall(text.replace("\\", " "))))
 
     def text(self, text: str) -> str:
-        return mask(text) if self.mask_numbers else text
+        return mask(text, self.phones) if self.mask_numbers else text
 
     def material(self, material: Material) -> Material:
         if not self:
@@ -43,7 +44,7 @@ class Screen:
     def document(self, document: Document) -> Document:
         if self.blocks(document.url):
             return replace(document, refused=BLOCKED)
-        return _masked(document) if self.mask_numbers else document
+        return _masked(document, self.text) if self.mask_numbers else document
 
     def data(self, value: Any) -> Any:
         """Parsed JSON without the items that have a blocked address, and with its strings masked."""
@@ -60,7 +61,7 @@ class Screen:
         return any(map(self.blocks, urls)) or (isinstance(item, dict) and self._blocks_item(item.get("metadata")))
 
 
-def _masked(document: Document) -> Document:
+def _masked(document: Document, mask: Callable[[str], str]) -> Document:
     title, frame = mask(document.title), document.frame
     if frame is None:
         return replace(document, text=mask(document.text), title=title, ids=mask(document.ids))

@@ -10,6 +10,7 @@ from rich.table import Table
 from ctxbudget.errors import BudgetError
 from ctxbudget.settings import Budget, Limits
 from ctxbudget.spend.account import Account, scale, store_of
+from ctxbudget.spend.recovery import recover
 
 _METRICS = ("calls", "searches", "tokens", "usd", "tokens_saved", "usd_saved", "degraded")
 
@@ -23,6 +24,7 @@ def reset(budget: Budget, user: str | None, name: str) -> None:
 
 def _rows(budget: Budget) -> Iterator[dict[str, Any]]:
     """For every deployment in this one's store. Only this one's limits are known."""
+    recover(store_of(budget), every_s=0)
     for span, period in Account(budget, None).periods.items():
         totals: dict[tuple[str, str | None], dict[str, float]] = {(budget.deployment, None): {}}
         for name, amount in sorted(store_of(budget).period(period).items()):

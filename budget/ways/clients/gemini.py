@@ -25,6 +25,10 @@ def takes(client: object) -> bool:
     return any(kind.__module__ == "google.genai.client" and kind.__name__ == "Client" for kind in type(client).__mro__)
 
 
+def is_hooked(client: Any) -> bool:
+    return isinstance(client._api_client, _Api)
+
+
 def check(client: Any) -> None:
     senders = [getattr(_own_api(client), name, None) for name in _SENDERS]
     has_senders = all(

@@ -2,7 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -15,50 +16,59 @@ from ctxbudget.threads import off_loop
 @dataclass
 class _Sending:
     call: Call
-    has_lost_one: bool = False
+    lost: BaseException | None = None  # the error of the last attempt, if that was billed
 
 
 _sending: ContextVar[_Sending | None] = ContextVar("ctxbudget_sending", default=None)
 
 
-def for_call(call: Call, send: Callable[[], Any], is_async: bool) -> Callable[[], Any]:
-    """`send`, during which the hooks below know whose attempts they see."""
+def for_call(
+    call: Call, send: Callable[[], Any], is_async: bool, flag: ContextVar[bool] | None = None
+) -> Callable[[], Any]:
+    """`send`, during which the hooks below know whose attempts they see, and `flag` is set."""
+
+    @contextmanager
+    def sending() -> Iterator[None]:
+        token, flagged = _sending.set(_Sending(call)), flag and flag.set(True)
+        try:
+            yield
+        finally:
+            _sending.reset(token)
+            if flag and flagged:
+                flag.reset(flagged)
 
     def within() -> Any:
-        token = _sending.set(_Sending(call))
-        try:
+        with sending():
             return send()
-        finally:
-            _sending.reset(token)
 
     async def within_async() -> Any:
-        token = _sending.set(_Sending(call))
-        try:
+        with sending():
             return await send()
-        finally:
-            _sending.reset(token)
 
     return within_async if is_async else within
 
 
 def hook_pauses(client: Any) -> None:
-    """The SDKs of OpenAI and Anthropic pause before each repeat, while they handle the error."""
+    """The SDKs of OpenAI and Anthropic pause before each repeat, while they handle the error. It takes a class too."""
     if not (pause := getattr(client, "_sleep_for_retry", None)):
         return
 
     def call_to_charge(response: object) -> Call | None:
         sending, error = _sending.get(), sys.exception()
-        return sending.call if sending and response is None and error and may_be_billed(error) else None
+        if not (sending and error) or error is sending.lost or response is not None or not may_be_billed(error):
+            return None
+        sending.lost = error
+        return sending.call
 
-    def paused(**named: Any) -> None:
+    def paused(*given: Any, **named: Any) -> None:
         if call := call_to_charge(named.get("response")):
             call.repeat()
-        pause(**named)
+        pause(*given, **named)
 
-    async def paused_async(**named: Any) -> None:
+    async def paused_async(*given: Any, **named: Any) -> None:
         if call := call_to_charge(named.get("response")):
             await off_loop(call.repeat)
-        await pause(**named)
+        await pause(*given, **named)
 
     client._sleep_for_retry = paused_async if inspect.iscoroutinefunction(pause) else paused
 
@@ -70,7 +80,7 @@ def hook_attempts(api: Any) -> None:
     once, once_async = api._request_once, api._async_request_once
 
     def attempt(*arguments: Any, **named: Any) -> Any:
-        if (sending := _sending.get()) and sending.has_lost_one:
+        if (sending := _sending.get()) and sending.lost:
             sending.call.repeat()
         try:
             return once(*arguments, **named)
@@ -79,7 +89,7 @@ def hook_attempts(api: Any) -> None:
             raise
 
     async def attempt_async(*arguments: Any, **named: Any) -> Any:
-        if (sending := _sending.get()) and sending.has_lost_one:
+        if (sending := _sending.get()) and sending.lost:
             await off_loop(sending.call.repeat)
         try:
             return await once_async(*arguments, **named)
@@ -92,4 +102,4 @@ def hook_attempts(api: Any) -> None:
 
 def _note(error: Exception) -> None:
     if sending := _sending.get():
-        sending.has_lost_one = may_be_billed(error)
+        sending.lost = error if may_be_billed(error) else None

@@ -20,6 +20,17 @@ from .tapping import Responses, response_of
 from .wrapper import Wrapper
 
 
+def takes(client: object) -> bool:
+    return any(
+        kind.__module__ in ("openai._base_client", "anthropic._base_client") and hasattr(kind, "post")
+        for kind in type(client).__mro__
+    )
+
+
+def is_hooked(client: object) -> bool:
+    return "request" in vars(client)
+
+
 def check(client: object) -> None:
     """A client whose calls went past the hook would ignore its limits without a sign."""
     kind: Any = type(client)

@@ -1,5 +1,6 @@
 """What the calls of one wrapped client, or one framework's adapter, share."""
 
+import copy
 from collections.abc import Callable
 from pathlib import Path
 
@@ -27,22 +28,28 @@ class Wrapper:
     ) -> None:
         self._budget = Budget() if budget is None else budget
         self._gate = Gate(on_report, on_alert, Recorder(record) if record else None, patience_s=_PATIENCE_S)
-        recorder_at((current := self._current_budget()).record)
+        self._change: Callable[[Json, Route], Json] = lambda body, route: body
+        recorder_at((current := self.budget()).record)
         for variant in current.variants():
             scorer_for(variant).load()
 
     def call(self, body: Json, route: Route, server: str, offers_tool: bool = True) -> Call:
-        return Call(self._gate, body, route, self._current_budget(), server, offers_tool=offers_tool)
+        return Call(self._gate, self._change(body, route), route, self.budget(), server, offers_tool=offers_tool)
+
+    def changing(self, change: Callable[[Json, Route], Json]) -> "Wrapper":
+        """One that shares all with this, and changes each request first."""
+        (other := copy.copy(self))._change = change
+        return other
 
     def look(self, wire: Wire, send: Send, server: str) -> Steps[None]:
-        budget = self._current_budget()
+        budget = self.budget()
         return background.look(wire, send, budget, server, Account(budget, None).is_stored)
 
     def screened(self, body: Json) -> Json:
         """For a route that is neither fitted nor metered."""
-        return screened(body, self._current_budget())
+        return screened(body, self.budget())
 
-    def _current_budget(self) -> Budget:
+    def budget(self) -> Budget:
         budget = self._budget() if callable(self._budget) else self._budget
         if not isinstance(budget, Budget):
             raise BudgetError(f"budget must be a ctxbudget.Budget, not {type(budget).__name__}")

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages.ai import add_usage
 from langchain_core.runnables.config import var_child_runnable_config
 
@@ -20,6 +21,16 @@ from ctxbudget.wire.fields import at, dicts
 
 _CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "tool_call_chunk", "invalid_tool_call")
 _STOPS = {"finish_reason": ("tool_calls", "stop"), "stop_reason": ("tool_use", "end_turn")}
+
+
+class _Counting(BaseCallbackHandler):  # type: ignore[misc, unused-ignore]
+    run_inline = True
+
+    def __init__(self, count: Callable[[str], object]) -> None:
+        self._count = count
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+        self._count(str(getattr(chunk, "text", token)))
 
 
 class OneReply:
@@ -62,11 +73,13 @@ class OneReply:
         return given
 
     @contextmanager
-    def filtering_streams(self) -> Iterator[None]:
+    def filtering_streams(self, count: Callable[[str], object], hides_calls: bool) -> Iterator[None]:
+        """`count` gets the text as it streams, so that a stream that is left can be charged for it."""
         config = var_child_runnable_config.get() or {}
         manager: Any = copy.copy(config.get("callbacks"))
         for name in ("handlers", "inheritable_handlers") if hasattr(manager, "handlers") else ():
-            setattr(manager, name, [*map(self._filtered, getattr(manager, name))])
+            handlers = [self._filtered(handler) if hides_calls else handler for handler in getattr(manager, name)]
+            setattr(manager, name, [*handlers, _Counting(count)] if name == "inheritable_handlers" else handlers)
         token = var_child_runnable_config.set({**config, "callbacks": manager})
         try:
             yield

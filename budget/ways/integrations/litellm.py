@@ -1,101 +1,103 @@
-"""A callback for LiteLLM's SDK and its proxy. In the proxy's config it is `ctxbudget.integrations.litellm.callback`."""
+"""A callback for LiteLLM's SDK and its proxy. In the proxy's config it is `ctxbudget.integrations.litellm.callback`.
+
+LiteLLM's own hooks cannot change a synchronous call, or send a request again. So we stand between each of its entry
+points and the function that it decorates. That is inside its cache, its retries and its logging.
+"""
 
 import inspect
 import os
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache, partial, wraps
+from pathlib import Path
 from typing import Any
-from weakref import WeakSet
 
-from ctxbudget.calls import Answer, Steps, life
-from ctxbudget.clients.driving import result_of
+from ctxbudget.clients import repeating
 from ctxbudget.clients.wrapper import Wrapper
-from ctxbudget.errors import BudgetError, CannotFit
+from ctxbudget.errors import BudgetError
 from ctxbudget.report import Report
 from ctxbudget.settings import Budget
-from ctxbudget.threads import off_loop
-from ctxbudget.wire import CONTROL_KEY, Json, Route, wire_named
+from ctxbudget.spend import Alert
+from ctxbudget.wire import Json
 
-from .common import extra, unmetered
+from .common import extra
 
 with extra("litellm"):
     import litellm
+    import openai
     from litellm.integrations.custom_logger import CustomLogger
+    from litellm.llms.anthropic.messages.native.handler import anthropic_messages
+    from litellm.responses.main import aresponses, responses
 
-_APIS = {"completion": "chat", "responses": "responses", "anthropic_messages": "anthropic"}
-_TEXT_KEYS = ("messages", "system", "input", "instructions")
-_OTHER_KEYS = (
-    *("model", "tools", "functions", "tool_choice", "response_format", "text", "thinking", "compaction", "thread"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens", "previous_response_id", "conversation"),
-)
-_FIRST_STEP = "validate_and_fix_openai_messages"
+    from .litellm_calls import carry
 
-_fitted_calls: WeakSet[object] = WeakSet()  # LiteLLM's logging object stands for its call
+# LiteLLM calls itself again, as to turn one format into another. Those calls are part of the first.
+_is_inside = ContextVar("ctxbudget_litellm", default=False)
 
 
 class BudgetCallback(CustomLogger):
-    """Fits each request once LiteLLM has chosen its deployment, and before it is put in the provider's format."""
+    """Carries each call once LiteLLM has chosen its deployment. It takes the arguments of `wrap`."""
 
-    def __init__(self, budget: Budget | None = None, *, on_report: Callable[[Report], object] | None = None) -> None:
+    def __init__(
+        self,
+        budget: Budget | Callable[[], Budget] | None = None,
+        *,
+        on_report: Callable[[Report], object] | None = None,
+        on_alert: Callable[[Alert], object] | None = None,
+        record: str | Path | None = None,
+    ) -> None:
         super().__init__()
-        budget = unmetered(budget, "the LiteLLM callback")
-        if any(variant.larger_models for variant in budget.variants()):
+        self._wrapper = Wrapper(budget, on_report, on_alert, record)
+        if any(variant.larger_models for variant in self._wrapper.budget().variants()):
             raise BudgetError("LiteLLM chooses the model, so use its context_window_fallbacks, not larger_models")
-        self._wrapper = Wrapper(budget, on_report)
-        _hook_sync_calls()
-
-    async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> Json | None:
-        name = str(getattr(call_type, "value", call_type))
-        api = _APIS.get(name) or _APIS.get(name.removeprefix("a"))
-        if not api or not kwargs.keys() & {"messages", "input"}:
-            return None
-        if logging_object := kwargs.get("litellm_logging_obj"):
-            _fitted_calls.add(logging_object)
-        return await off_loop(partial(self.fitted, kwargs, api))
-
-    def fitted(self, kwargs: Mapping[str, Any], api: str) -> Json:
-        request = {key: kwargs[key] for key in (*_TEXT_KEYS, *_OTHER_KEYS) if kwargs.get(key) is not None}
-        if CONTROL_KEY in (extra_body := kwargs.get("extra_body") or {}):
-            request[CONTROL_KEY] = extra_body[CONTROL_KEY]
-            kwargs = {**kwargs, "extra_body": {key: value for key, value in extra_body.items() if key != CONTROL_KEY}}
-        # LiteLLM's hooks for a further request run only for async calls that are not streamed.
-        call = self._wrapper.call(request, Route(wire_named(api)), str(kwargs.get("api_base") or ""), offers_tool=False)
-        try:
-            fitted = result_of(life(call, _hand_back))
-        except CannotFit as error:  # LiteLLM's fallbacks act on this kind
-            raise litellm.ContextWindowExceededError(f"ctxbudget: {error}", request.get("model"), "") from error
-        return {**kwargs, **{key: fitted[key] for key in _TEXT_KEYS if key in fitted}}
-
-
-def _hand_back(request: Json, _: object) -> Steps[Answer]:
-    """LiteLLM sends the request by itself once we have returned, so the call ends here."""
-    yield from ()
-    return Answer(request, is_billed=False)
+        _hook()
 
 
 @cache
-def _hook_sync_calls() -> None:
-    """`litellm.completion` offers callbacks no way to change a request, so we stand in for its first step."""
-    completion = inspect.unwrap(litellm.main.completion).__code__
-    if _FIRST_STEP not in completion.co_names:
-        raise BudgetError("this version of litellm cannot be hooked for synchronous calls; upgrade ctxbudget")
-    step = getattr(litellm.main, _FIRST_STEP)
+def _hook() -> None:
+    entries = {
+        "chat": (litellm.main.completion, litellm.main.acompletion),
+        "responses": (responses, aresponses),
+        "anthropic": (anthropic_messages,),
+    }
+    cells = [(api, _cell_of(entry)) for api, functions in entries.items() for entry in functions]
+    for api, cell in cells:
+        cell.cell_contents = _standing_in(cell.cell_contents, api)
+    for client in (openai.OpenAI, openai.AsyncOpenAI, openai.AzureOpenAI, openai.AsyncAzureOpenAI):
+        repeating.hook_pauses(client)
 
-    @wraps(step)
-    def fit_first(messages: Any, **others: Any) -> Any:
-        caller = sys._getframe(1)  # the step itself is given neither the tools nor the output limit
-        if caller.f_code is completion:
-            given = caller.f_locals["kwargs"]
-            arguments = {**caller.f_locals, "messages": messages, "extra_body": given.get("extra_body")}
-            # An async call comes by here too. Its hook has not seen messages that were given by position.
-            for callback in litellm.callbacks if given.get("litellm_logging_obj") not in _fitted_calls else ():
-                arguments = callback.fitted(arguments, "chat") if isinstance(callback, BudgetCallback) else arguments
-            messages = arguments["messages"]
-            given.update({"extra_body": arguments["extra_body"]} if given.get("extra_body") else {})
-        return step(messages=messages, **others)
 
-    setattr(litellm.main, _FIRST_STEP, fit_first)
+def _cell_of(entry: Any) -> Any:
+    """Apps import these functions by name, so only a change inside them reaches every caller."""
+    while entry is not None:
+        if "original_function" in (names := entry.__code__.co_freevars):
+            return entry.__closure__[names.index("original_function")]
+        entry = getattr(entry, "__wrapped__", None)
+    raise BudgetError("this version of litellm cannot be hooked; upgrade ctxbudget, or use its proxy as the api_base")
+
+
+def _standing_in(function: Callable[..., Any], api: str) -> Callable[..., Any]:
+    names, is_async = [*inspect.signature(function).parameters], inspect.iscoroutinefunction(function)
+
+    def carried(*given: Any, **named: Any) -> Any:
+        callbacks = [callback for callback in litellm.callbacks if isinstance(callback, BudgetCallback)]
+        arguments = dict(zip(names, given, strict=False)) | named
+        # Each of the fallbacks comes by here as a call of its own.
+        if _is_inside.get() or not callbacks or (api == "chat" and _fans_out(arguments)):
+            return function(*given, **named)
+        send: Callable[[Json], Any] = lambda arguments: function(**arguments)  # noqa: E731
+        for callback in reversed(callbacks):
+            send = partial(carry, callback._wrapper, api, is_async, _is_inside, send)
+        return send(arguments)
+
+    async def carried_async(*given: Any, **named: Any) -> Any:
+        return await carried(*given, **named)
+
+    return wraps(function)(carried_async if is_async else carried)
+
+
+def _fans_out(arguments: Json) -> bool:
+    return litellm.main.resolve_fallbacks(arguments) is not None
 
 
 @cache

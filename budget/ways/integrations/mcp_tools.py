@@ -39,17 +39,23 @@ class Tools:
         self._extended: set[str] = set()
         self.blocking = screen_of(self._budget)
         self.cuts: Cuts | None = None  # from when we offer `expand`
-        self._may_cut = self._has_own_expand = False
+        self._may_cut = self._has_own_expand = self._has_listed = False
 
     def listed(self, tools: list[Json], is_last_page: bool) -> list[Json]:
         offered = [*map(self._offer, tools)]
         self._has_own_expand |= any(tool.get("name") == EXPAND for tool in tools)
+        self._has_listed |= is_last_page
         if self._has_own_expand or not (self._may_cut and self._budget.auto_expand):
             self.cuts = None
         elif is_last_page:
             self.cuts = self.cuts or Cuts()
             offered.append(Cuts.tool())
         return offered
+
+    def must_list(self, params: object) -> bool:
+        """Whether the call may use what we add to the list of tools, which we have not seen yet."""
+        is_ours = at(params, "name") == EXPAND or at(params, "arguments", _QUESTION) is not None
+        return is_ours and not self._has_listed
 
     def _offer(self, tool: Json) -> Json:
         name, schema = str(tool.get("name")), tool.get("inputSchema")
@@ -78,26 +84,39 @@ class Tools:
         return {**params, "arguments": known}, str(arguments.get(_QUESTION) or "")
 
     def shorten(self, params: Json, question: str, result: Json) -> Json:
-        """`fit` decides what the text is, as it would for a wrapped agent, so that data and files stay exact."""
+        if not question.strip() or result.get("isError"):
+            return result
         content = dicts(result.get("content"))
         texts = [{"type": "text", "text": block.get("text")} for block in content if block.get("type") == "text"]
-        if not question.strip() or result.get("isError") or not texts:
-            return result
+        runs_of_text = sum(is_text for is_text, _ in groupby(block.get("type") == "text" for block in content))
+        # Merging several runs would part each image from its caption.
+        kept = self._shorter(params, question, texts, may_merge=runs_of_text <= 1)
+        blocks = [self._resource(params, question, block) for block in _in_place_of_texts(content, kept)]
+        shorter: Json = {"content": blocks} if blocks != content else {}
+        if data := result.get("structuredContent"):
+            as_text = [{"type": "text", "text": json.dumps(data, ensure_ascii=False)}]
+            if kept != texts or self._shorter(params, question, as_text) != as_text:
+                shorter["structuredContent"] = self._structured(question, checked_copy({"": data}), texts, kept)[""]
+        return result | shorter
+
+    def _shorter(self, params: Json, question: str, texts: list[Json], may_merge: bool = True) -> list[Json]:
+        """`fit` decides what the text is, as it would for a wrapped agent, so that data and files stay exact."""
         try:
             fitted, record = fit_reading(reading := self._read(params, question, texts))
         except CannotFit:
-            return result
-        if (kept := fitted.request["messages"][-1]["content"]) == texts:
-            return result
-        runs_of_text = sum(is_text for is_text, _ in groupby(block.get("type") == "text" for block in content))
-        if runs_of_text > 1 and len(kept) < len(texts):  # merging them would part each image from its caption
-            return result
-        shorter: Json = {"content": _in_place_of_texts(content, kept)}
-        if data := result.get("structuredContent"):
-            shorter["structuredContent"] = self._structured(question, checked_copy({"": data}), texts, kept)[""]
-        if self.cuts:
+            return texts
+        kept: list[Json] = fitted.request["messages"][-1]["content"]
+        if len(kept) < len(texts) and not may_merge:
+            return texts
+        if self.cuts and kept != texts:
             self.cuts.add(record.pieces(), reading.target.kit, question)
-        return result | shorter
+        return kept
+
+    def _resource(self, params: Json, question: str, block: Json) -> Json:
+        if not isinstance(text := at(block, "resource", "text"), str):
+            return block
+        (kept,) = self._shorter(params, question, [{"type": "text", "text": text}])
+        return block | {"resource": block["resource"] | {"text": kept["text"]}}
 
     def screen(self, params: Json, result: Json) -> Json:
         """Whatever was or was not shortened, nothing that is blocked or masked is passed on."""
@@ -141,7 +160,7 @@ class Tools:
             {"role": "user", "content": question},
             {
                 "role": "assistant",
-                "tool_calls": [{"id": "call", "function": {"name": params["name"], "arguments": arguments}}],
+                "tool_calls": [{"id": "call", "function": {"name": str(params.get("name")), "arguments": arguments}}],
             },
             {"role": "tool", "tool_call_id": "call", "content": content},
         ]
@@ -151,7 +170,9 @@ class Tools:
     def _structured(self, question: str, data: Json, texts: list[Json], kept: list[Json]) -> Json:
         """Only its long strings change, so it still meets the tool's output schema."""
         places = list(_prose(data))
-        if [holder[key] for holder, key in places] == [texts[0]["text"]] and len(texts) == 1:  # a copy of the text
+        if [holder[key] for holder, key in places] == [text["text"] for text in texts] and len(
+            texts
+        ) == 1:  # a copy of the text
             shorter = {0: kept[0]["text"]}
         else:
             documents = [(holder[key], holder if isinstance(holder, dict) else {}) for holder, key in places]

@@ -47,23 +47,17 @@ class Flights:
     def __init__(self, concurrency: int, cache_s: float) -> None:
         self._concurrency, self._cache_s = concurrency, cache_s
         self._flights: dict[Hashable, _Flight] = {}
-        # The time of each reply, the reply, and the conversations that have had it.
-        self._replies: LRUCache[Hashable, tuple[float, Documents, set[Hashable]]] = LRUCache(
+        # Each with its time.
+        self._replies: LRUCache[Hashable, tuple[float, Documents]] = LRUCache(
             _CACHE_CHARS, lambda entry: _size(entry[1])
         )
         self._lock = Lock()
 
-    def start(
-        self, key: Hashable, work: Callable[[], Documents], deadline: float, conversation: Hashable
-    ) -> Future[Documents]:
-        """A reply is used again while it is fresh, and at any age within a conversation that has had it."""
+    def start(self, key: Hashable, work: Callable[[], Documents], deadline: float) -> Future[Documents]:
+        """A reply is used again while it is fresh."""
         with self._lock:
             now, known = time.monotonic(), self._replies.get(key)
-            if known and (
-                now - known[0] < (self._cache_s if known[1] else min(self._cache_s, _EMPTY_CACHE_S))
-                or (conversation is not None and conversation in known[2])
-            ):
-                self._share(key, conversation)
+            if known and (now - known[0] < (self._cache_s if known[1] else min(self._cache_s, _EMPTY_CACHE_S))):
                 done: Future[Documents] = Future()
                 done.set_result(known[1])
                 return done
@@ -74,13 +68,7 @@ class Flights:
                 # A backend with private results may learn from a context variable who is asking.
                 arguments = self._fly, key, self._flights[key], work
                 threading.Thread(target=contextvars.copy_context().run, args=arguments, daemon=True).start()
-            self._flights[key].future.add_done_callback(lambda _: self._share(key, conversation))
             return self._flights[key].future
-
-    def _share(self, key: Hashable, conversation: Hashable) -> None:
-        with self._lock:
-            if (known := self._replies.get(key)) and len(known[2]) < 1000:
-                known[2].add(conversation)
 
     def _fly(self, key: Hashable, flight: _Flight, work: Callable[[], Documents]) -> None:
         outcome: Documents | BaseException
@@ -97,7 +85,7 @@ class Flights:
                 flight.future.set_exception(outcome)
                 return
             if _size(outcome) <= _CACHE_CHARS:
-                self._replies[key] = time.monotonic(), outcome, set()
+                self._replies[key] = time.monotonic(), outcome
             flight.future.set_result(outcome)
 
     def _take_off(self, flight: _Flight) -> bool:

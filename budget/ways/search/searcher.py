@@ -206,7 +206,7 @@ class Searcher:
         self, works: Mapping[Any, Callable[[], Documents]], deadline: float, run: _Run
     ) -> list[Documents | BaseException]:
         audience = None if self._budget.search.share_cache else run.audience
-        futures = [self._flights.start((audience, key), work, deadline, run.chat) for key, work in works.items()]
+        futures = [self._flights.start((audience, key), work, deadline) for key, work in works.items()]
         wait(futures, max(0, deadline - time.monotonic()))
         return [future.exception() or future.result() if future.done() else TimeoutError() for future in futures]
 

@@ -37,7 +37,8 @@ def allowed(documents: Sequence[Document], budget: Budget, accept: Callable[[Doc
     words = "|".join(
         rf"(?<![a-z]){re.escape(w)}(?![a-z])" if w.isascii() else re.escape(w) for w in budget.search.blocked_words if w
     )
-    screen = Screen(budget.ranking.block_domains, budget.search.mask_results or budget.results.mask_numbers)
+    masks_all = bool(budget.search.mask_results) or budget.results.mask_numbers
+    screen = Screen(budget.ranking.block_domains, masks_all or budget.search.mask_results is None, phones=masks_all)
     kept = [
         replace(screened, number="", ids="", stays=False)  # the Searcher numbers them itself
         for document in documents
