@@ -6,6 +6,7 @@ not know, no signature has to be carried over, and the next turn needs no state.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from ctxbudget.compressors import marks
 from ctxbudget.compressors.rendering import harmless
@@ -49,12 +50,19 @@ def offering(bare: Reading) -> Reading:
         or EXPAND in wire.tool_names(request)
         or not (target.learned.takes_more_tools if has_tools else target.learned.takes_tools)
         or not wire.takes_tool(request)
+        or (not has_tools and _is_thinking_in_a_loop(bare))
         or not (has_tools or (wire.may_call(request) and bare.conversation.tokens > _LEAST_TOOL_TOKENS))
     ):
         return bare
     offered = bare.with_tools(wire.tools_with(request, expand_tool(wire.name)))
     cost = offered.conversation.tool_tokens - bare.conversation.tool_tokens
     return offered if cost <= target.ceiling.tokens // _TOOL_OF_CEILING else bare
+
+
+def _is_thinking_in_a_loop(reading: Reading) -> bool:
+    """A first tool would void that thinking, if the model binds it to all that stands before it."""
+    this_turn = takewhile(lambda message: message.role != "user", reversed(reading.conversation.messages))
+    return reading.conversation.binds_thinking and any(message.sealed for message in this_turn)
 
 
 class Undoing:

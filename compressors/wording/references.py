@@ -112,7 +112,9 @@ def resolve(question: str, exchanges: Sequence[tuple[str, str]]) -> list[Referen
         targets = _targets(pointer, places, exchanges)
         if first := next(targets, None):
             # If the last answer has no such item, any list may be meant: most likely a recent one, or an early one.
-            others = [*targets] if first.item and first.exchange != places[0] else []
+            others = (
+                sorted(targets, key=lambda other: -other.exchange) if first.item and first.exchange != places[0] else []
+            )
             references += [first, *(replace(other, is_sure=False) for other in others[:1] + others[1:][-2:])]
     if references or not places or not (asked := _ASKS_FOR_SOURCE.search(question)):
         return references
