@@ -33,7 +33,8 @@ def named_in(request: Json) -> set[str]:
     """What the provider would read for this request."""
     # An item of Responses with nothing but an id stands for the stored item.
     bare = (item for item in dicts(request.get("input")) if "id" in item and _is_bare(item))
-    return {*_paths(request), *(f"/responses/{item['id']}" for item in bare)}
+    content = request.get("input") if isinstance(request.get("input"), dict) else None  # one block, for Interactions
+    return {*_paths([request, content]), *(f"/responses/{item['id']}" for item in bare)}
 
 
 def made_in(output: object) -> set[str]:
@@ -54,7 +55,7 @@ def _paths(value: object) -> Iterator[str]:
         waiting += holder if isinstance(holder, list) else []
         for name, inner in holder.items() if isinstance(holder, dict) else ():
             key = str(name).replace("_", "").lower()
-            if _NOT_REFERENCES.fullmatch(key) or (key == "input" and isinstance(inner, dict) and holder is not value):
+            if _NOT_REFERENCES.fullmatch(key) or (key == "input" and isinstance(inner, dict)):
                 continue
             waiting.append(inner)
             if key in ("fileuri", "uri") and (file := _GEMINI_FILE.fullmatch(str(inner))):

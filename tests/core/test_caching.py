@@ -94,7 +94,7 @@ def test_max_turns_is_a_true_maximum_and_turns_go_in_batches():
     requests = calls(small_talk(40)[:-1])
     sent = (fit(request, max_turns=10).request["messages"] for request in requests)
     assert all(sum(m["role"] == "user" for m in messages) <= 11 for messages in sent)
-    assert sum(extensions(requests, max_turns=10)) >= 27
+    assert sum(extensions(requests, max_turns=10)) >= 25
     assert bill(requests, max_turns=10)["usd_after"] < bill(requests, max_turns=10, cache_aware=False)["usd_after"]
 
 

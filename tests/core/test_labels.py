@@ -180,4 +180,4 @@ def test_a_reply_that_was_stored_in_pieces_is_recalled_whole():
         "model": "gemini-2.5-flash",
         "contents": [{"role": "user", "parts": [{"text": "Boats?"}]}, *pieces, *later],
     }
-    assert EVIDENCE in str(fit(request, cache_aware=False).request["contents"][-1])
+    assert EVIDENCE in str(fit(request, cache_aware=False, max_turns=1).request["contents"][-1])

@@ -135,9 +135,10 @@ def test_plans(earlier, question, queries):
     assert list(plan.queries) == queries and 0 < plan.confidence < 1
 
 
-def test_masking_in_results_is_the_default_and_elsewhere_a_setting():
-    pages = [{**PAGES[2], "content": f"{EVIDENCE} For the last boat ring 13812345678 13912345678."}]
-    assert "ring [phone] [phone]" in searcher(Backend(lambda _: pages)).search(QUESTION).text
+def test_the_searcher_masks_ids_and_cards_by_default_and_all_else_is_a_setting():
+    pages = [{**PAGES[2], "content": f"{EVIDENCE} For the last boat ring 13812345678 4111111111111111."}]
+    for setting, words in ((None, "13812345678 [card]"), (True, "[phone] [card]"), (False, "13812345678 4111")):
+        assert words in searcher(Backend(lambda _: pages), search={"mask_results": setting}).search(QUESTION).text
     searcher(backend := Backend(), search={"mask_queries": True}).search("Whose number is 13812345678?")
     assert "138" not in str(backend.queries)
     assert "138" in sent(search(pages)) and "138" not in sent(search(pages), results={"mask_numbers": True})
@@ -194,7 +195,7 @@ def test_backends_fall_back_fuse_or_are_routed():
     assert (len(local.queries), len(web.queries)) == (3, 3)
 
 
-def test_a_query_runs_once_at_a_time_once_in_a_conversation_and_again_after_its_ttl(monkeypatch):
+def test_a_query_runs_once_at_a_time_and_again_after_its_ttl(monkeypatch):
     monkeypatch.setattr(
         flights, "time", clock := SimpleNamespace(monotonic=partial(float, time.monotonic()), sleep=time.sleep)
     )
@@ -205,10 +206,9 @@ def test_a_query_runs_once_at_a_time_once_in_a_conversation_and_again_after_its_
             len({r.text for r in pool.map(lambda q: guard.search(q, conversation=1), [QUESTION, QUESTION.lower()] * 2)})
             <= 2
         )
+    assert len(backend.queries) == 1
     clock.monotonic = partial(float, clock.monotonic() + 0.6)
     guard.search(QUESTION, conversation=1)
-    assert len(backend.queries) == 1
-    guard.search(QUESTION, conversation=2)
     assert len(backend.queries) == 2
 
 

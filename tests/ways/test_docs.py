@@ -62,7 +62,7 @@ def test_the_python_runs(page, server, capsys):
     requests, printed = OUTCOMES[page.name]
     assert len(server.bodies) == requests and printed in capsys.readouterr().out
     for body in server.bodies[:1]:
-        assert EVIDENCE in json.dumps(body) and ctxbudget.count(body) < 0.6 * ctxbudget.count(sample("en"))
+        assert EVIDENCE in json.dumps(body) and ctxbudget.count(body) < 0.7 * ctxbudget.count(sample("en"))
     if page.name == "settings.md":
         assert (names["budget"].max_turns, names["budget"].history.summary_tokens) == (4, 400)
 

@@ -14,7 +14,7 @@ from loopback import completion, default_reply, message
 
 import ctxbudget
 
-TIGHT = ctxbudget.Budget(max_input_tokens=800)
+TIGHT = ctxbudget.Budget(max_input_tokens=800, keep=0.8)
 
 
 def assert_shrunk(body):
@@ -104,6 +104,35 @@ def test_litellms_proxy_finds_the_callback_by_its_name(litellm, server, tmp_path
     assert ctxbudget.count(server.bodies[0]) <= 300
 
 
+def test_litellm_bills_async_streams_of_each_format_and_keeps_pins_through_a_bridge(litellm, server):
+    reports, options = with_callback(litellm), {"api_base": server.url, "api_key": "k", "stream": True}
+    pinned = [*search()["messages"][:-1], search()["messages"][-1] | {"ctxbudget": "pin"}]
+
+    async def run():
+        streams = [
+            await litellm.acompletion(**search(), **options),
+            await litellm.aresponses(**as_responses(search()), **options),
+            await litellm.anthropic.messages.acreate(**as_anthropic(search()), **options | {"api_base": server.root}),
+        ]
+        return [len([chunk async for chunk in stream]) for stream in streams]
+
+    assert all(asyncio.run(run())) and [report.billed.tokens for report in reports] == [12] * 3
+    reports = with_callback(litellm, ctxbudget.Budget(keep=0.8))
+    litellm.completion("openai/responses/gpt-4o", pinned, api_base=server.url, api_key="k")
+    assert b"42,000 tonnes" in server.raw[-1] and b"ctxbudget" not in server.raw[-1] and len(reports) == 1
+
+
+def test_litellms_schemas_count_and_its_deployments_name_their_model(litellm, server):
+    import pydantic
+
+    reports = with_callback(litellm, ctxbudget.Budget())
+    form = pydantic.create_model("Form", time=(str, pydantic.Field(description="word " * 200)))
+    target = {"model": "openai/prod-eu", "api_base": server.url, "api_key": "k"}
+    router = litellm.Router([{"model_name": "main", "litellm_params": target, "model_info": {"base_model": "gpt-4o"}}])
+    router.completion(model="main", messages=search()["messages"], response_format=form)
+    assert reports[0].model == "gpt-4o" and reports[0].parts["tools"].tokens_before > 200
+
+
 def searching_agent(server, provider, budget=TIGHT, **options):
     from langchain.agents import create_agent
     from langchain_anthropic import ChatAnthropic
@@ -181,6 +210,43 @@ def test_langchains_middleware_sees_through_wrapped_models_and_bills_a_reply_tha
     assert reports[-1].tokens_before > reports[0].tokens_before + 10
 
 
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
+def test_langchains_middleware_obeys_a_pin(server, provider):
+    from langchain.agents import create_agent
+    from langchain.chat_models import init_chat_model
+    from langchain_core.messages import convert_to_messages
+
+    from ctxbudget.integrations.langchain import BudgetMiddleware
+
+    name = {"openai": "openai:gpt-4o", "anthropic": "claude-sonnet-4-5", "gemini": "google_genai:gemini-2.5-flash"}
+    model = init_chat_model(name[provider], base_url=server.url if provider == "openai" else server.root, api_key="k")
+    agent = create_agent(model, middleware=[BudgetMiddleware(ctxbudget.Budget(keep=0.8))])
+    for pin in ({}, {"ctxbudget": "pin"}):
+        *talk, result = convert_to_messages(search()["messages"])
+        agent.invoke({"messages": [*talk, result.model_copy(update={"additional_kwargs": pin})]})
+    assert [(b"42,000 tonnes" in raw, b"ctxbudget" in raw) for raw in server.raw] == [(False, False), (True, False)]
+
+
+def test_a_model_with_no_client_of_ours_is_charged_for_a_broken_stream_and_not_for_its_cache(tmp_path):
+    from langchain.agents import create_agent
+    from langchain_core.caches import InMemoryCache
+    from langchain_core.language_models import FakeListChatModel
+    from langchain_core.language_models.fake_chat_models import FakeListChatModelError
+    from test_settling import budget_at, ledger
+
+    from ctxbudget.integrations.langchain import BudgetMiddleware
+
+    middleware = [BudgetMiddleware(budget := budget_at(str(tmp_path / "s.db")))]
+    agent = create_agent(FakeListChatModel(responses=["18:45"], cache=InMemoryCache()), middleware=middleware)
+    for _ in range(3):
+        agent.invoke({"messages": [QUESTION]})
+    assert ledger(budget, "calls") == 1
+    agent = create_agent(FakeListChatModel(responses=["a" * 900], error_on_chunk_number=800), middleware=middleware)
+    with pytest.raises(FakeListChatModelError):
+        list(agent.stream({"messages": [QUESTION]}, stream_mode="messages"))
+    assert ledger(budget) > 200
+
+
 def test_langchains_middleware_passes_a_providers_own_tool():
     from langchain.agents import create_agent
     from langchain_core.language_models import FakeListChatModel
@@ -240,7 +306,7 @@ def test_llama_indexs_postprocessor_shrinks_what_a_query_engine_sends():
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [("litellm", "BudgetCallback"), ("langchain", "BudgetCompressor"), ("llama_index", "BudgetPostprocessor")],
+    [("langchain", "BudgetCompressor"), ("llama_index", "BudgetPostprocessor")],
 )
 def test_a_limit_that_cannot_be_held_is_refused(module, name):
     kind = getattr(importlib.import_module(f"ctxbudget.integrations.{module}"), name)
@@ -251,7 +317,8 @@ def test_a_limit_that_cannot_be_held_is_refused(module, name):
 
 @pytest.mark.parametrize("name", ["litellm", "langchain", "llama_index", "mcp"])
 def test_a_missing_extra_names_its_command(name, monkeypatch):
-    monkeypatch.delitem(sys.modules, f"ctxbudget.integrations.{name}", raising=False)
+    for ours in [module for module in sys.modules if module.startswith(f"ctxbudget.integrations.{name}")]:
+        monkeypatch.delitem(sys.modules, ours)
     for loaded in [name, *(module for module in sys.modules if module.startswith(f"{name}."))]:
         monkeypatch.setitem(sys.modules, loaded, None)
     with pytest.raises(ImportError, match=rf"pip install 'ctxbudget\[{name.replace('_', '-')}\]'"):

@@ -23,6 +23,7 @@ from test_overflow import WORDINGS, limited
 
 import ctxbudget
 from ctxbudget.spend.account import Account, store_of
+from ctxbudget.spend.recovery import recover
 
 KEYED = """
 [deployments.default]
@@ -313,4 +314,8 @@ def test_two_racing_processes_hold_the_limit_and_a_kill_loses_nothing(server, tm
         one.kill()
         one.wait()
         is_killed.set()
-        assert store_of(budget).spent([Account(budget, None).counter(None, "tokens", "day")]) == [billed]
+        for owners in tmp_path.glob("owners/*"):  # with Redis, they are in the proxy's own home
+            store_of(budget).owners = owners
+        recover(store_of(budget), every_s=0)
+        (total,) = store_of(budget).spent([Account(budget, None).counter(None, "tokens", "day")])
+        assert total == billed + ctxbudget.count(HELLO) + 5

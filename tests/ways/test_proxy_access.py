@@ -67,7 +67,7 @@ def status(proxy, route, key="spent", **headers):
         *("POST /v1/images/generations", "POST /v1/audio/speech", "POST /v1/batches", "POST /v1/fine_tuning/jobs"),
         *("GET /v1/files", "GET /v1/responses/r", "GET /v1/chat/completions", "GET /v1/conversations/c/items"),
         *("DELETE /v1/models/ft:gpt-4o:org", "GET /v1/embeddings", "GET /v1/vector_stores", "POST /v1/Images//edits/"),
-        *("POST /v1beta/models/g:embedContent", "GET /v1beta/models/veo/operations/1", "POST /v1beta/interactions"),
+        *("POST /v1beta/models/g:embedContent", "GET /v1beta/models/veo/operations/1", "GET /v1beta/interactions/i"),
         "POST /openai/deployments/d/images/generations",
     ],
 )

@@ -257,6 +257,6 @@ def test_a_key_can_be_revoked_and_a_limit_lifted(tmp_path):
 def test_an_emptied_file_is_not_applied(proxy):
     whole = (path := proxy.folder / "b.toml").read_text()
     path.write_text("")
-    until(lambda: "as if it were cut short" in (proxy.folder / "log").read_text())
+    until(lambda: "it has no settings" in (proxy.folder / "log").read_text())
     assert post(proxy, HELLO, key="stranger").status_code == 401
     path.write_text(whole)

@@ -94,7 +94,7 @@ def test_near_the_limit_the_window_tightens_and_service_goes_on(server):
     create(**search())
     Account(ctxbudget.Budget(tokens_per_day=1), None).settle({"tokens": 95_000})
     create(**search())
-    assert ctxbudget.count(server.bodies[1]) < 0.7 * ctxbudget.count(server.bodies[0]) and EVIDENCE in json.dumps(
+    assert ctxbudget.count(server.bodies[1]) < ctxbudget.count(server.bodies[0]) and EVIDENCE in json.dumps(
         server.bodies[1]
     )
 

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from importlib.metadata import requires
 
 import pytest
@@ -63,3 +64,18 @@ def test_the_oldest_sdks_that_we_claim():
     env = os.environ | {"PYTHONPATH": str(TOOLS / "oldest")}
     done = subprocess.run(command, env=env, cwd=ROOT / "tests/ways", capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_download_that_has_begun_is_waited_for_much_longer(tmp_path, monkeypatch):
+    from ctxbudget.compressors.ranking import models
+
+    def fetch():
+        time.sleep(0.1)
+        (folder := tmp_path / "models--slow").mkdir()
+        (folder / "part").touch()
+        time.sleep(1.5)
+        return "done"
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(models, "patience_s", 1.0)
+    assert models.from_hub("slow", fetch) == "done"

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from builders import PAGES, QUESTION, search
-from scripted import Think, Use, follow
+from scripted import Think, Use, follow, written
 
 import ctxbudget
 
@@ -32,6 +32,14 @@ def gpt(server, **options):
     return ChatOpenAI(model="gpt-4o", base_url=server.url, api_key="k", stream_usage=True, **options)
 
 
+@pytest.fixture(autouse=True, params=["by its client", "by its messages"])
+def carried(request, monkeypatch):
+    """A model with no client that we can wrap is carried in the second way."""
+    if request.param == "by its messages":
+        monkeypatch.setattr("ctxbudget.integrations.langchain.with_wrapped_clients", lambda *_, **__: None)
+    return request.param
+
+
 @pytest.fixture(params=["chat", "responses", "anthropic"])
 def agent(request, server):
     from langchain_anthropic import ChatAnthropic
@@ -45,7 +53,11 @@ def agent(request, server):
 def assert_undone(server, last, text):
     assert ["42,000 tonnes" in json.dumps(body) for body in server.bodies] == [False, False, True]
     assert server.bodies[0]["tools"] == server.bodies[2]["tools"] and len(server.bodies[0]["tools"]) == 2
-    assert (last.text, last.tool_calls, last.usage_metadata["total_tokens"]) == (text, [], 24)
+    assert (last.text.replace("\n\n", ""), last.tool_calls, last.usage_metadata["total_tokens"]) == (
+        text.replace("\n\n", ""),
+        [],
+        24,
+    )
     assert "expand" not in repr(last)
 
 
@@ -88,18 +100,24 @@ def test_the_stream_of_content_blocks_is_one_reply(server, agent):
 
 
 def test_beside_a_call_of_the_agents_ours_is_dropped(server, agent):
-    follow(server, [Think("Both."), ASK, SEARCH], ["Done."])
+    def then(path, body):
+        """A stored response that holds our call is discarded, so the search comes in a second one."""
+        parts = ["Done."] if "Ferry information" in json.dumps(body) else [SEARCH]
+        return 200, written(path, body, parts, len(server.bodies))
+
+    follow(server, [Think("Both."), ASK, SEARCH], then)
     events = list(agent.stream(ASKED, stream_mode=["messages", "values"]))
     _, calling, _, last = events[-1][1]["messages"]
     assert [call["name"] for call in calling.tool_calls] == ["web_search"] and last.text == "Done."
-    assert "'expand'" not in repr(events) and "silt was" not in json.dumps(server.bodies[1])
+    assert "'expand'" not in repr(events) and "silt was" not in json.dumps(server.bodies[-1])
 
 
-def test_a_model_that_cannot_take_the_tool_goes_without(server):
+def test_a_model_that_cannot_take_the_tool_goes_without(server, carried):
     from langchain_core.language_models import FakeListChatModel
 
     pasted = {"messages": search()["messages"]}
     assert agent_with(FakeListChatModel(responses=["18:45"]), ()).invoke(pasted)["messages"][-1].text == "18:45"
     for model in (gpt(server), gpt(server).bind(seed=7)):
         agent_with(model, ()).invoke(pasted)
-    assert [("expand" in json.dumps(body), body.get("seed")) for body in server.bodies] == [(True, None), (False, 7)]
+    offers = [("expand" in json.dumps(body), body.get("seed")) for body in server.bodies]
+    assert offers == [(True, None), (carried == "by its client", 7)]

@@ -13,9 +13,8 @@ from ctxbudget.calls import Answer, Give, Hear, Steps, life
 from ctxbudget.errors import BudgetError
 from ctxbudget.wire import CONTROL_KEY, Json, route_of
 
-from . import repeating
+from . import interactions, repeating
 from .driving import drive, drive_async, result_of, result_of_async
-from .interactions import AsyncHttp, Http
 from .wrapper import Wrapper
 
 _SENDERS = ("request", "request_streamed", "async_request", "async_request_streamed")
@@ -73,13 +72,15 @@ class _Api:
         repeating.hook_attempts(self._api)
 
     @property
-    def _httpx_client(self) -> Http:
-        return Http(self._api._httpx_client or _plain_http().Client(), self._wrapper, self._api._http_options)
+    def _httpx_client(self) -> Any:
+        return self._hooked(self._api._httpx_client or _plain_http().Client())
 
     @property
-    def _async_httpx_client(self) -> AsyncHttp:
-        client = self._api._async_httpx_client or _plain_http().AsyncClient()
-        return AsyncHttp(client, self._wrapper, self._api._http_options)
+    def _async_httpx_client(self) -> Any:
+        return self._hooked(self._api._async_httpx_client or _plain_http().AsyncClient())
+
+    def _hooked(self, http: Any) -> Any:
+        return interactions.hook(_sharing(http), self._wrapper, self._api._http_options)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._api, name)

@@ -1,5 +1,6 @@
-"""Stand in for the HTTP client through which Google's SDK sends Interactions. Each retry or hop is a call."""
+"""Hook the HTTP client through which Google's SDK sends Interactions. Each retry or hop is a call."""
 
+import inspect
 import json
 from functools import partial
 from typing import Any
@@ -19,57 +20,43 @@ class _Refused(Exception):
         self.response, self.status_code, self.body = response, response.status_code, response.content
 
 
-class Http:
-    is_async = False
+def hook(client: Any, wrapper: Wrapper, options: Any) -> Any:
+    """`client` is a copy of the SDK's HTTP client, and `options` are the SDK's."""
+    through_http, server = client.send, str(options.base_url)
+    is_async = inspect.iscoroutinefunction(through_http)
 
-    def __init__(self, client: Any, wrapper: Wrapper, options: Any) -> None:
-        self._client, self._wrapper, self._options = client, wrapper, options
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._client, name)
-
-    def build_request(self, *arguments: Any, **named: Any) -> Any:
-        return self._client.build_request(*arguments, **named)
-
-    def close(self) -> None:
-        self._client.close()
-
-    def send(self, request: Any, **named: Any) -> Any:
-        try:
-            return self._carried(request, named)
-        except _Refused as refused:
-            return refused.response
-
-    def _carried(self, request: Any, named: dict[str, Any]) -> Any:
-        responses, server = Responses(self.is_async), str(self._options.base_url)
+    def carried(request: Any, named: dict[str, Any]) -> Any:
+        responses = Responses(is_async)
 
         def send(fitted: Json, hear: Hear) -> Steps[Answer]:
-            response = yield partial(self._client.send, _with_body(request, fitted) if fitted else request, **named)
+            response = yield partial(through_http, _with_body(request, fitted) if fitted else request, **named)
             if response.status_code >= 300:
-                yield response.aread if self.is_async else response.read
+                yield response.aread if is_async else response.read
                 raise _Refused(response)
             return (yield from responses.answer(response, hear, bool(named.get("stream"))))
 
         if wire := lookup_of(request.method, request.url.path):
-            return responses.carry(self._wrapper.look(wire, send, server))
+            return responses.carry(wrapper.look(wire, send, server))
         if not (route := route_of(request.method, request.url.path)):
-            return self._client.send(request, **named)
-        usual = {key: value for key, value in (self._options.extra_body or {}).items() if key == CONTROL_KEY}
-        call = self._wrapper.call(usual | json.loads(request.content), route, server)
+            return through_http(request, **named)
+        usual = {key: value for key, value in (options.extra_body or {}).items() if key == CONTROL_KEY}
+        call = wrapper.call(usual | json.loads(request.content), route, server)
         return responses.carry(life(call, send), call.end)
 
-
-class AsyncHttp(Http):
-    is_async = True
-
-    async def aclose(self) -> None:
-        await self._client.aclose()
-
-    async def send(self, request: Any, **named: Any) -> Any:
+    def send_sync(request: Any, **named: Any) -> Any:
         try:
-            return await self._carried(request, named)
+            return carried(request, named)
         except _Refused as refused:
             return refused.response
+
+    async def send_async(request: Any, **named: Any) -> Any:
+        try:
+            return await carried(request, named)
+        except _Refused as refused:
+            return refused.response
+
+    client.send = send_async if is_async else send_sync
+    return client
 
 
 def _with_body(request: Any, body: Json) -> Any:

@@ -7,6 +7,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
+from ctxbudget.calls.events import parsed
 from ctxbudget.clients import gemini, requests
 from ctxbudget.clients.wrapper import Wrapper
 from ctxbudget.wire import CONTROL_KEY, Json, Route
@@ -45,9 +46,11 @@ def with_wrapped_clients(model: Any, wrapper: Wrapper, is_async: bool) -> Any:
 def pinning(texts: Collection[str]) -> Callable[[Json, Route], Json]:
     """LangChain does not pass a pin on, so the messages are found again by their text."""
 
+    data = [value for text in texts if isinstance(value := parsed(text.encode(errors="ignore")), dict | list) and value]
+
     def holds(value: object) -> bool:
         if isinstance(value, dict | list):
-            return any(map(holds, value.values() if isinstance(value, dict) else value))
+            return value in data or any(map(holds, value.values() if isinstance(value, dict) else value))
         return isinstance(value, str) and value in texts
 
     def pinned(body: Json, route: Route) -> Json:

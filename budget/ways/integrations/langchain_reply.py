@@ -79,7 +79,7 @@ class OneReply:
         manager: Any = copy.copy(config.get("callbacks"))
         for name in ("handlers", "inheritable_handlers") if hasattr(manager, "handlers") else ():
             handlers = [self._filtered(handler) if hides_calls else handler for handler in getattr(manager, name)]
-            setattr(manager, name, [*handlers, _Counting(count)] if name == "inheritable_handlers" else handlers)
+            setattr(manager, name, [*handlers, _Counting(count)] if name == "handlers" else handlers)
         token = var_child_runnable_config.set({**config, "callbacks": manager})
         try:
             yield

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache, partial, wraps
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from ctxbudget.clients import repeating
@@ -26,8 +27,9 @@ with extra("litellm"):
     import litellm
     import openai
     from litellm.integrations.custom_logger import CustomLogger
-    from litellm.llms.anthropic.messages.native.handler import anthropic_messages
+    from litellm.messages import dispatch
     from litellm.responses.main import aresponses, responses
+    from litellm.rust_bridge import catalog
 
     from .litellm_calls import carry
 
@@ -58,11 +60,15 @@ def _hook() -> None:
     entries = {
         "chat": (litellm.main.completion, litellm.main.acompletion),
         "responses": (responses, aresponses),
-        "anthropic": (anthropic_messages,),
     }
     cells = [(api, _cell_of(entry)) for api, functions in entries.items() for entry in functions]
     for api, cell in cells:
         cell.cell_contents = _standing_in(cell.cell_contents, api)
+    # LiteLLM can serve a call in Rust, past those functions. For Messages it does, so there we stand further out.
+    routes = (catalog.Route.CHAT_COMPLETIONS, catalog.Route.RESPONSES)
+    catalog.RULES = (*(catalog.RouteRule(route, catalog.Rollout.PYTHON_ONLY) for route in routes), *catalog.RULES)
+    dispatch._DISPATCH = SimpleNamespace(run=partial(_dispatched, dispatch._DISPATCH.run, False))
+    dispatch._ADISPATCH = SimpleNamespace(arun=partial(_dispatched, dispatch._ADISPATCH.arun, True))
     for client in (openai.OpenAI, openai.AsyncOpenAI, openai.AzureOpenAI, openai.AsyncAzureOpenAI):
         repeating.hook_pauses(client)
 
@@ -80,15 +86,11 @@ def _standing_in(function: Callable[..., Any], api: str) -> Callable[..., Any]:
     names, is_async = [*inspect.signature(function).parameters], inspect.iscoroutinefunction(function)
 
     def carried(*given: Any, **named: Any) -> Any:
-        callbacks = [callback for callback in litellm.callbacks if isinstance(callback, BudgetCallback)]
         arguments = dict(zip(names, given, strict=False)) | named
         # Each of the fallbacks comes by here as a call of its own.
-        if _is_inside.get() or not callbacks or (api == "chat" and _fans_out(arguments)):
+        if api == "chat" and litellm.main.resolve_fallbacks(arguments) is not None:
             return function(*given, **named)
-        send: Callable[[Json], Any] = lambda arguments: function(**arguments)  # noqa: E731
-        for callback in reversed(callbacks):
-            send = partial(carry, callback._wrapper, api, is_async, _is_inside, send)
-        return send(arguments)
+        return _carried(api, is_async, lambda arguments: function(**arguments), arguments)
 
     async def carried_async(*given: Any, **named: Any) -> Any:
         return await carried(*given, **named)
@@ -96,8 +98,17 @@ def _standing_in(function: Callable[..., Any], api: str) -> Callable[..., Any]:
     return wraps(function)(carried_async if is_async else carried)
 
 
-def _fans_out(arguments: Json) -> bool:
-    return litellm.main.resolve_fallbacks(arguments) is not None
+def _dispatched(run: Callable[..., Any], is_async: bool, given: tuple[Any, ...], named: Json, **options: Any) -> Any:
+    if given or "model" not in named:  # LiteLLM will say what is wrong with it
+        return run(given, named, **options)
+    return _carried("anthropic", is_async, lambda arguments: run((), arguments, **options), dict(named))
+
+
+def _carried(api: str, is_async: bool, send: Callable[[Json], Any], arguments: Json) -> Any:
+    for callback in () if _is_inside.get() else reversed(litellm.callbacks):
+        if isinstance(callback, BudgetCallback):
+            send = partial(carry, callback._wrapper, api, is_async, _is_inside, send)
+    return send(arguments)
 
 
 @cache

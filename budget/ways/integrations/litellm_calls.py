@@ -37,7 +37,7 @@ class _NoReply(Exception):
         self.error = error
 
 
-class _OverTheLimit(litellm.RateLimitError, SpendLimitReached):  # type: ignore[misc, unused-ignore]
+class _OverTheLimit(SpendLimitReached, litellm.RateLimitError):  # type: ignore[misc, unused-ignore]
     """LiteLLM's proxy answers 429 for the one kind, and an app catches the other."""
 
     def __init__(self, refusal: SpendLimitReached, model: str) -> None:
@@ -103,7 +103,8 @@ def _send(
         result, hidden = type(result)(**changed), getattr(result, "_hidden_params", None)
         if hidden is not None:
             result._hidden_params = hidden
-    return Answer(result, is_billed=not given.get("mock_response"))
+    about = at(result, "_hidden_params") or getattr(result, "_hidden_params", None)
+    return Answer(result, is_billed=not (given.get("mock_response") or at(about, "cache_hit")))
 
 
 def _transports_error(error: BaseException) -> BaseException | None:
