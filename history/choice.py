@@ -224,9 +224,13 @@ class History:
         return [piece for piece in self._said if piece.owner != "quoted"]
 
     @cached_property
+    def _pointed(self) -> tuple[list[Piece], Ranking]:
+        return recall.pointed_to(self.references, self.turns, self.question, self.scorer)
+
+    @cached_property
     def _ranked(self) -> tuple[list[Piece], Ranking]:
-        pages, pointed = recall.pointed_to(self.references, self.turns, self.question, self.scorer)
-        if self._points_surely:  # to items in an answer, so only their pages are ranked
+        pages, pointed = self._pointed
+        if self._is_sure(pages):  # of the pages that are meant, so only those are ranked
             return pages, pointed
         # The previous question is left out, or its summary turn would always seem the most relevant.
         question = replace(self.question, context="")
@@ -234,15 +238,14 @@ class History:
         pieces, ranking = recall.rank(self._said, results, question, self.scorer, self.count)
         return pieces + pages, Ranking.joined([ranking, pointed], [1, _OF_A_DOUBTFUL_POINTER])
 
-    @property
-    def _points_surely(self) -> bool:
-        return any(reference.is_sure for reference in self.references)
+    def _is_sure(self, pieces: list[Piece]) -> bool:
+        return any(reference.is_sure for reference in self.references) and any(piece.is_result for piece in pieces)
 
     def recalled(self, edits: Edits, tokens: int) -> Note:
         """The note that quotes the earlier text that the question needs and that `edits` leave out."""
         if not (self.rules.recall and self.turns) or self.recaps:
             return Note()
-        price = 0.0 if self._points_surely else self.rules.price
+        price = 0.0 if self._is_sure(self._pointed[0]) else self.rules.price
         return recall.note(*self._ranked, edits, min(tokens, self.rules.window), price, self.count)
 
     def needs(self, tokens: int) -> tuple[int, int]:

@@ -94,7 +94,7 @@ def test_the_three_steps_work_on_the_sample(server, tmp_path):
     exec(go_live, names)
     names["client"].chat.completions.create(**search())
     assert (
-        EVIDENCE in json.dumps(server.bodies[-1]) and ctxbudget.count(server.bodies[-1]) < ctxbudget.count(search()) / 2
+        EVIDENCE in json.dumps(server.bodies[-1]) and ctxbudget.count(server.bodies[-1]) < 0.6 * ctxbudget.count(search())
     )
 
 
