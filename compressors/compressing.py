@@ -68,6 +68,7 @@ class Compressor:
     hint: str = ""  # tells the model how to get more of the text, if it has a tool for that
     summarise: Summarise | None = None
     _ranked: dict[object, Ranked] = field(default_factory=dict)
+    _doubts: dict[object, Doubt] = field(default_factory=dict)
 
     def compress(
         self, question: Question, materials: Sequence[Material], tokens: int, window: Window, shown: Shown = frozenset()
@@ -133,7 +134,9 @@ class Compressor:
         return [documents[start:end] for start, end in pairwise(ends)]
 
     def doubt(self, question: Question, materials: Sequence[Material]) -> Doubt:
-        return doubt_of(question, self.rank(question, materials).ranking, _is_chosen(materials))
+        if (key := (question, tuple(materials))) not in self._doubts:
+            self._doubts[key] = doubt_of(question, self.rank(question, materials).ranking, _is_chosen(materials))
+        return self._doubts[key]
 
     def _select(self, materials: Sequence[Material], ranked: Ranked, allowance: Allowance, framer: Framer) -> Selection:
         documents = ranked.ranking.documents

@@ -29,6 +29,7 @@ _NUMBER = re.compile(r"\d+(?:[.,]\d+)*|[〇零一二三四五六七八九十百�
 _WORDS = re.compile(r"[^\W\d][^\d:()\[\]|（）]*")
 _ADDRESS = re.compile(r"https?://\S+")
 _STAMP = re.compile(r"0[:/-]0|0年")
+_MAY_BE_LABELLED = re.compile(r"[^A-Za-z]|[^ ]*+ \d|[^:：]{0,300}+[:：]")  # a quick test, which most long lines fail
 _MAX_LINE, _MAX_WITH_ADDRESS, _PREFIX_CHARS = 60, 300, 70
 _LEAST_USES = 3
 _MAX_FAMILIES = 4
@@ -44,7 +45,8 @@ def labels_in(text: str, lines: Sequence[Span], headings: Sequence[int]) -> list
     """`lines` are those of prose, and `headings` are the offsets at which sections begin."""
     prefixes: dict[str, list[tuple[Span, int, str]]] = defaultdict(list)  # by form: its span, its line's end, its name
     whole: dict[str, list[Span]] = defaultdict(list)
-    for start, end in lines:
+    may_be_labelled = _MAY_BE_LABELLED.match
+    for start, end in [line for line in lines if line[1] - line[0] <= _MAX_LINE or may_be_labelled(text, *line)]:
         first = text[start]
         if first in "-|>#" and text[start + 1 : start + 2] in " #":
             continue

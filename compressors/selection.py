@@ -198,26 +198,15 @@ def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, l
         i, lead, value = ranking.document.item(row), ranking.position.item(row), ranking.value.item(row)
         if offers and (value < allowance.price * _MIN_BLOCK_TOKENS or offered > _OFFERED * allowance.tokens + 300):
             break
-        blocks, document = ranking.blocks[i], ranking.documents[i]
-        block = blocks[lead]
+        block = (blocks := ranking.blocks[i])[lead]
         is_dear = value * _MOST_CHARS_A_TOKEN < allowance.price * (block.end - block.start)
         is_bare = block.kind is Kind.NAVIGATION or (allowance.price and _heads_text(blocks, lead))
         if offers and (is_dear or (is_bare and value < _BARE)):
             continue
-        members = []
-        for position in with_needs(blocks, lead):
-            if (i, position) not in sizes:
-                sizes[i, position] = count(spelled(document, ranking.text(i, position))) + 1
-            members.append((position, value if position == lead else ranking.value_at(i, position), sizes[i, position]))
-        tokens = members[0][2]
-        for start, end in block.labels:
-            members.append((-1 - start, 0.0, count(spelled(document, document.text[start:end])) + 2))
-        # Short blocks and table rows are never taken for repeats.
-        key = normal_text(document.text[block.start : block.end]) if tokens > 10 and block.kind is not Kind.ROW else ""
-        if key:  # the same words from another source or speaker, or under another heading, are another fact
-            above = [blocks[block.heading][:2]] * (block.heading >= 0)
-            key += "".join((document.page, *(document.text[start:end] for start, end in (*above, *block.labels))))
-        offer = _Offer.of(members)
+        if row not in ranking.offers:
+            ranking.offers[row] = _offer(ranking, i, lead, value, sizes, count)
+        offer, key = ranking.offers[row]
+        tokens = offer.members[0][2]
         if key and (first := firsts.setdefault(key, (i, len(offers.get(i, ()))))) != (i, len(offers.get(i, ()))):
             said = offers[first[0]][first[1]]  # it says all that its repeat would, and so has that value too
             offers[first[0]][first[1]] = said._replace(repeats=said.repeats + value)
@@ -225,3 +214,23 @@ def _offers(ranking: Ranking, allowance: Allowance, count: Count) -> dict[int, l
         offered += tokens if offer.tokens <= allowance.tokens else 1
         offers.setdefault(i, []).append(offer)
     return {i: sorted(queue, key=lambda offer: -offer.merit)[::-1] for i, queue in offers.items()}
+
+
+def _offer(
+    ranking: Ranking, i: int, lead: int, value: float, sizes: dict[tuple[int, int], int], count: Count
+) -> tuple[_Offer, str]:
+    """With what it has in common with its repeats."""
+    blocks, document, members = ranking.blocks[i], ranking.documents[i], []
+    block, text = blocks[lead], document.text
+    for position in with_needs(blocks, lead):
+        if (i, position) not in sizes:
+            sizes[i, position] = count(spelled(document, ranking.text(i, position))) + 1
+        members.append((position, value if position == lead else ranking.value_at(i, position), sizes[i, position]))
+    # Short blocks and table rows are never taken for repeats.
+    key = normal_text(text[block.start : block.end]) if members[0][2] > 10 and block.kind is not Kind.ROW else ""
+    for start, end in block.labels:
+        members.append((-1 - start, 0.0, count(spelled(document, text[start:end])) + 2))
+    if key:  # the same words from another source or speaker, or under another heading, are another fact
+        above = [blocks[block.heading][:2]] * (block.heading >= 0)
+        key += "".join((document.page, *(text[start:end] for start, end in (*above, *block.labels))))
+    return _Offer.of(members), key

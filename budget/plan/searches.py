@@ -22,7 +22,7 @@ from .space import Space
 
 Queries = tuple[str, ...]
 
-_GAP = re.compile(rf"(?<!\S){GAP}(?!\S)")
+_GAP = re.compile(rf"{GAP}(?<!\S{GAP})(?!\S)")  # the mark comes first, since a literal is searched for fastest
 _SMALL_PROMPT = 1500  # tokens
 _TOKENS_A_GAP = 1000  # a page's own gap marks are seldom this close
 # Searches after the first get only part of the room, so that a few can be appended between two compactions.

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,8 @@ class Ranking:
     quality: list[float]
     kinds: Ints  # of each block
     knows_meaning: bool = True  # or else only the very words of the question can match
+    # What selection has worked out for each block, since it may run again for another room.
+    offers: dict[int, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def text(self, document: int, position: int) -> str:
         block = self.blocks[document][position]

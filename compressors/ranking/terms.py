@@ -94,7 +94,8 @@ class Lexicon(dict[str, str]):
         self._encode = encode
 
     def __missing__(self, word: str) -> str:
-        coded = self._encode(word).decode("latin-1")
+        bare = word if word.isascii() else _VOWEL_MARKS.sub("", word)
+        coded = self._encode(bare).decode("latin-1") if bare else ""
         if len(word) <= 30:
             if len(self) >= _MAX_REMEMBERED:
                 self.clear()
@@ -123,7 +124,6 @@ of_words = Lexicon(of_word).of
 def words_of(rows: Sequence[str]) -> list[str]:
     """The runs of characters between spaces and marks, with `ROW_END` after each row."""
     text = f" {ROW_END} ".join([*[row.replace(ROW_END, " ") for row in rows], ""])
-    text = text if text.isascii() else _VOWEL_MARKS.sub("", text)
     for mark in _IN_NO_TERM:  # so that a word is looked up once, whatever stands beside it
         text = text.replace(mark, " " * len(mark))  # keeping the length is fastest
     return text.split()

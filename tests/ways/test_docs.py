@@ -93,8 +93,8 @@ def test_the_three_steps_work_on_the_sample(server, tmp_path):
     (tmp_path / "budgets.toml").write_text(re.search(r"(?s)\[deployments.*?\n\n", output)[0])
     exec(go_live, names)
     names["client"].chat.completions.create(**search())
-    assert (
-        EVIDENCE in json.dumps(server.bodies[-1]) and ctxbudget.count(server.bodies[-1]) < 0.6 * ctxbudget.count(search())
+    assert EVIDENCE in json.dumps(server.bodies[-1]) and ctxbudget.count(server.bodies[-1]) < 0.6 * ctxbudget.count(
+        search()
     )
 
 
