@@ -69,6 +69,8 @@ class Report:
     expected_kept: float | None = None  # of the facts that it needs from the retrieved material, if there is any
     expansions: list[Expansion] = field(default_factory=list)
     degraded_to: float | None = None  # the `keep` that was used, if a spend limit is so near that it was lowered
+    id: str = ""  # of the call in the log
+    net_usd_saved: float | None = None  # once the call is over, with the cache and its further requests counted
 
     @property
     def usd_saved(self) -> float | None:
@@ -117,6 +119,10 @@ class Report:
             lines.append(
                 f"billed: {billed.input_tokens:,} in ({billed.cache_read_tokens:,} cached), "
                 f"{billed.output_tokens:,} out{price}"
+            )
+        if self.id:
+            lines.append(
+                f"call {self.id}" + ("" if self.net_usd_saved is None else f" saved ${self.net_usd_saved:.4f} net")
             )
         return lines
 

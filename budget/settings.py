@@ -29,7 +29,7 @@ from .files import read_deployments
 
 T = TypeVar("T")
 
-_OF_A_DEPLOYMENT = ("record", "callers_may_adjust")
+_OF_A_DEPLOYMENT = ("record", "log", "callers_may_adjust")
 
 PRESETS: dict[str, dict[str, Any]] = {
     "concise": {"keep": 0.9, "max_results": 5, "max_turns": 6, "history": {"summary_tokens": 600}},
@@ -157,6 +157,12 @@ class SpendSettings(Settings):
     least_keep: Annotated[float, AfterValidator(_share)] = 0.8
 
 
+class LogSettings(Settings):
+    days: Annotated[float, Field(ge=0, le=3660)] = 30
+    text_days: Annotated[float, Field(ge=0, le=3660)] = 0
+    max_calls: PositiveInt | None = None
+
+
 class SearchSettings(Settings):
     timeout_s: PositiveFloat = 5.0
     concurrency: PositiveInt = 4
@@ -198,6 +204,7 @@ class Budget(Limits):
     prices: PriceSettings = Field(default_factory=PriceSettings)
     per_user: Limits = Field(default_factory=Limits)
     spend: SpendSettings = Field(default_factory=SpendSettings)
+    log: LogSettings = Field(default_factory=LogSettings)
     search: SearchSettings = Field(default_factory=SearchSettings)
     tools: dict[str, ToolSettings] = {}  # by name or pattern
     models: dict[str, dict[str, Any]] = {}  # the same, each with changes to this budget

@@ -14,7 +14,7 @@ from .settings import Budget
 SMALL = 250  # tokens; compressing a clean reply of this size would save next to nothing
 
 # The price at which each share of the facts was kept. `ctxbudget-bench window` measures it.
-_PRICES = {0.0: 0.1, 0.5: 3e-3, 0.8: 7.6e-4, 0.9: 2.9e-4, 0.95: 1.35e-4, 0.99: 3.5e-5, 0.9999: 1e-8}
+_PRICES = {0.0: 0.1, 0.5: 3e-3, 0.8: 7.6e-4, 0.9: 2.9e-4, 0.95: 1.5e-4, 0.99: 3.5e-5, 0.9999: 1e-8}
 _MOST, _MOST_FOR_A_REPORT = 5000, 14_000  # tokens that the price may send of one search, at the default `keep`
 # Multiples of the price. One fact is seldom missed, one part of several more often, and a real explanation draws on
 # more than the training sets mark.

@@ -33,6 +33,7 @@ PAST_THE_CAP = "not in the top"
 SUMMARY_INPUT_TOKENS = 1200
 _MAX_SUMMARY_TOKENS = 200
 _USUAL_KEEP = 0.95
+_PAGES = ("page", "html")
 _TOKENS_WHEN_IRRELEVANT = 200
 _NOTHING_RELEVANT = "none looks relevant to the question"
 _NOTHING_NEW = "all repeat earlier results, or do not look relevant"
@@ -135,7 +136,8 @@ class Compressor:
 
     def doubt(self, question: Question, materials: Sequence[Material]) -> Doubt:
         if (key := (question, tuple(materials))) not in self._doubts:
-            self._doubts[key] = doubt_of(question, self.rank(question, materials).ranking, _is_chosen(materials))
+            ranking, are_pages = self.rank(question, materials).ranking, all(m.form in _PAGES for m in materials)
+            self._doubts[key] = doubt_of(question, ranking, _is_chosen(materials), are_pages)
         return self._doubts[key]
 
     def _select(self, materials: Sequence[Material], ranked: Ranked, allowance: Allowance, framer: Framer) -> Selection:
@@ -208,7 +210,7 @@ class Compressor:
 
 def _is_chosen(materials: Sequence[Material]) -> bool:
     """Whether someone picked this very text, as a search engine does not."""
-    return all(material.form in ("page", "html") or material.is_users for material in materials)
+    return all(material.form in _PAGES or material.is_users for material in materials)
 
 
 def _without_shown(selection: Selection, shown: Shown) -> Selection:

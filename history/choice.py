@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Literal, Protocol
 
 import numpy as np
@@ -264,12 +265,12 @@ class History:
         """A later question may need any of the user's words and share none with them, so all stay if they are few."""
         if self.rules.summary_tokens is not None:
             return self.rules.summary_tokens
-        texts = (piece.document.text for piece in self._summarised if piece.owner == "user")
-        needed = _FACT_TOKENS
-        for text in texts:
-            if (needed := needed + min(self.count(text), _DOCUMENT_TOKENS) + _LABEL_TOKENS) > _WHOLE_SUMMARY:
-                return _USUAL_SUMMARY
-        return max(_USUAL_SUMMARY, needed + needed // 10)
+        said = [piece.document.text for piece in self._summarised if piece.owner == "user"]
+        sizes = [min(self.count(text), _DOCUMENT_TOKENS) for text in said[: _WHOLE_SUMMARY // _LABEL_TOKENS]]
+        needed = _FACT_TOKENS + sum(sizes) + _LABEL_TOKENS * len(said)
+        # Long messages, such as other agents' reports, have words enough for recall to find them by.
+        is_chat = needed <= _WHOLE_SUMMARY and median(sizes or [0]) <= _DRAFT_TOKENS
+        return max(_USUAL_SUMMARY, needed + needed // 10) if is_chat else _USUAL_SUMMARY
 
     def _summary(self, edits: Edits) -> Summary:
         gone = [p for p in self._summarised if p.message not in edits.texts]

@@ -1,10 +1,12 @@
 """What one request may cost, and what it did."""
 
 import math
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..counting.prices import Tariff, Usage
+from ..report import Report
 from ..settings import Budget
 from ..spend import Amounts
 from ..wire import Wire
@@ -16,6 +18,7 @@ class Bill(NamedTuple):
     amounts: Amounts
     reported: Usage | None  # None if the provider did not say, and the amounts are an estimate
     hop: int  # how many expansions came before it
+    output_usd: float = 0.0
 
 
 def most(sent: Outgoing) -> Amounts:
@@ -46,13 +49,44 @@ def bill(sent: Outgoing, reply: Reply, earlier: list[Bill]) -> Bill:
     for model, side in sides if usd is not None else ():
         usd = (usd or 0) + tariff.usd_of_other(model, sent.server, side)
     amounts: Amounts = {"calls": int(not earlier), "tokens": total.tokens, "usd": usd}
-    if (report := sent.report) and not report.shadow:
-        saved = (0 if hop else report.tokens_before) - report.tokens_after  # an expansion only costs
-        # At the mean price of this call's input, since the original would have been cached as well.
-        price = (tariff.usd(replace(usage, output_tokens=0)) or 0) / max(1, usage.input_tokens)
-        amounts |= {"tokens_saved": saved - report.helper_tokens, "usd_saved": saved * price - report.helper_usd}
+    input_usd = tariff.usd(replace(usage, output_tokens=0)) or 0.0
+    if report := sent.report:
+        amounts["ranker_failed"] = int(sent.has_weaker_ranker and not earlier)
+    if report and not report.shadow:
+        if hop:  # an expansion only costs: its input, and the output that asked for it
+            tokens, net = -report.tokens_after, -input_usd - earlier[-1].output_usd
+        else:
+            uncut = tariff.usd(_had_it_gone_uncut(sent, report, replace(usage, output_tokens=0), reply))
+            tokens, net = report.tokens_before - report.tokens_after, (uncut or 0.0) - input_usd
+        amounts |= {"tokens_saved": tokens - report.helper_tokens, "usd_saved": net - report.helper_usd}
         amounts["degraded"] = int(report.degraded_to is not None and not earlier)
-    return Bill(amounts, total if is_reported else None, hop)
+        amounts["expanded"] = int(hop == 1 and not earlier[-1].hop)
+    output_usd = (tariff.usd(usage) or input_usd) - input_usd
+    return Bill(amounts, total if is_reported else None, hop, output_usd)
+
+
+def _had_it_gone_uncut(sent: Outgoing, report: Report, billed: Usage, reply: Reply) -> Usage:
+    """The input of the original request. If we changed what earlier calls held, its cache is taken to be warm."""
+    if sent.is_uncut or not sent.reading:
+        return billed
+    reading = sent.reading.bare or sent.reading
+    messages, tokens = reading.conversation.messages, billed.input_tokens + report.tokens_before - report.tokens_after
+    newest = max((message.index for message in messages if message.role == "assistant"), default=0)
+    prefix = report.tokens_before - sum(message.tokens for message in messages if message.index >= newest)
+    caching = reading.target.tariff.caching(reading.wire.asks_for_caching(reading.request))
+    tells = "claude" in sent.known_as.lower() or any(re.search("cache|details", key, re.I) for key in reply.usage)
+    has_changed = any(d.first < newest and d.tokens_after != d.tokens_before for d in report.decisions)
+    is_warm = has_changed and tells and caching.read < 1 and prefix >= caching.min_tokens
+    read = min(max(0, tokens), max(billed.cache_read_tokens, prefix * is_warm))
+    written = max(0, tokens - read) * bool(billed.cache_write_tokens)
+    long = written * bool(billed.long_cache_write_tokens)
+    return replace(
+        billed,
+        input_tokens=max(0, tokens),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        long_cache_write_tokens=long,
+    )
 
 
 def of_stored(wire: Wire, reply: Reply, budget: Budget, server: str) -> Amounts:

@@ -11,15 +11,17 @@ from functools import partial
 
 from ctxbudget.compressors.cache import Lock
 
+from .. import journal
 from ..errors import SpendLimitReached
+from ..journal.entry import MAX_NAME
 from ..kit import EXPAND
 from ..report import Report
 from ..settings import Budget
-from ..spend import NEARLY_SPENT, Account, Alert, debts
+from ..spend import NEARLY_SPENT, Account, Alert, Amounts, debts
 from ..wire import Json, Route, checked_copy
 from ..wire.reply import Reply
 from ..wire.splicing import Splice, splice_for
-from . import background, billing
+from . import background, billing, logged
 from .billing import Bill
 from .learning import Lessons
 from .outgoing import Outgoing
@@ -43,10 +45,11 @@ class Gate:
     on_report: Callable[[Report], object] | None = None
     on_alert: Callable[[Alert], object] | None = None
     recorder: Recorder | None = None
-    always_counts: bool = False  # spend is otherwise stored only for a budget with a limit or a store
+    always_counts: bool = False  # otherwise a call with no limit and no store does not wait for the ledger
     patience_s: float = 0.0  # how long to wait when only calls in flight are in the way
     lessons: Lessons = field(default_factory=Lessons)
     turn: Callable[[], AbstractContextManager[object]] = nullcontext  # held while the request is fitted
+    clock: Callable[[], float] = time.time
 
 
 class Call:
@@ -73,15 +76,19 @@ class Call:
         self.held_back = b""  # the end of the last stream, which holds its error if it was refused
         self._gate, self._body, self._wire, self._budget = gate, body, route.wire, budget
         self._user = route.wire.user(body)
+        self._began = gate.clock()
+        self.id, self.error = journal.new_id(self._began), ""  # the second is the kind of failure that ends it, if any
         self._account = self._new_account()
-        wants_usage = bool(gate.on_report or self._account.is_stored)
+        wants_usage = bool(gate.on_report or self._account.is_stored or budget.log.days)
         self.outgoing = Outgoing(body, route, server, gate.lessons, wants_usage, gate.turn, offers_tool)
         self.splice: Splice | None = None  # from the first request that has our tool
         self.has_begun = False  # whether the app has been given a stream
         self._first_report: Report | None = None
+        self._first_request: Json | None = None
+        self._helper_spend = 0, 0.0
         self._bills: list[Bill] = []  # of the requests that are over
         self._watcher: Watcher | None = None  # set while the provider may be doing work that it will bill
-        self._recording: tuple[Recorder, Json, float] | None = None
+        self._recording: tuple[Recorder, Json] | None = None
         self._was_reserved = self._is_ending = self._was_cut = self.is_over = False
         self._lock = Lock()
 
@@ -95,12 +102,14 @@ class Call:
         """That of the first request, with the expansions since."""
         first, last = self._first_report, self.outgoing.report
         if not (first and last):
-            return first or last
+            return replace(only, id=self.id) if (only := first or last) else None
         expansions = [
-            replace(one, usd=_usd([bill for bill in self._bills if bill.hop == hop]))
+            replace(one, usd=_sum([bill for bill in self._bills if bill.hop == hop], "usd"))
             for hop, one in enumerate(self.outgoing.undoing.expansions, 1)
         ]
-        return replace(first, expansions=expansions, warnings=[*dict.fromkeys(first.warnings + last.warnings)])
+        return replace(
+            first, id=self.id, expansions=expansions, warnings=[*dict.fromkeys(first.warnings + last.warnings)]
+        )
 
     def open(self) -> None:
         with self._lock:
@@ -109,7 +118,8 @@ class Call:
             _open.add(self)
             budget, least = self._budget, self._budget.spend.least_keep
             if self.outgoing.route.is_fitted and (recorder := self._gate.recorder or recorder_at(budget.record)):
-                self._recording = recorder, checked_copy(self._body), time.time()
+                self._recording = recorder, checked_copy(self._body)
+            self.outgoing.is_off = journal.is_off(budget)
             spent = self._share_spent()
             steps = [None, max(_FIRST_STEP, least), least][(spent >= NEARLY_SPENT) + (spent >= _LAST_STEP_AT) :]
             for self.outgoing.most_keep in steps:
@@ -182,6 +192,7 @@ class Call:
             self._settle()
             self.not_billed()
             self._account, self._first_report = self._new_account(), self._first_report or outgoing.report
+            self._first_request = self._first_request or outgoing.request
             self.splice.discard()
             outgoing.undoing.answer(self.splice.asked, self.splice.said)
             try:
@@ -199,20 +210,30 @@ class Call:
                 return
             self.is_over, watcher = True, self._watcher
             reply = self._settle()
+            said = self._as_given(reply) if reply and (self._recording or self._budget.log.text_days) else {}
             if self._recording:
-                recorder, request, began = self._recording
+                recorder, request = self._recording
                 is_whole = reply and (reply.is_final or (watcher and watcher.is_whole))
-                said = self._as_given(reply) if reply and is_whole else None
-                recorder.write(request, self._wire.name, began, said, self.outgoing.is_uncut, self.outgoing.is_shadow)
+                about = {"uncut": self.outgoing.is_uncut, "shadow": self.outgoing.is_shadow}
+                recorder.write(
+                    request, self._wire.name, self._began, self._budget.deployment, said if is_whole else None, **about
+                )
+            report = self._last_report()
+            if self._budget.log.days:
+                self._log(report, said)
             _open.discard(self)
-        if (report := self.report) and self._gate.on_report and self._was_reserved:
-            if reported := [bill.reported for bill in self._bills if bill.reported]:
-                usd = _usd([bill for bill in self._bills if bill.reported])
-                report = replace(report, billed=sum(reported[1:], reported[0]), billed_usd=usd)
+        if report and self._gate.on_report and self._was_reserved:
             try:
                 self._gate.on_report(report)
             except Exception:
                 log.exception("on_report failed; the call goes on")
+
+    def _last_report(self) -> Report | None:
+        if (report := self.report) and (reported := [bill.reported for bill in self._bills if bill.reported]):
+            usd = _sum([bill for bill in self._bills if bill.reported], "usd")
+            report = replace(report, billed=sum(reported[1:], reported[0]), billed_usd=usd)
+        is_priced = _sum(self._bills, "usd") is not None
+        return replace(report, net_usd_saved=_sum(self._bills, "usd_saved") or 0.0) if report and is_priced else report
 
     def _settle(self) -> Reply | None:
         """Each request is priced by itself, since tiers and long-context rates apply to a request and not to a sum."""
@@ -222,8 +243,32 @@ class Call:
             return None
         self._bills.append(bill := billing.bill(self.outgoing, reply, self._bills))
         is_open = self._body.get("background") and reply.id and not bill.reported
-        self._account.settle(bill.amounts, background.name_of(reply) if is_open else "")
+        self._charge(self._account, bill.amounts, background.name_of(reply) if is_open else "")
         return reply
+
+    def _charge(self, account: Account, amounts: Amounts, revisable_as: str = "") -> None:
+        account.model = self.outgoing.model
+        if account.is_stored:
+            account.settle(amounts, revisable_as)
+        elif self._budget.log.days:
+            journal.add_spend(self._budget, account.additions(amounts))
+
+    def _log(self, report: Report | None, said: Json) -> None:
+        budget, sent, bills = self._budget, self.outgoing, self._bills
+        entry = journal.Entry(self.id, budget.deployment[:MAX_NAME], self._account.periods["day"], api=self._wire.name)
+        entry.user, entry.model, entry.error = (self._user or "")[:MAX_NAME], sent.model[:MAX_NAME], self.error
+        entry.mode = "off" if sent.is_off else "shadow" if sent.is_shadow else "cut"
+        entry.tokens = int(_sum(bills, "tokens") or 0) + self._helper_spend[0]
+        entry.usd = None if (usd := _sum(bills, "usd")) is None else usd + self._helper_spend[1]
+        entry.is_estimate = not all(bill.reported for bill in bills)
+        if report and sent.reading:
+            entry.describe(report)
+            entry.usd_saved, entry.keep = report.net_usd_saved, sent.reading.target.kit.budget.keep
+        text = None
+        if budget.log.text_days and report and (record := sent.undoing.first_record):
+            first, found = self._first_request or sent.request, sent.undoing.found
+            text = partial(logged.text_of, self._wire, sent.given, first, record, report.expansions, found, said)
+        journal.add(budget, entry, text)
 
     def _as_given(self, reply: Reply) -> Json:
         said = reply.said()
@@ -233,7 +278,7 @@ class Call:
         return said | {"text": self.splice.said or said["text"], "calls": calls}
 
     def _new_account(self) -> Account:
-        return Account(self._budget, self._user, self._gate.on_alert, self._gate.always_counts)
+        return Account(self._budget, self._user, self._gate.on_alert, self._gate.always_counts, self._gate.clock())
 
     def _prepare(self, fit: Callable[[], bool]) -> bool:
         try:
@@ -241,7 +286,9 @@ class Call:
                 return False
         finally:  # the helper is owed even if the call is refused
             if any(spent := self.outgoing.take_helper_spend()):
-                self._new_account().settle(dict(zip(("tokens", "usd"), spent, strict=True)))
+                self._charge(self._new_account(), dict(zip(("tokens", "usd"), spent, strict=True)))
+                self._helper_spend = self._helper_spend[0] + spent[0], self._helper_spend[1] + spent[1]
+        self._account.model = self.outgoing.model
         is_stored = self._account.is_stored
         most = billing.most(self.outgoing) if is_stored and not self.outgoing.is_admitted else {}
         estimate = billing.estimate(self.outgoing) if is_stored else None
@@ -258,9 +305,9 @@ class Call:
         return True
 
 
-def _usd(bills: list[Bill]) -> float | None:
-    prices = [usd for bill in bills if (usd := bill.amounts["usd"]) is not None]
-    return sum(prices) if prices else None
+def _sum(bills: list[Bill], metric: str) -> float | None:
+    known = [amount for bill in bills if (amount := bill.amounts.get(metric)) is not None]
+    return sum(known) if known else None
 
 
 @atexit.register
@@ -268,4 +315,5 @@ def end_all() -> None:
     """At shutdown: settle the calls that are still open, and write all that is owed."""
     for call in list(_open):
         call.end()
+    journal.flush()
     debts.hand_over()

@@ -2,7 +2,7 @@
 
 import re
 
-from ..errors import BudgetError
+from ..errors import BudgetError, SpendLimitReached
 
 _UNSENT = re.compile(r"Connect(?:Error|Timeout|or)|ConnectionTimeout|Pool|Write|ProxyError|UnsupportedProtocol")
 
@@ -28,6 +28,13 @@ def was_never_sent(error: BaseException) -> bool:
     hung_up = any("server disconnected" in str(cause).lower() for cause in causes)
     is_unsent = _UNSENT.search(kinds) or (telling is causes and "Connect" in type(error).__name__)
     return isinstance(error, BudgetError) or bool(is_unsent) or hung_up
+
+
+def kind_of(error: BaseException) -> str:
+    """For the log. Its message may quote the conversation."""
+    if isinstance(error, SpendLimitReached):
+        return f"SpendLimitReached: {error.limit}"
+    return f"HTTP {refusal[0]}" if (refusal := refusal_in(error)) else type(error).__name__.lstrip("_")
 
 
 def may_be_billed(error: BaseException) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..threads import start
 from .call import Call
-from .failures import refusal_in, was_never_sent
+from .failures import kind_of, refusal_in, was_never_sent
 from .steps import Answer, Blocking, Give, Send, Steps
 from .watching import Watcher
 
@@ -20,7 +20,8 @@ def life(call: Call, send: Send) -> Steps[None]:
         if not call.is_over:
             start(call.end)  # it may be the collector that closes us, in a thread that holds any lock
         raise
-    except BaseException:
+    except BaseException as error:
+        call.error = kind_of(error)
         yield Blocking(call.end, can_lag=True)
         raise
 
@@ -74,6 +75,7 @@ def _stream(call: Call, answer: Answer) -> Steps[bool]:
         return False
     if (yield from _expanded(call)):
         return False
+    call.error = "an error in the stream" * (watcher.error is not None)
     yield Blocking(call.end, can_lag=True)
     yield from _give_all(call, answer, [*waiting, call.held_back])
     return True

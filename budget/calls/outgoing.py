@@ -47,12 +47,12 @@ class Outgoing:
     ) -> None:
         """`may_offer` says that the way in can hide a call of our tool from the app."""
         self.route, self.server, self.request = route, server, body
-        self._given = body  # without the keys that were meant for us
+        self.given = body  # without the keys that were meant for us
         self._body, self._lessons, self._wants_usage, self._turn = body, lessons, wants_usage, turn
         self.model = self.known_as = str(body.get("model") or "")  # the second is the model behind an alias
         self.report: Report | None = None
         self.input_tokens, self.hides_usage, self.is_uncut = 0, False, False
-        self._reading: Reading | None = None
+        self.reading: Reading | None = None
         self._unpaid: list[Target] = []
         self._retries, self._correction = 0, 1.0
         # What this call's errors suggest, by model. Other calls learn of it only if this one then succeeds.
@@ -61,6 +61,7 @@ class Outgoing:
         self.undoing = Undoing()
         self.has_tool = False  # ours
         self.most_keep: float | None = None  # near a spend limit
+        self.is_off = False  # by its deployment's switch
         self.is_admitted = False  # it goes on with an answer that the limits have let in
         self._warnings: list[str] = []  # that hold for all its fits
 
@@ -70,7 +71,12 @@ class Outgoing:
 
     @property
     def is_shadow(self) -> bool:
-        return bool(self._reading and self.report and (self._reading.is_bypassed or self.report.shadow))
+        return bool(self.reading and self.report and (self.reading.is_bypassed or self.report.shadow))
+
+    @property
+    def has_weaker_ranker(self) -> bool:
+        chosen = self.reading and self.reading.target.kit.budget.ranker
+        return bool(self.report and isinstance(chosen, str) and self.report.ranker != chosen)
 
     @property
     def has_moved(self) -> bool:
@@ -78,12 +84,12 @@ class Outgoing:
 
     @property
     def output_limit(self) -> int | None:
-        if self._reading:
-            return self._reading.conversation.output_tokens
+        if self.reading:
+            return self.reading.conversation.output_tokens
         return output_limit(self._body, "max_tokens", "max_completion_tokens", "max_output_tokens")
 
     def fit(self, budget: Budget, may_go_uncut: bool = False, asks_uncut: bool = False) -> bool:
-        self.budget, bypassed = budget, self._body.get(CONTROL_KEY) is False
+        self.budget, bypassed = budget, self.is_off or self._body.get(CONTROL_KEY) is False
         try:
             # A helper is mostly waited for, so its calls need not take turns.
             with nullcontext() if budget.helper else self._turn():
@@ -109,7 +115,7 @@ class Outgoing:
         """Whether the request has been changed to avoid this error of the server's."""
         if self.hides_usage and "stream_options" in str(error):
             return self._try(tells_usage=False)
-        reading, report, said = self._reading, self.report, server_words(error)
+        reading, report, said = self.reading, self.report, server_words(error)
         if (
             not (reading and report)
             or reading.is_bypassed
@@ -141,7 +147,7 @@ class Outgoing:
         if self.is_admitted and billed:
             repeats.forget_hop(self._sender, self._token)
         if reply.continuation and self.route.is_fitted:
-            repeats.remember_hop(self._sender, reply.continuation, self._given, self.request)
+            repeats.remember_hop(self._sender, reply.continuation, self.given, self.request)
         if billed and self.report and self.was_cut(billed):
             self._lessons.keep(key, input_limit=billed.input_tokens)
             warning = f"the server read only {billed.input_tokens} of {self.input_tokens} tokens, and gave no error"
@@ -165,7 +171,7 @@ class Outgoing:
     @property
     def _is_all_seen(self) -> bool:
         """A request with parts that we cannot count says nothing of other requests."""
-        return self._reading is not None and self._reading.target.meter.estimated <= {"reasoning"} and not self._token
+        return self.reading is not None and self.reading.target.meter.estimated <= {"reasoning"} and not self._token
 
     @property
     def _token(self) -> str:
@@ -201,8 +207,8 @@ class Outgoing:
                 self.fit(self.budget)
         sent = uncorrected * self._lessons.recall(key).correction
         if self.model == refused.model and (self.report is refused or self.input_tokens > 0.97 * sent):
-            assert self._reading
-            blind, guess = max(1, int(_BLIND_SHRINKS[self._retries - 1] * sent)), self._reading.target.ceiling.guess
+            assert self.reading
+            blind, guess = max(1, int(_BLIND_SHRINKS[self._retries - 1] * sent)), self.reading.target.ceiling.guess
             for limit in [guess] * (0 < guess < blind) + [blind]:
                 with suppress(CannotFit):  # on a guess, so the server's own error says more
                     return self._try(input_limit=limit)
@@ -213,17 +219,18 @@ class Outgoing:
         wire, budget, learned = self.route.wire, self.budget, dict[str, Learned]()
         sender, history = self._sender, held.recall(self._sender, wire, self._body)
         caller = Caller(lambda model: learned.setdefault(model, self._learned(model)), self._unpaid, history, True)
-        self._reading = reading = read(self._body, budget, wire.name, caller)
-        self._given, settings = (given := reading.request), reading.target.kit.budget
+        reading = read(self._body, budget, wire.name, caller)
+        self.reading = reading = replace(reading, is_bypassed=True) if self.is_off else reading
+        self.given, settings = (given := reading.request), reading.target.kit.budget
         keep = settings.keep if self.most_keep is None or reading.is_bypassed else min(settings.keep, self.most_keep)
         is_degraded = keep < settings.keep or bool(self.most_keep and settings.helper and not reading.is_bypassed)
         if is_degraded:
-            self._reading = reading = reading.with_settings(keep=keep, helper=None)
+            self.reading = reading = reading.with_settings(keep=keep, helper=None)
         fitted = self.undoing.fit(offering(reading) if self.may_offer else reading)
         before = repeats.next_hop(sender, self._token, given) if self._token and not self.undoing.expansions else None
         self.is_admitted = before is not None
         if before or (given.get(wire.repeat_key) and (before := repeats.as_sent_before(sender, given))):
-            self._reading = reading = read({**before, CONTROL_KEY: False}, budget, wire.name, caller)
+            self.reading = reading = read({**before, CONTROL_KEY: False}, budget, wire.name, caller)
             fitted, _ = fit_reading(reading)
             self._body = {key: value for key, value in self._body.items() if key != wire.repeat_key}  # it serves once
         self.request, self.report, self.model = fitted.request, fitted.report, fitted.report.model
@@ -247,7 +254,7 @@ class Outgoing:
 
     def _pass_unread(self, error: Exception | None) -> None:
         """Its size is taken from its bytes, on the high side."""
-        self._reading, self.report, self._correction, self.has_tool = None, None, 1.0, False
+        self.reading, self.report, self._correction, self.has_tool = None, None, 1.0, False
         self.request = without_controls(screened(self._body, self.budget))
         self.input_tokens = tokens = len(json.dumps(self.request, default=str)) // 3
         if error:

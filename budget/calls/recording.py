@@ -17,7 +17,7 @@ from .secrets import without_secrets
 
 log = logging.getLogger("ctxbudget")
 
-VERSION = 2  # version 1 has no "reply", "uncut" or "shadow"
+VERSION = 3  # version 2 has no "deployment", and version 1 has no "reply", "uncut" or "shadow" either
 
 
 class Recorder:
@@ -30,13 +30,15 @@ class Recorder:
         except OSError as error:
             raise BudgetError(f"cannot record to {path}: {error.strerror}") from None
 
-    def write(self, request: Json, api: str, began: float, reply: Json | None, uncut: bool, shadow: bool) -> None:
+    def write(
+        self, request: Json, api: str, began: float, deployment: str, reply: Json | None, uncut: bool, shadow: bool
+    ) -> None:
         """`reply` is None for a call that failed or was left.
 
         `uncut` says that the model saw `request` as it is, and `shadow` that it would have done so at any size.
         """
         line = {"version": VERSION, "time": round(began, 3), "api": api, "request": without_secrets(request)}
-        line |= {"reply": reply, "uncut": uncut, "shadow": shadow}
+        line |= {"deployment": deployment, "reply": reply, "uncut": uncut, "shadow": shadow}
         try:
             self._append(json.dumps(line, ensure_ascii=False, default=str).encode(errors="backslashreplace") + b"\n")
         except OSError as error:

@@ -72,6 +72,8 @@ class Undoing:
         self.expansions: list[Expansion] = []
         self._replies: list[str] = []
         self._attachments: list[Attachment] = []
+        self.found: list[str] = []  # for each expansion
+        self.first_record: Record | None = None
         self._said = ""
         self._last_fit: tuple[Reading, Record, Fitted] | None = None
         self._is_frugal = False
@@ -95,7 +97,7 @@ class Undoing:
         room = min(
             EXPANSION_TOKENS * len(wanted), max(ceiling - fitted.report.tokens_after, ceiling // _RECALLED_OF_CEILING)
         )
-        left_out, found = LeftOut.of(record, kit), 0
+        left_out, found, known = LeftOut.of(record, kit), 0, len(self._replies)
         for reply in self._replies:
             left_out.mark_sent(reply)
         for one in wanted if not self.is_over else ():
@@ -109,6 +111,7 @@ class Undoing:
             self._attachments += attached
             found += tokens
         self.expansions[-1] = replace(self.expansions[-1], tokens_found=found)
+        self.found.append("\n\n".join(self._replies[known:]))
 
     def give_up(self) -> bool:
         """More text was refused, so the model must answer from the excerpts. False if that has been tried."""
@@ -156,6 +159,7 @@ class Undoing:
                 self._drop_some()
                 (fitted, record), room = fit_reading(reading), ceiling
         self._last_fit = reading, record, fitted
+        self.first_record = self.first_record if self.expansions else record
         return fitted
 
     def _drop_some(self) -> None:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -22,6 +23,7 @@ log = logging.getLogger("ctxbudget")
 Amounts = dict[str, float | None]  # by metric; None for dollars where there is no price
 
 ALERT_AT, NEARLY_SPENT = 0.8, 0.95
+BY_MODEL = ":models"  # after a day, it names the period whose counters have a model in the place of a user
 _SOON_S = 1.0
 
 
@@ -54,14 +56,7 @@ def scale(metric: str) -> int:
 
 
 def store_of(budget: Budget) -> Store:
-    return _open(budget.spend.store or str(home() / "spend.sqlite3"))
-
-
-@cache
-def _open(place: str) -> Store:
-    store = _store_at(place)
-    recovery.recover(store)
-    return store
+    return _store_at(budget.spend.store or str(home() / "spend.sqlite3"))
 
 
 def revise(budget: Budget, name: str, amounts: Amounts) -> None:
@@ -74,6 +69,7 @@ def revise(budget: Budget, name: str, amounts: Amounts) -> None:
             store.settle(name, charged | real, once=True)
 
 
+@cache
 def _store_at(place: str) -> Store:
     if place.startswith(("redis:", "rediss:", "valkey:", "valkeys:", "unix:")):
         from .redis_store import RedisStore
@@ -95,11 +91,13 @@ class Account:
         user: str | None,
         on_alert: Callable[[Alert], object] | None = None,
         always_stored: bool = False,
+        now: float | None = None,
     ) -> None:
         self._budget, self._on_alert, self._hold = budget, on_alert, uuid.uuid4().hex
         self._may_hold = self._is_down = False
+        self.model = ""  # for the totals by model
         zone = budget.spend.time_zone
-        self._now = datetime.now(UTC if zone == "UTC" else ZoneInfo(zone))
+        self._now = datetime.fromtimestamp(now or time.time(), UTC if zone == "UTC" else ZoneInfo(zone))
         self.periods = {"day": f"{self._now:%Y-%m-%d}", "month": f"{self._now:%Y-%m}"}
         # Calls that name no user share one allowance, so that leaving the name out gains nothing.
         has_user_limits = any(allowed is not None for _, allowed in budget.per_user)
@@ -150,7 +148,7 @@ class Account:
         if not claims and not (estimate and self.is_stored and not debts.are_owed(store_of(self._budget))):
             return None
         self._may_hold, store = True, store_of(self._budget)  # even after an error, as only the answer may be lost
-        owned = Estimate(recovery.owner(store), self._additions(estimate)) if estimate else None
+        owned = Estimate(recovery.owner(store), self.additions(estimate)) if estimate else None
         try:
             recovery.recover(store)
             refused = store.reserve(self._hold, claims, self._budget.spend.reservation_s, owned)
@@ -167,21 +165,23 @@ class Account:
     def settle(self, amounts: Amounts, revisable_as: str = "") -> None:
         """Release the reservation and add what was spent. This never raises: the caller has paid for its reply."""
         if self.is_stored and (self._may_hold or any(amounts.values())):
-            debt = debts.Debt(self._hold, self._additions(amounts, bool(revisable_as)), self._settled, revisable_as)
+            debt = debts.Debt(self._hold, self.additions(amounts, bool(revisable_as)), self._settled, revisable_as)
             debts.settle(store_of(self._budget), debt, self._is_down)
 
-    def _additions(self, amounts: Amounts, with_zeros: bool = False) -> dict[Counter, int]:
-        return {
-            self.counter(user, metric, span): min(round((amount or 0) * scale(metric)), 2**50)
-            for metric, amount in amounts.items()
-            for user in self._users
-            for span in self.periods
-            if amount or with_zeros
-        }
+    def additions(self, amounts: Amounts, with_zeros: bool = False) -> dict[Counter, int]:
+        additions: dict[Counter, int] = {}
+        for metric, amount in amounts.items():
+            if amount or with_zeros:
+                counters = [self.counter(user, metric, span) for user in self._users for span in self.periods]
+                of_model = json.dumps([self._budget.deployment, self.model[:200], metric])
+                counters += [Counter(self.periods["day"] + BY_MODEL, of_model)] * bool(self.model)
+                additions |= dict.fromkeys(counters, min(round((amount or 0) * scale(metric)), 2**50))
+        return additions
 
     def _store(self) -> Store:
         """With all that this process owes written to it, so that limits count that too."""
-        debts.pay(store := store_of(self._budget))
+        recovery.recover(store := store_of(self._budget))
+        debts.pay(store)
         return store
 
     def _settled(self, additions: Mapping[Counter, int], totals: Mapping[Counter, int]) -> None:

@@ -9,7 +9,19 @@ from typing import Any
 from ctxbudget.compressors.cache import Lock, cached_property
 
 from ..errors import BudgetError, StoreUnavailable
-from .store import REVISABLE_S, Counter, Earmark, Estimate, Refusal, as_rows, from_rows, home, refusal
+from .store import (
+    OF_NO_USER,
+    REVISABLE_S,
+    Counter,
+    Earmark,
+    Estimate,
+    Refusal,
+    as_rows,
+    by_deployment,
+    from_rows,
+    home,
+    refusal,
+)
 
 # There is a hash for each period, one of holds, and a mark for each hold that was settled while the store was in doubt.
 # The braces keep all of them on one node of a cluster.
@@ -80,6 +92,7 @@ return {}
 """
 _NOTE = "for _, key in ipairs(KEYS) do redis.call('SET', key, 1, 'EX', ARGV[1]) end return {}"
 _EXIST = "local all = {} for i, key in ipairs(KEYS) do all[i] = redis.call('EXISTS', key) end return all"
+_MATCHING = "return redis.call('HSCAN', KEYS[1], 0, 'MATCH', ARGV[1], 'COUNT', 100000000)[2]"
 _EACH = "local all = {} for i, key in ipairs(KEYS) do all[i] = redis.call(ARGV[1], key, ARGV[i + 1]) end return all"
 
 
@@ -124,9 +137,7 @@ class RedisStore:
         keys = [_HOLDS, _ESTIMATES, *(_PREFIX + claim.counter.period for claim in claims), _SETTLED + hold]
         wanted = json.dumps([[claim.counter.name, claim.amount, claim.limit] for claim in claims])
         more = [estimate.owner, json.dumps(as_rows(estimate.amounts))] if estimate else []
-        levels = self._run(_START + _RESERVE, keys, hold, lifetime_s, wanted, *more, hold=hold) or [(0, 0)] * len(
-            claims
-        )
+        levels = self.run(_START + _RESERVE, keys, hold, lifetime_s, wanted, *more, hold=hold) or [(0, 0)] * len(claims)
         return refusal(claims, [spent for spent, _ in levels], [held for _, held in levels])
 
     def settle(
@@ -136,7 +147,7 @@ class RedisStore:
             spent_marks, self._spent_marks = self._spent_marks, []
         keys = [_HOLDS, _ESTIMATES, _SETTLED + hold, _CHARGED + hold, _CHARGED + revisable_as, *spent_marks]
         rows = json.dumps(as_rows(amounts))
-        totals = self._run(_START + _SETTLE, keys, hold, REVISABLE_S, rows, revisable_as, _PREFIX, hold=hold)
+        totals = self.run(_START + _SETTLE, keys, hold, REVISABLE_S, rows, revisable_as, _PREFIX, hold=hold)
         with self._lock:
             self._spent_marks += [_SETTLED + hold] * (not once and hold not in self._in_doubt)
             self._in_doubt.discard(hold)
@@ -144,31 +155,35 @@ class RedisStore:
 
     def forfeit(self, owners: Sequence[str]) -> None:
         dead = json.dumps(dict.fromkeys(owners, True))
-        self._run(_START + _FORFEIT, [_HOLDS, _ESTIMATES], dead, REVISABLE_S, _CHARGED)
+        self.run(_START + _FORFEIT, [_HOLDS, _ESTIMATES], dead, REVISABLE_S, _CHARGED)
 
     def charged_for_now(self, hold: str) -> dict[Counter, int]:
-        return from_rows(json.loads(self._run("return {redis.call('GET', KEYS[1]) or '[]'}", [_CHARGED + hold])[0]))
+        return from_rows(json.loads(self.run("return {redis.call('GET', KEYS[1]) or '[]'}", [_CHARGED + hold])[0]))
 
     def spent(self, counters: Sequence[Counter]) -> list[int]:
         return [int(total or 0) for total in self._each("HGET", counters)]
 
     def period(self, period: str) -> dict[str, int]:
-        fields = self._run("return redis.call('HGETALL', KEYS[1])", [_PREFIX + period])
+        fields = self.run("return redis.call('HGETALL', KEYS[1])", [_PREFIX + period])
         return dict(zip(fields[::2], map(int, fields[1::2]), strict=True))
+
+    def totals(self, period: str) -> dict[tuple[str, str], int]:
+        fields = self.run(_MATCHING, [_PREFIX + period], f"*{OF_NO_USER}*")
+        return by_deployment(zip(fields[::2], fields[1::2], strict=True))
 
     def reset(self, counters: Sequence[Counter]) -> None:
         self._each("HDEL", counters)
 
     def note(self, marks: Sequence[str], lifetime_s: int) -> None:
-        self._run(_NOTE, [_NOTED + mark for mark in marks], lifetime_s)
+        self.run(_NOTE, [_NOTED + mark for mark in marks], lifetime_s)
 
     def noted(self, marks: Sequence[str]) -> list[bool]:
-        return list(map(bool, self._run(_EXIST, [_NOTED + mark for mark in marks])))
+        return list(map(bool, self.run(_EXIST, [_NOTED + mark for mark in marks])))
 
     def _each(self, command: str, counters: Sequence[Counter]) -> list[Any]:
-        return self._run(_EACH, [_PREFIX + c.period for c in counters], command, *(c.name for c in counters))
+        return self.run(_EACH, [_PREFIX + c.period for c in counters], command, *(c.name for c in counters))
 
-    def _run(self, script: str, keys: Sequence[str], *arguments: object, hold: str = "") -> list[Any]:
+    def run(self, script: str, keys: Sequence[str], *arguments: object, hold: str = "") -> list[Any]:
         try:
             try:
                 return list(self._client.eval(script, len(keys), *keys, *arguments))

@@ -1,18 +1,25 @@
 """The default store: one file, safe across the processes of a host."""
 
 import json
-import os
 import sqlite3
-import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..errors import StoreUnavailable
-from .store import REVISABLE_S, Counter, Earmark, Estimate, Refusal, as_rows, from_rows, refusal
+from .sqlite_file import WAIT_S, File
+from .store import (
+    OF_NO_USER,
+    REVISABLE_S,
+    Counter,
+    Earmark,
+    Estimate,
+    Refusal,
+    as_rows,
+    by_deployment,
+    from_rows,
+    refusal,
+)
 
-# A file's schema has the statements that lead to each of its versions.
 _LEDGER = (
     (
         "CREATE TABLE counters (period TEXT, name TEXT, spent INTEGER NOT NULL, PRIMARY KEY (period, name))"
@@ -31,23 +38,7 @@ _MARKS = (
         "CREATE INDEX by_expiry ON marks (expires)",
     ),
 )
-_WAIT_S = 10
 _SETTLE_WAIT_S = 0.5  # a reply is waiting, and the amounts can be written later
-
-
-_lock = threading.Lock()
-_connections: dict[Path, sqlite3.Connection] = {}
-
-
-def _close_all() -> None:
-    """SQLite's locks go wrong in a child that inherits an open connection, so none is open across a fork."""
-    _lock.acquire()
-    while _connections:
-        _connections.popitem()[1].close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_close_all, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class SqliteStore:
@@ -55,12 +46,12 @@ class SqliteStore:
 
     def __init__(self, path: Path) -> None:
         self.place, self.owners = str(path), path.with_name(f"{path.name}.owners")
-        self._ledger, self._marks = _File(path, _LEDGER), _File(path.with_name(f"{path.name}.marks"), _MARKS)
+        self._ledger, self._marks = File(path, _LEDGER), File(path.with_name(f"{path.name}.marks"), _MARKS)
 
     def reserve(
         self, hold: str, claims: Sequence[Earmark], lifetime_s: float, estimate: Estimate | None = None
     ) -> Refusal | None:
-        with self._ledger.transaction("IMMEDIATE", _WAIT_S if claims else _SETTLE_WAIT_S) as db:
+        with self._ledger.transaction("IMMEDIATE", WAIT_S if claims else _SETTLE_WAIT_S) as db:
             now = time.time()
             _release(db, hold)
             db.execute("DELETE FROM holds WHERE expires < ?", (now,))
@@ -110,8 +101,13 @@ class SqliteStore:
             return _spent(db, counters)
 
     def period(self, period: str) -> dict[str, int]:
-        with self._ledger.transaction("DEFERRED") as db:
+        with self._ledger.transaction("DEFERRED", _SETTLE_WAIT_S) as db:
             return dict(db.execute("SELECT name, spent FROM counters WHERE period = ?", (period,)))
+
+    def totals(self, period: str) -> dict[tuple[str, str], int]:
+        query = "SELECT name, spent FROM counters WHERE period = ? AND instr(name, ?)"
+        with self._ledger.transaction("DEFERRED") as db:
+            return by_deployment(db.execute(query, (period, OF_NO_USER)))
 
     def reset(self, counters: Sequence[Counter]) -> None:
         with self._ledger.transaction("IMMEDIATE") as db:
@@ -126,63 +122,6 @@ class SqliteStore:
         query = "SELECT 1 FROM marks WHERE mark = ? AND expires >= ?"
         with self._marks.transaction("DEFERRED") as db:
             return [bool(db.execute(query, (mark, time.time())).fetchone()) for mark in marks]
-
-
-class _File:
-    def __init__(self, path: Path, schema: Sequence[Sequence[str]]) -> None:
-        self._path, self._schema = path, schema
-
-    @contextmanager
-    def transaction(self, mode: str, wait_s: float = _WAIT_S) -> Iterator[sqlite3.Connection]:
-        """Another process's lock is waited for outside ours, so that threads wait side by side and not in turn."""
-        deadline, pause = time.monotonic() + wait_s, 0.001
-        try:
-            while True:
-                with _lock:
-                    if db := self._begun(mode, deadline):
-                        with db:
-                            yield db
-                        return
-                time.sleep(pause := min(1.5 * pause, 0.03))
-        except (sqlite3.Error, OSError) as error:
-            advice = "spend.store or CTXBUDGET_HOME names another place"
-            raise StoreUnavailable(f"cannot use the spend store {self._path}: {error}; {advice}") from None
-
-    def _begun(self, mode: str, deadline: float) -> sqlite3.Connection | None:
-        """None while the file is locked and there is time left."""
-        try:
-            if self._path not in _connections:
-                _connections[self._path] = _connect(self._path, self._schema)
-            _connections[self._path].execute(f"BEGIN {mode}")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 255 != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            return None
-        return _connections[self._path]
-
-
-def _connect(path: Path, schema: Sequence[Sequence[str]]) -> sqlite3.Connection:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    db = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
-    try:
-        db.execute("PRAGMA journal_mode = WAL")  # a commit then outlives its process without waiting for the disk
-        db.execute("PRAGMA synchronous = NORMAL")
-        if _version(db) < len(schema):
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                for version, statements in list(enumerate(schema, 1))[_version(db) :]:
-                    for statement in (*statements, f"PRAGMA user_version = {version}"):
-                        db.execute(statement)
-        if _version(db) > len(schema):
-            raise sqlite3.DatabaseError(f"it is version {_version(db)}, from a newer ctxbudget")
-    except sqlite3.Error:
-        db.close()
-        raise
-    return db
-
-
-def _version(db: sqlite3.Connection) -> int:
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _release(db: sqlite3.Connection, hold: str) -> None:

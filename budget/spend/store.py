@@ -1,10 +1,12 @@
 """What a store must do. Amounts are whole numbers, so that sums are exact."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+OF_NO_USER = '", null, "'  # in the name of such a counter
 REVISABLE_S = 62 * 86_400  # past this, a later write would go to a month that no limit reads
 
 
@@ -42,6 +44,8 @@ class Store(Protocol):
     place: str
     owners: Path  # the folder in which each process that uses it on this host holds a lock
 
+    def __hash__(self) -> int: ...
+
     def reserve(
         self, hold: str, claims: Sequence[Earmark], lifetime_s: float, estimate: Estimate | None = None
     ) -> Refusal | None:
@@ -66,6 +70,9 @@ class Store(Protocol):
     def period(self, period: str) -> dict[str, int]:
         """Every counter of the period, by name."""
 
+    def totals(self, period: str) -> dict[tuple[str, str], int]:
+        """Those of its counters that name no user, by deployment and metric."""
+
     def reset(self, counters: Sequence[Counter]) -> None: ...
 
     def note(self, marks: Sequence[str], lifetime_s: int) -> None:
@@ -88,3 +95,8 @@ def as_rows(amounts: Mapping[Counter, int]) -> list[tuple[str, str, str]]:
 
 def from_rows(rows: Iterable[Any]) -> dict[Counter, int]:
     return {Counter(period, name): int(amount) for period, name, amount in rows}
+
+
+def by_deployment(counters: Iterable[tuple[str, int | str]]) -> dict[tuple[str, str], int]:
+    named = ((json.loads(name), int(amount)) for name, amount in counters)
+    return {(deployment, metric): amount for (deployment, user, metric), amount in named if user is None}

@@ -39,12 +39,12 @@ class Doubt(NamedTuple):
         return self.total * (1 - float((1 - keep) ** (1 / self.sureness)))
 
 
-def doubt_of(question: Question, ranking: Ranking, is_chosen: bool) -> Doubt:
+def doubt_of(question: Question, ranking: Ranking, is_chosen: bool, are_pages: bool) -> Doubt:
     """`is_chosen` says that a person or the agent picked this very text, so that a poor match is the ranker's fault."""
     sizes = np.array([len(document.text.encode(errors="ignore")) for document in ranking.documents] or [0])
     sureness = _SURENESS + _OF_A_FACT * question.kinds["fact"]
     # Several pages that were each picked for one task have no long tail: each holds some of what is needed.
-    tail = sizes.max() if is_chosen and len(sizes) < _LEAST_RECORDS else sizes.sum()
+    tail = sizes.max() if are_pages else sizes.sum()
     sureness += _OF_EACH_DOUBLING * np.log2(max(1, tail / _SHORT_BYTES))
     is_talk = np.array(list(map(is_spoken, ranking.blocks)))
     sureness *= _OF_TALK if is_talk.any() and sizes[is_talk].sum() > sizes.sum() / 2 else 1

@@ -25,6 +25,7 @@ from ctxbudget.calls import call as calls
 from ctxbudget.errors import StoreUnavailable
 from ctxbudget.spend import debts
 from ctxbudget.spend.account import Account, store_of
+from ctxbudget.spend.recovery import recover
 from ctxbudget.spend.store import Counter, Earmark
 
 HELLO = chat(user("Hi"), max_tokens=5)
@@ -36,6 +37,7 @@ def budget_at(store, **spend):
 
 
 def ledger(budget, metric="tokens"):
+    recover(store_of(budget))
     return store_of(budget).spent([Account(budget, None).counter(None, metric, "day")])[0]
 
 

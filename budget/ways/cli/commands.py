@@ -125,6 +125,22 @@ def serve(
 
 
 @app.command()
+def console(
+    config: Config = None,
+    store: Annotated[str | None, typer.Option(help="A ledger's path or a Redis URL, in place of spend.store.")] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8788,
+    demo: Annotated[bool, typer.Option("--demo", help="Show sample traffic. Needs no API key.")] = False,
+) -> None:
+    """See what was spent and saved and what the model saw, or switch a deployment off."""
+    try:
+        from ctxbudget.console import server
+    except ImportError:
+        raise BudgetError("the console needs an extra: pip install 'ctxbudget[console]'") from None
+    server.serve(config, store, host, port, demo)
+
+
+@app.command()
 def mcp(
     target: Annotated[list[str], typer.Argument(help="After --, the command that starts the server; or its URL.")],
     config: Config = None,

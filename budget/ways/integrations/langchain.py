@@ -35,7 +35,7 @@ class BudgetCompressor(BaseDocumentCompressor):
         self, documents: Sequence[Document], query: str, callbacks: Any = None
     ) -> Sequence[Document]:
         given = [(document.page_content, document.metadata) for document in documents]
-        kept = texts_to_send(query, given, self._budget)
+        kept = texts_to_send(query, given, self._budget, "LangChain documents")
         return [documents[i].model_copy(update={"page_content": text}, deep=True) for i, text in kept.items()]
 
 

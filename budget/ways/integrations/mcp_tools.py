@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from ctxbudget import journal
 from ctxbudget.compressors.reading.calls import ToolCall, origin_of
 from ctxbudget.compressors.sentences import GAP
 from ctxbudget.counting.limits import NO_CEILING
@@ -84,7 +85,7 @@ class Tools:
         return {**params, "arguments": known}, str(arguments.get(_QUESTION) or "")
 
     def shorten(self, params: Json, question: str, result: Json) -> Json:
-        if not question.strip() or result.get("isError"):
+        if not question.strip() or result.get("isError") or journal.is_off(self._budget):
             return result
         content = dicts(result.get("content"))
         texts = [{"type": "text", "text": block.get("text")} for block in content if block.get("type") == "text"]
@@ -108,6 +109,8 @@ class Tools:
         kept: list[Json] = fitted.request["messages"][-1]["content"]
         if len(kept) < len(texts) and not may_merge:
             return texts
+        if texts:
+            journal.note_cut(self._budget, "MCP", fitted.report)
         if self.cuts and kept != texts:
             self.cuts.add(record.pieces(), reading.target.kit, question)
         return kept
@@ -176,7 +179,7 @@ class Tools:
             shorter = {0: kept[0]["text"]}
         else:
             documents = [(holder[key], holder if isinstance(holder, dict) else {}) for holder, key in places]
-            shorter = {place: excerpt.text for place, excerpt in excerpts(question, documents, self._budget).items()}
+            shorter = {place: excerpt.text for place, excerpt in excerpts(question, documents, self._budget)[0].items()}
         for place, (holder, key) in enumerate(places):
             holder[key] = shorter.get(place, GAP)
         return data

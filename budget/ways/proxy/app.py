@@ -15,9 +15,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
+from ctxbudget import journal
 from ctxbudget.calls import Call, Gate, end_all
 from ctxbudget.calls.events import as_bytes
 from ctxbudget.compressing import Compression, compress_given
+from ctxbudget.console.app import ROOT, Console
+from ctxbudget.console.keys import admin_key
 from ctxbudget.errors import BudgetError, InvalidRequest, StoreUnavailable, internal_error
 from ctxbudget.expanding import as_request, expand_reading
 from ctxbudget.fitting import Fitted, fit_reading
@@ -32,6 +35,7 @@ from .access import Access
 from .config import Config
 from .exchange import Exchange, Refused, refusal_of, with_plain_path
 from .lanes import Lanes
+from .readiness import readiness
 from .relay import Relay, token_headers
 from .reloading import Reloader
 from .upstreams import AZURE_PATH, is_loopback
@@ -73,11 +77,14 @@ class App:
         keyed = partial(Keyed, self._reloader)
         routes = [
             Route("/healthz", _health),
-            Route("/metrics", _metrics),
+            Route("/readyz", self._ready),
+            Route("/metrics", self._metrics),
             Route("/fit", keyed(self._fit), methods=["POST"]),
             Route("/expand", keyed(self._expand), methods=["POST"]),
             Route("/compress", keyed(self._compress), methods=["POST"]),
         ]
+        console = Console(admin_key(), lambda: self._reloader.config.budgets, is_from_a_file=True).app
+        routes += [Route(ROOT, console), Route(ROOT + "/{path:path}", console)]
         forward = Route("/{path:path}", keyed(self._forward))
         self._router = Router([*routes, forward], lifespan=self._lifespan)
 
@@ -92,6 +99,14 @@ class App:
             yield
             following.cancel()
             await off_loop(end_all)  # uvicorn ends by raising the signal again, so no exit handler would run
+
+    async def _ready(self, _: Request) -> Response:
+        states = await off_loop(partial(readiness, self._reloader.config.budgets.values()))
+        return JSONResponse(states, 200 if set(states.values()) == {"ok"} else 503)
+
+    async def _metrics(self, _: Request) -> Response:
+        page, kind = await off_loop(partial(metrics.exposition, self._reloader.config.budgets.values()))
+        return Response(page, headers={"content-type": kind.decode()})
 
     async def _forward(self, exchange: Exchange, config: Config, access: Access) -> None:
         budget, most_mb = access.budget, config.settings.max_body_mb
@@ -123,6 +138,7 @@ class App:
             body.control is False,
             is_read,
         )
+        exchange.call_id = call.id
         await relay.carry(call, body, data)
 
     async def _pass_on(self, exchange: Exchange, relay: Relay, access: Access, most_mb: float) -> None:
@@ -148,9 +164,11 @@ class App:
                 body = _parse(exchange, data)
                 request = body.fields | ({CONTROL_KEY: False} if body.control is False else {})
                 budget = without_helpers(bodies.adjusted(access.budget, body))
-                return fit_reading(read(request, budget, query.get("api") or None, Caller()))[0]
+                reading = read(request, budget, query.get("api") or None, Caller())
+                fitted, _ = fit_reading(replace(reading, is_bypassed=reading.is_bypassed or journal.is_off(budget)))
+                return replace(fitted, report=journal.note_cut(budget, "/fit", fitted.report))
 
-        fitted = await off_loop(work)
+        exchange.call_id = (fitted := await off_loop(work)).report.id
         wants_report = bool(query.get("report"))
         reply = {"request": fitted.request, "report": fitted.report.to_dict()} if wants_report else fitted.request
         await exchange.reply_json(200, reply, token_headers(fitted.report))
@@ -180,9 +198,11 @@ class App:
                 budget, fields = without_helpers(bodies.adjusted(access.budget, body)), body.fields
                 if unknown := fields.keys() - {"question", "documents"}:
                     raise InvalidRequest(f"unknown key {min(unknown)!r}; the body takes question and documents")
-                return compress_given(fields.get("question"), fields.get("documents"), budget, download=False)
+                budget = journal.as_switched(budget)
+                result = compress_given(fields.get("question"), fields.get("documents"), budget, download=False)
+                return replace(result, report=journal.note_cut(budget, "/compress", result.report))
 
-        result = await off_loop(work)
+        exchange.call_id = (result := await off_loop(work)).report.id
         # The caller has the full texts already.
         documents = [{k: v for k, v in asdict(excerpt).items() if k != "full_text"} for excerpt in result.documents]
         reply = {"text": result.text, "documents": documents, "report": result.report.to_dict()}
@@ -191,11 +211,6 @@ class App:
 
 async def _health(_: Request) -> Response:
     return JSONResponse({"status": "ok"})
-
-
-async def _metrics(_: Request) -> Response:
-    page, kind = await off_loop(metrics.exposition)
-    return Response(page, headers={"content-type": kind.decode()})
 
 
 def _parse(exchange: Exchange, data: bytes) -> bodies.Body:

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import Field, PositiveFloat, field_validator
 
 from ctxbudget.calls.recording import recorder_at
+from ctxbudget.console.keys import VARIABLE, admin_key
 from ctxbudget.errors import BudgetError
 from ctxbudget.files import parse_config, read_text
 from ctxbudget.kit import scorer_for
@@ -93,6 +94,8 @@ def load(path: Path | None, upstream: str | None, host: str, download: bool = Tr
     if not (upstreams := {api: upstream_at(url, variable) for api, (url, variable) in places.items() if url}):
         raise BudgetError("no upstream: give --upstream URL, or set proxy.upstream in the file")
     digests = {key.lower() if key.startswith("sha256:") else _digest(key): name for key, name in keys.items()}
+    if (admin := admin_key()) and _digest(admin) in digests:
+        raise BudgetError(f"{VARIABLE} must not be one of proxy.keys")
     config = Config(settings, budgets, upstreams, digests, text)
     if config.holds_key and not digests and not is_loopback(host):
         raise BudgetError(

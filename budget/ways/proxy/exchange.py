@@ -58,6 +58,7 @@ class Exchange(Request):
         self.path: str = scope["path"]
         # A literal "?" would hide the end of the path.
         self.route = route_of(self.method, self.path.replace("?", "%3f"))
+        self.call_id = ""  # once there is a call to log
         self.status = 0  # until the response has begun
 
     @property
@@ -94,8 +95,8 @@ class Exchange(Request):
             pass
 
     async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
-        self.status = status
-        await self._send({"type": "http.response.start", "status": status, "headers": list(headers)})
+        self.status, named = status, [(b"x-ctxbudget-id", self.call_id.encode())] * bool(self.call_id)
+        await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *named]})
 
     async def write(self, data: bytes, more: bool = True) -> None:
         await self._send({"type": "http.response.body", "body": data, "more_body": more})

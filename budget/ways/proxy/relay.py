@@ -52,7 +52,8 @@ def token_headers(report: Report | None) -> Headers:
         return []
     figures = {
         "tokens-before": report.tokens_before,
-        "tokens-after": report.tokens_after,
+        "tokens-after": report.tokens_before if report.shadow else report.tokens_after,
+        "tokens-if-cut": report.tokens_after if report.shadow else None,
         "expansions": len(report.expansions) or None,
         "degraded-to": report.degraded_to,
     }
