@@ -13,8 +13,10 @@ from rich.table import Table
 
 import ctxbudget
 
-from .audit import advice, cost, replay
-from .cases import Case, Request, load, regression_set
+from .answering import Server, Spend
+from .audit import advice, cost, merging, replay
+from .cases import Case, load, regression_set
+from .compare import comparing
 from .suites import evidence, methods, reader, savings, search, speed, window
 
 _ABOUT = "Measure ctxbudget beside other ways of saving tokens."
@@ -101,11 +103,11 @@ def run_answers(
     except ImportError:
         raise ctxbudget.BudgetError("the local reader needs an extra: pip install 'ctxbudget[accurate]'") from None
 
-    def fit(case: Case) -> Request:
+    def read_held_out(case: Case, budget: ctxbudget.Budget | None) -> str:
         with evidence.held_out(folds, case):
-            return ctxbudget.fit(case.request, ctxbudget.Budget(max_input_tokens=case.budget)).request
+            return read(case, budget)
 
-    for name, share in reader.accuracy(read, fit, usable).items():
+    for name, share in reader.accuracy(read_held_out, usable).items():
         console.print(f"{name}: {share:.1%} of {len(usable)} answers are right")
 
 
@@ -143,7 +145,7 @@ def run_cost(
 ) -> None:
     """What your own traffic would cost, against the original with and without a prompt cache."""
     scenarios = cost.scenarios(_deployments(config, deployment), max_input_tokens or [], model or [], keep or [])
-    outcome, page = replay.replay(traces, scenarios, line or [], None)
+    outcome, page = replay.replay(traces, scenarios, line or [], None, config)
     replay.show(outcome, console)
     console.print(replay.write(outcome, page, out, "cost"))
 
@@ -160,18 +162,55 @@ def run_audit(
     line: Lines = None,
     out: Out = _OUT,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    apply: Annotated[bool, typer.Option("--apply", help="Write the advice of --target into --config.")] = False,
 ) -> None:
     """How much of what your recorded answers used would still reach the model, and at what price."""
     if target is not None and not 0 < target < 1:
         raise ctxbudget.BudgetError(f"--target is a share above 0 and below 1, such as 0.95, not {target:g}")
+    if apply and not (traces and config and target):
+        raise ctxbudget.BudgetError("--apply needs a recording of your own, --config and --target")
     keeps = keep or (advice.KEEPS if target else ())
     scenarios = cost.scenarios(_deployments(config, deployment), max_input_tokens or [], model or [], keeps)
-    outcome, page = replay.replay(traces, scenarios, line or [], target)
+    outcome, page = replay.replay(traces, scenarios, line or [], target, config)
     if as_json:
         print(json.dumps(outcome, indent=1))
     else:
         replay.show(outcome, console)
     print(replay.write(outcome, page, out, "audit"), file=sys.stderr if as_json else sys.stdout)
+    if apply and config:
+        print(merging.apply(config, outcome["advice"]), file=sys.stderr if as_json else sys.stdout)
+
+
+@app.command("compare")
+def run_compare(
+    traces: Annotated[Path, typer.Argument(help="A recording, an OpenAI batch, requests or message lists.")],
+    url: Annotated[str, typer.Option(help="The base URL of your model's server, such as https://api.openai.com/v1.")],
+    max_usd: Annotated[float | None, typer.Option(min=0, help="The cap. Without one, only the cost is stated.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=0, help="A cap in tokens, for a model with no price.")] = None,
+    sample: Annotated[int, typer.Option(min=1, help="How many conversations to take a call from.")] = 100,
+    model: Annotated[str, typer.Option(help="A model in place of the trace's.")] = "",
+    key_env: Annotated[str, typer.Option(help="The variable that holds the server's key.")] = "OPENAI_API_KEY",
+    judge_model: Annotated[str, typer.Option(help="Default: the model that answers.")] = "",
+    judge_url: Annotated[str, typer.Option(help="An OpenAI-compatible base URL. Default: --url.")] = "",
+    judge_key_env: Annotated[str, typer.Option(help="Default: --key-env.")] = "",
+    config: Config = None,
+    deployment: Annotated[str, typer.Option(help="The deployment in that file.")] = "default",
+    keep: Annotated[float | None, typer.Option(help="In place of the deployment's.")] = None,
+    max_input_tokens: Annotated[int | None, typer.Option(help="A ceiling in place of the deployment's.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder for the result, and for resuming.")] = _OUT,
+) -> None:
+    """Whether your own model answers as well when its requests are cut, as judged blind by a model."""
+    given = {
+        name: value for name, value in {"keep": keep, "max_input_tokens": max_input_tokens}.items() if value is not None
+    }
+    budget = ctxbudget.Budget.from_file(config, deployment)
+    budget = budget.replace(**given, models={pattern: entry | given for pattern, entry in budget.models.items()})
+    if judge_url and not judge_model:
+        raise ctxbudget.BudgetError("--judge-url needs --judge-model")
+    judge = comparing.Judge(
+        Server(judge_url or url, judge_key_env or key_env), judge_model, is_elsewhere=bool(judge_url)
+    )
+    comparing.run(traces, budget, Server(url, key_env), judge, model, sample, Spend(max_usd, max_tokens), out, console)
 
 
 def _deployments(config: Path | None, names: list[str] | None) -> dict[str, ctxbudget.Budget]:
@@ -204,6 +243,21 @@ def run_proxy(
         raise ctxbudget.BudgetError("this needs extras: pip install 'ctxbudget[bench,proxy]'") from None
     table, notes = measure(["ctxbudget", "litellm"] if peers else ["ctxbudget"], requests)
     console.print(table, *notes, sep="\n")
+
+
+@app.command("console")
+def run_console(
+    calls: Annotated[int, typer.Option(min=1, help="To put in the log.")] = 1_000_000,
+    mixed: Annotated[int, typer.Option(min=0, help="Calls to send through two replicas of the proxy.")] = 10_000,
+    store: Annotated[str, typer.Option(help="The URL of an empty Redis. Default: a temporary SQLite file.")] = "",
+) -> None:
+    """The console's speed and the log's size with many calls, the cost of logging, and whether the totals agree."""
+    try:
+        from .suites.console import measure
+    except ImportError:
+        raise ctxbudget.BudgetError("this needs extras: pip install 'ctxbudget[bench,proxy]'") from None
+    for line in measure(calls, mixed, store):
+        console.print(line)
 
 
 @app.command("search")

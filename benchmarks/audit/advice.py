@@ -1,11 +1,11 @@
 """Choose the cheapest `keep` that an audit can vouch for."""
 
-import json
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from . import confidence
+from . import confidence, merging
 from .cost import Scenario
 
 KEEPS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.99, 1.0)
@@ -28,7 +28,7 @@ def certified(shares: Sequence[Sequence[float]], target: float) -> range:
     return range(place, len(shares))
 
 
-def advice(family: Sequence[Tried], target: float) -> dict[str, Any]:
+def advice(family: Sequence[Tried], target: float, config: Path | None, is_sample: bool) -> dict[str, Any]:
     """For one deployment, ceiling and model, which was tried at each `keep`."""
     family = sorted(family, key=lambda tried: tried.scenario.budget.keep)
     top, _, best = family[-1]
@@ -41,7 +41,15 @@ def advice(family: Sequence[Tried], target: float) -> dict[str, Any]:
             f"keep = {scenario.budget.keep:g} keeps at least {result['kept_low']:.1%}, with {confidence.LEVEL:.0%} "
             f"confidence. Expect to save {saved:.1%} of the input {'tokens' if saving is None else 'bill'}."
         )
-        chosen = {"budget": scenario.name, "keep": scenario.budget.keep, "toml": _toml(scenario), "saving": saved}
+        if result["usd_saved_a_month"] is not None:
+            message += f" That is about ${result['usd_saved_a_month']:,.2f} a month."
+        if is_sample:
+            message = f"On the sample, {message} Audit a recording of your own before you use this."
+        elif config:
+            message += f" This table takes the place of the one in {config}, and --apply puts it there."
+        changes = _changes(scenario)
+        chosen = {"budget": scenario.name, "keep": scenario.budget.keep, "saving": saved, "changes": changes}
+        chosen |= {"deployment": (name := scenario.budget.deployment), "toml": merging.table(config, name, changes)}
         return about | chosen | {"message": message}
     needed, least = confidence.needed(best, target) if best else None, confidence.needed([1.0], target)
     too_few = f"Too few conversations to vouch for {target:g}: there are {len(best)}"
@@ -58,10 +66,14 @@ def advice(family: Sequence[Tried], target: float) -> dict[str, Any]:
     return about | {"conversations_needed": needed, "message": message}
 
 
-def _toml(scenario: Scenario) -> str:
-    budget, name = scenario.budget, scenario.budget.deployment
-    table = name if name.isascii() and name.isidentifier() else json.dumps(name, ensure_ascii=False)
-    ceiling = f"max_input_tokens = {budget.max_input_tokens}\n" if budget.max_input_tokens else ""
-    patterns = (json.dumps(pattern, ensure_ascii=False) for pattern in budget.models)
-    entries = "".join(f"models.{pattern}.keep = {budget.keep:g}\n" for pattern in patterns)
-    return f"[deployments.{table}]\nkeep = {budget.keep:g}\n{entries}{ceiling}shadow = false\n"
+def _changes(scenario: Scenario) -> dict[str, Any]:
+    """An entry of `models` would override its deployment, so each gets the same."""
+    budget = scenario.budget
+    changes: dict[str, Any] = {"keep": budget.keep}
+    changes |= {"max_input_tokens": budget.max_input_tokens} if budget.max_input_tokens else {}
+    overriding = {
+        pattern: same
+        for pattern, entry in budget.models.items()
+        if (same := {k: v for k, v in changes.items() if entry.get(k) == v})
+    }
+    return changes | {"shadow": False} | ({"models": overriding} if overriding else {})

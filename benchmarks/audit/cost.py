@@ -1,6 +1,7 @@
 """Replay traces through a simulated prompt cache, with and without fitting. No model is called."""
 
 import json
+import math
 import time
 from array import array
 from collections import Counter, defaultdict
@@ -28,6 +29,7 @@ from .traces import PROMPT_KEYS, Traced
 
 _LIFETIME_S = 300
 _MAX_TURN = 200
+_LEAST_DAYS = 1 / 24  # a shorter recording says nothing of a month
 _SOURCE_STRATEGIES = {"a duplicate": "duplicates", "not in the top": "top N", "its domain": "blocked domains"}
 _STRATEGIES = {
     "compressed": "page summaries",
@@ -80,6 +82,7 @@ class Replayed:
     reading: Reading
     record: Record
     fits: bool
+    usd: tuple[float, float]  # before and after, with the cache
 
 
 @dataclass
@@ -90,6 +93,7 @@ class Scenario:
     budget: ctxbudget.Budget
     model: str | None = None
     family: str = ""  # the name of all that differ from it only in `keep`
+    is_own_only: bool = False  # it takes only the calls that were recorded for its deployment
     totals: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     _caches: tuple[PrefixCache, PrefixCache] = field(default_factory=lambda: (PrefixCache(), PrefixCache()))
     _parts: dict[str, list[int]] = field(default_factory=lambda: defaultdict(lambda: [0, 0]))
@@ -97,6 +101,10 @@ class Scenario:
     _saved: Counter[str] = field(default_factory=Counter)
     _milliseconds: MutableSequence[float] = field(default_factory=lambda: array("f"))
     _unpriced: set[str] = field(default_factory=set)
+    _times: tuple[float, float] = (math.inf, -math.inf)  # of the first call and the last
+
+    def takes(self, traced: Traced) -> bool:
+        return not self.is_own_only or traced.deployment == self.budget.deployment
 
     def add(self, traced: Traced) -> Replayed:
         """A request that cannot fit is charged as it came."""
@@ -110,18 +118,22 @@ class Scenario:
             (fitted, record), fits = fit_reading(replace(reading, is_bypassed=True)), False
             record = replace(record, sources=label(reading.conversation, reading.target.kit))
         self._milliseconds.append(1000 * (time.perf_counter() - start))
+        bills = []
         for side, body, cache in zip(("before", "after"), (request, fitted.request), self._caches, strict=True):
             model = str(body.get("model"))
             budget = self.budget.for_model(model)
             usage = cache.bill(body, traced.api, budget, traced.time)
             cached, uncached = map(Tariff(model, budget.prices).usd, (usage, Usage(usage.input_tokens)))
+            bills.append(cached or 0)
             self._unpriced |= {model} if cached is None else set()
             self.totals[f"tokens_{side}"] += usage.input_tokens
             self.totals[f"cached_tokens_{side}"] += usage.cache_read_tokens
             self.totals[f"usd_{side}"] += cached or 0
             self.totals[f"uncached_usd_{side}"] += uncached or 0
+        if traced.time is not None:
+            self._times = min(self._times[0], traced.time), max(self._times[1], traced.time)
         self._tally(record.sources.turn.number, fitted.report)
-        return Replayed(fitted.request, fitted.report, reading, record, fits)
+        return Replayed(fitted.request, fitted.report, reading, record, fits, (bills[0], bills[1]))
 
     def _tally(self, turn_number: int, report: ctxbudget.Report) -> None:
         turn = self._turns[min(turn_number, _MAX_TURN)]
@@ -141,12 +153,14 @@ class Scenario:
 
     def result(self) -> dict[str, Any]:
         totals, times = self.totals, sorted(self._milliseconds)
+        days = (self._times[1] - self._times[0]) / 86_400 * len(times) / max(1, len(times) - 1)
 
         def saving(baseline: str) -> float | None:
             return 1 - totals["usd_after"] / totals[baseline] if totals[baseline] else None
 
         return {
             "name": self.name,
+            "deployment": self.budget.deployment,
             "keep": self.budget.keep,
             "max_input_tokens": self.budget.max_input_tokens,
             "calls": len(times),
@@ -154,6 +168,10 @@ class Scenario:
             **{key: value if "usd" in key else int(value) for key, value in totals.items()},
             "saving_against_cached": saving("usd_before"),
             "saving_against_uncached": saving("uncached_usd_before"),
+            "days": days if days >= _LEAST_DAYS else None,
+            "usd_saved_a_month": (totals["usd_before"] - totals["usd_after"]) * 30 / days
+            if days >= _LEAST_DAYS
+            else None,
             "unpriced_models": sorted(self._unpriced),
             "added_ms": {"median": median(times), "mean": fmean(times), "p95": times[len(times) * 95 // 100]},
             "tokens_by_turn": [

@@ -34,6 +34,7 @@ class Traced:
     reply: Json | None = None  # its text, and its calls of tools
     was_cut: bool = False  # the model saw less than `request`
     is_uncut_by_chance: bool = False  # it would have been cut, had there been anything to cut
+    deployment: str = ""  # that made it, if the recording says
 
 
 def read(path: Path, skip: json_files.Skip) -> Iterator[Traced]:
@@ -53,6 +54,11 @@ def read(path: Path, skip: json_files.Skip) -> Iterator[Traced]:
         raise BudgetError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
+def deployments_in(path: Path | None) -> set[str]:
+    """Those that a recording names."""
+    return {traced.deployment for traced in read(path, lambda *_: None)} - {""} if path else set()
+
+
 def _calls(row: Any, line: int) -> Iterator[Traced]:
     if isinstance(row, list):
         row = {"messages": row}
@@ -63,9 +69,10 @@ def _calls(row: Any, line: int) -> Iterator[Traced]:
             raise ValueError(f"a version {version} recording, from a newer ctxbudget")
         if not isinstance(row.get("api"), str | None):
             raise ValueError('"api" must be the name of a format')
-        began = row["time"] if isinstance(row.get("time"), int | float) else None
+        began = row["time"] if isinstance(row.get("time"), int | float) and 0 <= row["time"] < 1e10 else None
         was_cut, is_by_chance = row.get("uncut") is False, row.get("shadow") is False
-        yield Traced(line, row["request"], row.get("api"), began, _reply(row), was_cut, is_by_chance)
+        deployment = str(row.get("deployment") or "")
+        yield Traced(line, row["request"], row.get("api"), began, _reply(row), was_cut, is_by_chance, deployment)
     elif isinstance(row.get("body"), dict):
         route = route_of("post", str(row.get("url")))
         yield Traced(line, row["body"], route.wire.name if route else None)

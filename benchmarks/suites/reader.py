@@ -1,16 +1,17 @@
 """Surviving evidence is a proxy. Here a model reads the request and answers."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from rich.progress import track
 
+from ctxbudget import Budget, fit
 from ctxbudget.benchmarks.suites import recipes
 
-from ..cases import Case, Request, content, find, normal
+from ..answering import Server, Spend, answer
+from ..cases import Case, content, find, normal
 
-Reader = Callable[[Case, Request], str]
+Reader = Callable[[Case, Budget | None], str]  # with no budget, it reads the full request
 
 EXTRACTIVE = "distilbert/distilbert-base-cased-distilled-squad"
 _MAX_ANSWER_CHARS = 40
@@ -30,7 +31,8 @@ def extractive() -> Reader:
     tokenizer: Any = AutoTokenizer.from_pretrained(EXTRACTIVE)
     model = AutoModelForQuestionAnswering.from_pretrained(EXTRACTIVE)
 
-    def read(case: Case, request: Request) -> str:
+    def read(case: Case, budget: Budget | None) -> str:
+        request = fit(case.request, budget).request if budget else case.request
         messages = [message for message in request["messages"][1:] if content(message) != case.question]
         text = "\n".join(
             f"{document.title}\n{document.text}" for message in messages for document in recipes.documents(message)
@@ -53,19 +55,17 @@ def extractive() -> Reader:
 
 def endpoint(url: str, model: str) -> Reader:
     """Any OpenAI-compatible server. The key, if one is needed, comes from OPENAI_API_KEY."""
-    from openai import OpenAI
-
-    client = OpenAI(base_url=url, api_key=os.environ.get("OPENAI_API_KEY", "none"))
-    return lambda _, request: (
-        client.chat.completions.create(**{**request, "model": model}).choices[0].message.content or ""
+    server, spend = Server(url, "OPENAI_API_KEY"), Spend()
+    return lambda case, budget: (
+        answer(server, case.request | {"model": model}, "chat", budget or Budget(), spend, is_cut=bool(budget)).text
     )
 
 
-def accuracy(read: Reader, fit: Callable[[Case], Request], cases: Sequence[Case]) -> dict[str, float]:
+def accuracy(read: Reader, cases: Sequence[Case]) -> dict[str, float]:
     """The share of answers that hold the labelled one."""
     right = {"full": 0, "fitted": 0}
     for case in track(cases, "reading", transient=True):
-        for name, request in (("full", case.request), ("fitted", fit(case))):
-            answer = normal(read(case, request))
-            right[name] += any(find(normal(option), answer) for option in case.evidence[0])
+        for name, budget in (("full", None), ("fitted", Budget(max_input_tokens=case.budget))):
+            said = normal(read(case, budget))
+            right[name] += any(find(normal(option), said) for option in case.evidence[0])
     return {name: count / len(cases) for name, count in right.items()}

@@ -15,9 +15,9 @@ from ctxbudget.fitting import count
 from ctxbudget.settings import Budget
 from ctxbudget.wire import Json, Route, wire_named
 
-_DAYS, _CALLS = 14, 240
+_DAYS, _CALLS = 29, 300
 _SETTINGS: dict[str, Json] = {
-    "support": {"keep": 0.9, "usd_per_month": 0.5},
+    "support": {"keep": 0.9, "max_input_tokens": 700, "usd_per_month": 0.6},
     "research": {"per_user": {"tokens_per_day": 20_000}},
     "free": {
         "max_input_tokens": 450,
@@ -31,7 +31,12 @@ _QUESTIONS = {
         ("When does the last ferry back leave?", "18:45", "the last boat", "In summer it leaves at 18:45."),
         ("May I bring my dog?", "on a lead", "dogs", "Yes, but on a lead during lambing."),
         ("Does a toddler need a ticket?", "under five", "children's fares", "No, children under five travel free."),
-        ("What if I miss the last boat?", "Anchor Inn has", "a bed for the night", "The Anchor Inn has nine rooms."),
+        (
+            "When does the last ferry leave, and what if I miss it?",
+            "nine rooms",
+            "a bed for the night",
+            "18:45. Try the inn.",
+        ),
         ("How should I pay for things?", "cash machine", "cards and cash", "By card, as there is no cash machine."),
     ],
     "zh": [
@@ -47,7 +52,7 @@ def fill(base: Budget) -> dict[str, Budget]:
     """Returns the deployments."""
     budgets = {name: base.replace(deployment=name, log={"text_days": 30}, **one) for name, one in _SETTINGS.items()}
     dice, now = random.Random(0), time.time()
-    for began in sorted(now - _DAYS * 86_400 * dice.random() ** 1.3 for _ in range(_CALLS)):
+    for began in sorted(now - _DAYS * 86_400 * dice.random() ** 1.2 for _ in range(_CALLS)):
         language, name = dice.choice(["en", "en", "zh"]), dice.choice([*budgets, "support"])
         request = json.loads((files("ctxbudget") / "samples" / f"{language}.json").read_text(encoding="utf-8"))
         question, needed, about, answer = dice.choice(_QUESTIONS[language])

@@ -26,7 +26,7 @@ def serve(config: Path | None, store: str | None, host: str, port: int, demo: bo
         for budget in budgets.values():
             scorer_for(budget).load()  # for "What if"
         if demo:
-            print("Making two weeks of sample traffic, with a script in the place of the model…", flush=True)
+            print("Making a month of sample traffic, with a script in the place of the model…", flush=True)
             budgets = sample.fill(budgets["default"].replace(spend={"store": str(Path(folder) / "demo.sqlite3")}))
         for budget in budgets.values():
             prune(store_of(budget), budget.log.max_calls or 2**40)
