@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Annotated
 
@@ -253,10 +253,10 @@ def run_console(
 ) -> None:
     """The console's speed and the log's size with many calls, the cost of logging, and whether the totals agree."""
     try:
-        from .suites.console import measure
+        from .suites import logged, tally
     except ImportError:
         raise ctxbudget.BudgetError("this needs extras: pip install 'ctxbudget[bench,proxy]'") from None
-    for line in measure(calls, mixed, store):
+    for line in chain(tally.measure(mixed, store) if mixed else (), logged.measure(calls, store)):
         console.print(line)
 
 

@@ -37,7 +37,7 @@ class Audit:
         # By id, and whether it was uncut by chance. For each budget: the calls that count, their uses, and those kept.
         self._conversations: dict[tuple[str, bool], NDArray[np.float64]] = {}
         self._contents: dict[str, set[int]] = defaultdict(set)  # what each conversation asked, and what it drew on
-        # By deployment and date. For each budget: the calls, their dollars before and after, their uses, and those kept.
+        # By deployment and date. For each budget: the calls, dollars before and after, uses, and uses kept.
         self._days: dict[tuple[str, str], NDArray[np.float64]] = defaultdict(lambda: np.zeros((budgets, 5)))
         self._of_response: dict[str, str] = {}  # the conversation that each stored response belongs to
         self._worst: list[list[tuple[int, float, int, dict[str, Any]]]] = [[] for _ in range(budgets)]
@@ -94,7 +94,8 @@ class Audit:
         joined: dict[frozenset[int], NDArray[np.float64]] = {}
         for (name, is_by_chance), totals in self._conversations.items():
             if not (is_by_chance and self._left_out["already_cut"]):
-                joined[content] = totals + joined.get(content := frozenset(self._contents[name]), 0)
+                content = frozenset(self._contents[name])
+                joined[content] = totals + joined.get(content, 0)
         return joined.values()
 
     def shares(self, place: int) -> list[float]:

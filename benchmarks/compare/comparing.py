@@ -1,4 +1,4 @@
-"""`compare`: each sampled call is answered twice uncut and once cut, and both later answers are judged against the first."""
+"""`compare`: a sampled call is answered twice uncut and once cut. The later answers are judged against the first."""
 
 import hashlib
 import json
@@ -40,7 +40,7 @@ class Judge(NamedTuple):
 
 
 class Progress:
-    """Each reply and each charge is appended to a file at once, so that a run that was stopped pays for nothing twice."""
+    """Each reply and charge is appended to a file at once, so that a run that was stopped pays for nothing twice."""
 
     def __init__(self, path: Path, spend: Spend) -> None:
         self._path, self._said = path, dict[str, Said]()

@@ -71,7 +71,7 @@ def for_arm(case: Case, arm: str) -> Json:
     wire, mark = case.reading.wire, f"(Run {_digest([case.name, arm])[:8]})"
     request = json.loads(json.dumps(case.reading.request))
     request = wire.without_thinking(request) if case.reading.conversation.binds_thinking else request
-    for tool in request.get("tools")[:1] if isinstance(request.get("tools"), list) else ():
+    for tool in request["tools"][:1] if isinstance(request.get("tools"), list) else ():
         first = tool.get("function") or next(iter(tool.get("functionDeclarations") or ()), tool)
         first["description"] = f"{mark} {first.get('description') or ''}".strip()
     if wire.name == "chat":

@@ -39,7 +39,7 @@ _REPLY = {
 _serial = count()
 
 
-def _body(kind: str) -> bytes:
+def new_body(kind: str) -> bytes:
     """Each is new, pages and all, so that no cache can serve it."""
     request, number = sample("en"), next(_serial)
     if kind == "untouched":
@@ -58,7 +58,7 @@ def _body(kind: str) -> bytes:
     return json.dumps(request).encode()
 
 
-def _command(name: str, upstream: str, port: int, folder: Path) -> list[str]:
+def command_for(name: str, upstream: str, port: int, folder: Path) -> list[str]:
     # Ours is the one that is running now. LiteLLM may need an environment of its own, which the PATH then names.
     beside_python = str(Path(sys.executable).parent)
     if name == "ctxbudget":
@@ -74,7 +74,7 @@ def _command(name: str, upstream: str, port: int, folder: Path) -> list[str]:
 
 
 @contextmanager
-def _running(command: list[str], port: int, folder: Path) -> Iterator[None]:
+def running(command: list[str], port: int, folder: Path) -> Iterator[None]:
     env = os.environ | QUIET | {"CTXBUDGET_HOME": str(folder)}
     env["CTXBUDGET__DEFAULT__MAX_INPUT_TOKENS"] = "8000"  # so that the heavy requests must be cut
     with (
@@ -97,7 +97,7 @@ def _running(command: list[str], port: int, folder: Path) -> Iterator[None]:
 
 async def _load(port: int, kind: str, requests: int, concurrency: int) -> tuple[float, float, float]:
     """Median milliseconds, requests a second, and the share of the bytes that reached the upstream."""
-    bodies, calls = [_body(kind) for _ in range(requests)], []
+    bodies, calls = [new_body(kind) for _ in range(requests)], []
 
     async def caller() -> None:
         while bodies:
@@ -123,15 +123,15 @@ async def _post(session: aiohttp.ClientSession, port: int, body: bytes) -> tuple
 async def _beside_heavy_calls(port: int, requests: int) -> str:
     async def heavy() -> None:
         while len(loaded) < max(2, requests):
-            heavies.append((await _post(session, port, _body("heavy")))[0])
+            heavies.append((await _post(session, port, new_body("heavy")))[0])
 
     async with aiohttp.ClientSession() as session:
-        idle = median([(await _post(session, port, _body("untouched")))[0] for _ in range(requests)])
+        idle = median([(await _post(session, port, new_body("untouched")))[0] for _ in range(requests)])
         loaded, heavies = list[float](), list[float]()
         load = asyncio.gather(*(heavy() for _ in range(_HEAVY_CALLS)))
         while len(loaded) < max(2, requests) and not load.done():
             await asyncio.sleep(0.005)
-            loaded.append((await _post(session, port, _body("untouched")))[0])
+            loaded.append((await _post(session, port, new_body("untouched")))[0])
         await load
     p99 = quantiles(loaded, n=100, method="inclusive")[-1]
     return (
@@ -146,13 +146,13 @@ def measure(names: Sequence[str], requests: int) -> tuple[Table, list[str]]:
     kinds, upstream_port = ("untouched", "compressible"), unused_port()
     with (
         tempfile.TemporaryDirectory() as name,
-        _running([sys.executable, "-m", __name__, str(upstream_port)], upstream_port, Path(name)),
+        running([sys.executable, "-m", __name__, str(upstream_port)], upstream_port, Path(name)),
     ):
         direct = {kind: asyncio.run(_load(upstream_port, kind, requests, 1))[0] for kind in kinds}
         for proxy in track(names, "proxies", transient=True):
             port, folder = unused_port(), Path(tempfile.mkdtemp(dir=name))
             try:
-                with _running(_command(proxy, f"http://127.0.0.1:{upstream_port}", port, folder), port, folder):
+                with running(command_for(proxy, f"http://127.0.0.1:{upstream_port}", port, folder), port, folder):
                     for kind in kinds:
                         asyncio.run(_load(port, kind, 10, 1))
                         latency, _, share = asyncio.run(_load(port, kind, requests, 1))
