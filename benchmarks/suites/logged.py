@@ -49,7 +49,7 @@ def measure(calls: int, store: str) -> Iterator[str]:
 def _fill(budget: Budget, calls: int) -> None:
     """Through the log's own writer. The entries are those of one real cut, under many names and times."""
     dice, now, report = random.Random(calls), time.time(), fit(sample("en"), Budget(max_input_tokens=700)).report
-    budgets = [budget.replace(deployment=f"app-{n}", per_user={"usd_per_day": 5}) for n in range(_DEPLOYMENTS)]
+    budgets = [budget.replace(deployment=f"app-{n}", per_user={"usd_per_day": 5000}) for n in range(_DEPLOYMENTS)]
     (pattern := journal.Entry("", "", "")).describe(report)
     counted = Counter[tuple[int, int, str]]()
     for number in range(calls):

@@ -32,6 +32,7 @@ MAX_TEXT_BYTES = 256_000  # of one call, compressed
 CALLS_A_TEXT = 10  # a store keeps the text of a tenth as many calls
 _MAX_WAITING, _MAX_WAITING_TEXTS = 20_000, 200
 _GATHER_S, _RETRY_S, _PRUNE_S = 0.05, 5, 60
+_PRUNE_CALLS = 10_000  # it prunes sooner after this many, so that a burst cannot take the store far past its bound
 _SEARCHED_CHARS = 500
 _OF_NO_USE = {"spend": {"store"}, "helper": True, "record": True, "ranker": True, "models": True}
 
@@ -58,6 +59,7 @@ class _Writer:
         self._failed: _Batch | None = None
         self._writing, self._has_thread = threading.Lock(), False
         self._retry_at = self._prune_at = 0.0
+        self._unpruned = 0
         self._described: set[str] = set()  # the deployments whose settings have been written since the last pruning
 
     def wake(self) -> None:
@@ -112,8 +114,9 @@ class _Writer:
         rows["budgets"] = [_budget_row(budget) for name, budget in budgets.items() if name not in self._described]
         log_of(self._store).put(batch.name, rows, totals)
         self._described |= budgets.keys()
-        if time.monotonic() >= self._prune_at:
-            self._prune_at, self._described = time.monotonic() + _PRUNE_S, set()
+        self._unpruned += len(batch.calls)
+        if time.monotonic() >= self._prune_at or self._unpruned >= _PRUNE_CALLS:
+            self._prune_at, self._described, self._unpruned = time.monotonic() + _PRUNE_S, set(), 0
             prune(self._store, min(filter(None, (budget.log.max_calls for budget in budgets.values())), default=None))
 
 

@@ -7,6 +7,7 @@ import pytest
 from builders import LONG_PAGE, PAGES, QUESTION, chat, fit, search, user
 from llama import write_gguf
 from processes import free_port, program, running
+from test_bench import bench
 
 import ctxbudget
 
@@ -47,3 +48,16 @@ def test_as_the_helper_it_is_used_or_refused_with_a_reason(client):
         assert fitted.request == fit(request, max_input_tokens=180).request
     else:
         assert "(summary)" in fitted.request["messages"][-1]["content"]
+
+
+def test_compare_has_it_answer_cut_and_uncut_and_asks_it_to_judge(client, tmp_path):
+    request = REQUEST | chat(
+        user(f"<search_results>{json.dumps(PAGES[1:4])}</search_results>\n{QUESTION}"), model="smol"
+    )
+    (tmp_path / "t.jsonl").write_text(json.dumps(request))
+    options = ("--url", client.base_url, "--max-tokens", 20_000, "--max-input-tokens", 200, "--out", tmp_path)
+    bench("compare", tmp_path / "t.jsonl", *options)
+    outcome = json.loads((tmp_path / "compare.json").read_text())
+    (call,) = outcome["calls"] + outcome["not_judged"]  # a model this small may give no verdict
+    uncut, cut = call["answers"]["uncut"], call["answers"]["cut"]
+    assert uncut["text"] and cut["text"] and cut["tokens"] < uncut["tokens"] < outcome["tokens"] / 2

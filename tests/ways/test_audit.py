@@ -117,7 +117,7 @@ def test_replies_are_recorded_in_every_format_streamed_or_not(server, tmp_path):
         list(resource.create(**request, stream=True))
     lines = [json.loads(line) for line in path.read_text().splitlines()]
     assert [(line["version"], line["uncut"], "18:45" in line["reply"]["text"]) for line in lines] == [
-        (2, True, True)
+        (3, True, True)
     ] * 6
     assert audit(tmp_path, lines)["audited"]["calls"] == 6
 
@@ -235,6 +235,55 @@ def test_the_sample_gives_a_budget_to_paste(tmp_path):
     (chosen,), (low, middle, _) = outcome["advice"], outcome["budgets"]
     assert low["kept_low"] < 0.9 <= middle["kept_low"] and chosen["saving"] == middle["saving_against_cached"]
     assert chosen["toml"] in output and tomllib.loads(chosen["toml"])["deployments"]["default"]["keep"] == 0.8
+
+
+def recorded(number, deployment, day, answer=ANSWER):
+    request, reply = search(question=f"{number}. {QUESTION}"), {"id": "", "text": answer, "calls": []}
+    about = {"version": 3, "time": 1_798_000_000 + 86_400 * day, "api": "chat", "deployment": deployment}
+    return about | {"request": request, "reply": reply, "uncut": True, "shadow": True}
+
+
+def test_results_are_by_deployment_and_date_with_the_saving_of_a_month(tmp_path):
+    (tmp_path / "b.toml").write_text("[deployments.tight]\nkeep = 0.8\n[deployments.whole]\nkeep = 1\n")
+    rows = [recorded(number, "tight", number) for number in range(3)] + [recorded(9, "whole", 0)]
+    options = ("--config", tmp_path / "b.toml", "--deployment", "tight", "--deployment", "whole")
+    tight, whole = audit(tmp_path, rows, *options)["budgets"]
+    assert (tight["calls"], tight["kept"], whole["calls"], whole["kept"]) == (3, 0.5, 1, 1)
+    assert [day["date"] for day in tight["by_day"]] == ["2026-12-23", "2026-12-24", "2026-12-25"]
+    assert tight["usd_saved_a_month"] == pytest.approx(10 * (tight["usd_before"] - tight["usd_after"]))
+    assert whole["usd_saved_a_month"] is None  # one call says nothing of a month
+
+
+def test_a_call_weighs_as_much_as_it_took(tmp_path):
+    query = {"name": "web_search", "arguments": json.dumps({"query": "Skerrow pier 18:45"})}
+    rows = [recorded(0, "default", 0, "") for _ in range(2)]
+    rows[0]["reply"]["calls"] = [query]
+    rows[1]["reply"]["text"] = " ".join(page["content"].partition(". ")[0] + "." for page in PAGES[5:])
+    (first,), (report,), (both,) = (
+        audit(tmp_path, some, "--keep", 0.8)["budgets"] for some in (rows[:1], rows[1:], rows)
+    )
+    assert first["kept"] == 1 and report["kept"] < both["kept"] < (1 + 3 * report["kept"]) / 4
+
+
+def test_advice_is_merged_into_the_file_with_its_other_settings_and_comments(tmp_path):
+    config = tmp_path / "b.toml"
+    config.write_text(
+        "# ours\n[deployments.default]\nshadow = true  # for now\nusd_per_day = 5\n[proxy]\ntimeout_s = 9\n"
+    )
+    rows = [answered(f"{i}. {QUESTION}", EVIDENCE) for i in range(12)]
+    (chosen,) = audit(tmp_path, rows, "--target", 0.6, "--keep", 0.8, "--config", config, "--apply")["advice"]
+    merged, expected = config.read_text(), {"shadow": False, "usd_per_day": 5, "keep": 0.8}
+    assert tomllib.loads(merged) == {"deployments": {"default": expected}, "proxy": {"timeout_s": 9}}
+    assert "# ours" in merged and "# for now" in merged
+    assert tomllib.loads(chosen["toml"]) == {"deployments": {"default": expected}}
+
+
+def test_repeats_of_one_conversation_under_other_names_are_one_piece_of_evidence(tmp_path):
+    rows = [recorded(0, "default", 0, EVIDENCE) for _ in range(80)]
+    for number, row in enumerate(rows):
+        row["request"]["user"] = f"user-{number}"
+    outcome = audit(tmp_path, rows, "--target", 0.95, "--keep", 0.9)
+    assert outcome["audited"]["conversations"] == 1 and outcome["advice"][0]["toml"] is None
 
 
 def test_it_never_certifies_on_too_little(tmp_path):

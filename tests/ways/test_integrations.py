@@ -278,7 +278,7 @@ def test_langchains_compressor_keeps_metadata():
     assert compressor.compress_documents([Document("<html><body><script>go()</script></body></html>")], QUESTION) == []
 
 
-def test_llama_indexs_postprocessor_shrinks_what_a_query_engine_sends():
+def test_llama_indexs_postprocessor_shrinks_what_a_query_engine_sends_and_records_its_answers(tmp_path):
     from llama_index.core.llms import MockLLM
     from llama_index.core.query_engine import RetrieverQueryEngine
     from llama_index.core.retrievers import BaseRetriever
@@ -302,6 +302,15 @@ def test_llama_indexs_postprocessor_shrinks_what_a_query_engine_sends():
     assert postprocessor.postprocess_nodes(nodes) == nodes
     for copied in (pickle.loads(pickle.dumps(postprocessor)), BudgetPostprocessor.from_dict(postprocessor.to_dict())):
         assert copied.budget.keep == 0.9
+    recording = BudgetPostprocessor(ctxbudget.Budget(shadow=True, record=str(tmp_path / "calls.jsonl")))
+    whole, streamed = (
+        RetrieverQueryEngine.from_args(Retriever(), MockLLM(), node_postprocessors=[recording], streaming=streaming)
+        for streaming in (False, True)
+    )
+    answers = [str(whole.query(QUESTION)), str(asyncio.run(whole.aquery(QUESTION))), str(streamed.query(QUESTION))]
+    lines = [json.loads(line) for line in (tmp_path / "calls.jsonl").read_text().splitlines()]
+    assert [line["reply"]["text"] for line in lines] == answers
+    assert all(line["uncut"] and EVIDENCE in line["request"]["messages"][-1]["content"] for line in lines)
 
 
 @pytest.mark.parametrize(

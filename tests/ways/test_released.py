@@ -232,6 +232,15 @@ def test_a_version_1_recording_is_added_to_and_replayed(tmp_path, server):
     assert result["skipped"] == [] and [(s["calls"], s["tokens_before"]) for s in result["scenarios"]] == [(4, tokens)]
 
 
+def test_a_version_2_recording_is_added_to_and_audited(tmp_path, server):
+    path = Path(shutil.copy(RELEASED / "recording-v2.jsonl", tmp_path))
+    client_of(server, Budget(deployment="newer"), record=path).chat.completions.create(**HELLO)
+    result = json.loads(run("ctxbudget-bench", "audit", path, "--json", "--keep", 1, "--out", tmp_path).stdout)
+    (budget,), audited = result["budgets"], result["audited"]
+    assert (result["skipped"], budget["calls"], budget["kept"]) == ([], 4, 1)
+    assert (audited["calls"], audited["left_out"]["no_reply"]) == (2, 1)
+
+
 def write_version_1_vectors(folder):
     """What `ctxbudget warm --to` wrote in 0.1.0, which at 85 MB is too large to keep here."""
     model, name = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "embeddings.word_embeddings.weight"
