@@ -57,18 +57,16 @@ for _, id in ipairs(ids) do
 end
 return {#ids}
 """
-# The keys are a spare one, and then the days' keys less the name of the total.
+# The keys are a spare one, and then the days' keys less the name of the total. Tokens rank users who have no price.
 _USERS = """
-local function best(total)
-  local keys = {}
-  for i = 2, #KEYS do keys[i - 1] = KEYS[i] .. total end
-  redis.call('ZUNIONSTORE', KEYS[1], #keys, unpack(keys))
-  local users = redis.call('ZREVRANGE', KEYS[1], 0, ARGV[1] - 1)
-  redis.call('DEL', KEYS[1])
-  return users
-end
-local users, all = best('usd'), {}
-for _, user in ipairs(#users > 0 and users or best('calls')) do
+local union = {}
+for i = 2, #KEYS do union[#union + 1] = KEYS[i] .. 'usd' union[#union + 1] = KEYS[i] .. 'tokens' end
+union[#union + 1] = 'WEIGHTS'
+for i = 2, #KEYS do union[#union + 1] = '1' union[#union + 1] = '1e-12' end
+redis.call('ZUNIONSTORE', KEYS[1], 2 * #KEYS - 2, unpack(union))
+local users, all = redis.call('ZREVRANGE', KEYS[1], 0, ARGV[1] - 1), {}
+redis.call('DEL', KEYS[1])
+for _, user in ipairs(users) do
   local sums = {user}
   for place = 2, #ARGV do
     local sum = 0

@@ -262,7 +262,7 @@ def test_a_call_weighs_as_much_as_it_took(tmp_path):
     (first,), (report,), (both,) = (
         audit(tmp_path, some, "--keep", 0.8)["budgets"] for some in (rows[:1], rows[1:], rows)
     )
-    assert first["kept"] == 1 and report["kept"] < both["kept"] < (1 + 3 * report["kept"]) / 4
+    assert first["kept"] == 1 and report["kept"] == 0 and 0 < both["kept"] < 0.35
 
 
 def test_advice_is_merged_into_the_file_with_its_other_settings_and_comments(tmp_path):

@@ -60,7 +60,7 @@ def test_it_finds_the_true_loss_and_lists_the_worst_calls_first(server, tmp_path
 @pytest.mark.parametrize("convert", [dict, as_responses, as_anthropic, as_gemini])
 def test_a_model_that_asks_for_more_loses_nothing_in_any_format(server, tmp_path, convert):
     model(server, asks=True)
-    outcome = compare(server, traces(tmp_path, 12, convert), "--max-input-tokens", 900)
+    outcome = compare(server, traces(tmp_path, 12, convert), "--keep", 0.5)
     assert outcome["cut"] == {"better": 0, "same": 12, "worse": 0}
     assert sum(one["answers"]["cut"]["expansions"] for one in outcome["calls"]) == NEEDING_SILT
     assert all(one["answers"]["cut"]["text"] == RIGHT for one in outcome["calls"])

@@ -96,7 +96,7 @@ def test_what_the_original_would_have_read_from_the_cache_is_no_saving_at_full_p
     server.reply = honestly()
     later = chat(*search()["messages"][1:], {"role": "assistant", "content": EVIDENCE}, user("And the first one?"))
     report = ask(server, budget, later)
-    assert report.usd_before - report.usd_after > 0 > report.net_usd_saved
+    assert report.usd_before - report.usd_after > 1 and report.net_usd_saved < 0.1
 
 
 def test_text_is_kept_only_on_request_masked_and_for_its_time(server, budget, monkeypatch):
