@@ -3,7 +3,7 @@ FROM python:3.11-slim AS build
 COPY . /source
 RUN python -m venv /opt/ctxbudget && /opt/ctxbudget/bin/pip install --no-cache-dir '/source[proxy,redis]'
 # To use a mirror of the model hub, build with --build-arg HF_ENDPOINT=...
-ARG HF_ENDPOINT=https://huggingface.co
+ARG HF_ENDPOINT
 RUN /opt/ctxbudget/bin/ctxbudget warm --to /opt/ctxbudget/vectors && chmod -R a+rX /opt/ctxbudget/vectors
 
 FROM python:3.11-slim
