@@ -99,9 +99,11 @@ def run(
         except Exception as error:
             status = (refusal_in(error) or [None])[0]
             results += [{"line": case.line, "error": f"HTTP {status}"}] * (status in _OF_ONE_REQUEST)
-            stop = "" if status in _OF_ONE_REQUEST else f"the server failed: {str(error)[:_SHOWN_CHARS]}"
+            stop = "" if status in _OF_ONE_REQUEST else _failure(error, status)
         if stop:
             break
+    if stop and not results:  # the result of an earlier run stays
+        raise BudgetError(f"nothing was compared, as {stop}")
     outcome = _outcome(results) | {
         "sampled": len(cases),
         "usd": spend.usd,
@@ -114,6 +116,13 @@ def run(
     console.print(f"Wrote {out / 'compare.json'}, which has every answer and verdict.")
     if stop:
         raise BudgetError(f"it stopped early, as {stop}. Run it again with the same --out to go on")
+
+
+def _failure(error: Exception, status: int | None) -> str:
+    hints = {401: "--key-env", 403: "--key-env", 404: "the model's name, and that the URL ends in its version"}
+    request, hint = getattr(error, "request", None), hints.get(status or 0, "" if status else "the URL")
+    where = f"{request.url.host}{request.url.path}" if request else "the server"
+    return f"{where} failed: {str(error)[:_SHOWN_CHARS].rstrip('.')}" + f". Check {hint}" * bool(hint)
 
 
 def _estimate(cases: list[Case], judge: Judge, budget: Budget, url: str) -> tuple[int, float | None]:
@@ -184,8 +193,9 @@ def _show(outcome: dict[str, Any], console: Console) -> None:
     console.print(table)
     if extra := outcome["extra_worse"]:
         console.print(
-            f"Of {len(outcome['calls']):,} calls, cutting made {extra['share']:+.1%} more worse than the model does by "
-            f"itself, with a {confidence.LEVEL:.0%} interval of {extra['low']:+.1%} to {extra['high']:+.1%}. "
+            f"Over {len(outcome['calls']):,} calls, cutting changed the share of worse answers by "
+            f"{extra['share']:+.1%}, with a {confidence.LEVEL:.0%} interval of "
+            f"{extra['low']:+.1%} to {extra['high']:+.1%}. "
             f"It saved {outcome['tokens_saved'] or 0:.1%} of their tokens, with expansions counted.",
             highlight=False,
         )

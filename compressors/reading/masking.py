@@ -43,14 +43,19 @@ def mask(text: str, phones: bool = True) -> str:
 
 
 def _masked(run: str, before: str, after: str, phones: bool) -> str:
-    if run.startswith("http") or _AMOUNT.match(after) or _IN_A_CODE.search(before):
+    if run.startswith("http"):
         return run
+    # A unit belongs to the last number of a run alone, and a code's letters to the first.
+    spaces = [space.start() for space in re.finditer(r"\s", run)]
+    if _AMOUNT.match(after):
+        return _masked(run[: spaces[-1]], before, "", phones) + run[spaces[-1] :] if spaces else run
+    if _IN_A_CODE.search(before):
+        return run[: spaces[0] + 1] + _masked(run[spaces[0] + 1 :], "", after, phones) if spaces else run
     if (kind := _kind(run, before)) == "phone" and not phones:
         return run
     if kind:
         return ("" if re.search("[)）]", run) else run[: run[0] in "(（"]) + f"[{kind}]"
     # Two numbers may stand side by side: take the longest private start, and go on with the rest.
-    spaces = [space.start() for space in re.finditer(r"\s", run)]
     for at in reversed(spaces):
         if kind := _kind(run[:at], before):
             start = run[:at] if kind == "phone" and not phones else f"[{kind}]"

@@ -83,3 +83,18 @@ def test_other_numbers_stay(text):
 )
 def test_numbers_are_masked_whatever_stands_beside_them(text):
     assert not re.search(r"\d{3}", mask(text))
+
+
+@pytest.mark.parametrize(
+    ("number", "kind"),
+    [
+        ("4111111111111111", "card"),
+        ("4111 1111 1111 1111", "card"),
+        ("13812345678", "phone"),
+        ("415-555-2671", "phone"),
+        ("110105194912310021", "id"),
+    ],
+)
+@pytest.mark.parametrize("text", ["Paid by {} 99.50 USD", "See {} 10% off", "见{} 20元", "Order AB12 {}"])
+def test_an_amount_or_a_code_beside_a_private_number_does_not_shelter_it(number, kind, text):
+    assert mask(text.format(number)) == text.format(f"[{kind}]")

@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -26,8 +27,8 @@ def one_model_at_a_time(monkeypatch):
 
 
 def test_a_real_reader_answers_from_the_fitted_request():
-    read, case = reader.extractive(), cases.regression_set()[0]
-    assert reader.accuracy(read, lambda case: fit(case.request, max_input_tokens=200).request, [case])["fitted"] == 1
+    case = replace(cases.regression_set()[0], budget=200)
+    assert reader.accuracy(reader.extractive(), [case])["fitted"] == 1
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,15 @@ def test_it_stops_below_its_cap_and_goes_on_without_paying_twice(server, tmp_pat
     assert len(set(server.raw)) == len(server.raw) and outcome["tokens_saved"] > 0.3
 
 
+def test_a_run_that_compares_nothing_names_the_cause_and_keeps_the_earlier_result(server, tmp_path):
+    model(server)
+    earlier = compare(server, traces(tmp_path, 2))
+    server.reply = lambda *_: (401, {"error": {"message": "No."}})
+    with pytest.raises(ctxbudget.BudgetError, match=r"127.0.0.1/v1/chat/completions failed.*--key-env"):
+        compare(server, traces(tmp_path, 2), "--keep", 0.7)
+    assert json.loads((tmp_path / "compare.json").read_text()) == earlier
+
+
 def test_the_arms_begin_differently_and_no_tool_is_run(server, tmp_path):
     called = {"id": "1", "type": "function", "function": {"name": "web_search", "arguments": '{"q": "boats"}'}}
     server.reply = lambda *_: (200, completion({"content": None, "tool_calls": [called]}))

@@ -132,6 +132,13 @@ def test_a_call_is_found_by_the_id_in_its_header_and_its_text_stays_text(replica
     assert all("&lt;img" in one.text and "<img" not in one.text for one in (shown, *others))
 
 
+def test_what_if_with_nothing_changed_shows_what_was_sent(replicas):
+    call_id = call(replicas[0])["x-ctxbudget-id"]
+    pages = page(replicas[1], f"/calls/{call_id}"), page(replicas[1], "/what-if", id=call_id)
+    shown, tried = (one.text.partition('id="sent"')[2].partition("</h2>")[2].split() for one in pages)
+    assert shown == tried != []
+
+
 def test_a_name_is_never_a_formula_in_the_csv(replicas):
     call(replicas[0], user="=SUM(A1)", model="@model,张")
     by_user, by_day = (page(replicas[1], "/export.csv", by=by).content.decode("utf-8-sig") for by in ("user", "day"))

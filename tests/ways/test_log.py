@@ -12,6 +12,7 @@ from builders import EVIDENCE, PAGES, QUESTION, chat, search, user
 from loopback import completion
 from processes import free_port
 from scripted import Use, follow
+from test_cli import run
 
 import ctxbudget
 from ctxbudget import Budget, journal
@@ -72,6 +73,13 @@ def test_a_default_budget_counts_its_spend_and_logs_unless_told_not_to(server, h
     ask(server, budget := Budget())
     assert store_of(budget).totals(Account(budget, None).periods["day"])["default", "tokens"] == 12
     assert len(logged(budget).entries) == 1
+
+
+def test_usage_knows_the_limits_and_the_day_of_a_budget_made_in_code(server, budget):
+    zone = "Etc/GMT+12" if time.gmtime().tm_hour < 11 else "Etc/GMT-14"  # where the date differs from UTC's
+    ask(server, budget := budget.replace(tokens_per_day=5000, spend={"time_zone": zone}))
+    today, _ = json.loads(run("usage", "--store", budget.spend.store, "--deployment", "shop", "--json").stdout)
+    assert (today["period"], today["left"]) == (Account(budget, None).periods["day"], {"tokens": 4988})
 
 
 def test_hidden_hops_count_against_the_saving_and_can_make_it_negative(server, budget):

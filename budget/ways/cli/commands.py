@@ -22,6 +22,7 @@ _ABOUT = "Send a search agent's LLM the fewest tokens that still answer the ques
 app = typer.Typer(help=_ABOUT, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 File = Annotated[str, typer.Argument(help="A request as JSON, or - for standard input.")]
+Store = Annotated[str | None, typer.Option(help="A ledger's path or a Redis URL, in place of spend.store.")]
 Config = Annotated[Path | None, typer.Option(envvar="CTXBUDGET_CONFIG", help="A TOML file of deployments.")]
 Deployment = Annotated[str, typer.Option(help="The deployment in that file.")]
 RankerName = Annotated[str | None, typer.Option("--ranker", help="The ranker, in place of the deployment's.")]
@@ -91,6 +92,7 @@ def show_config(config: Config = None, deployment: Deployment = "default", model
 @app.command()
 def usage(
     config: Config = None,
+    store: Store = None,
     deployment: Annotated[str | None, typer.Option(help="Only this one. Default: all.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this end user.")] = None,
     reset: Annotated[
@@ -99,10 +101,12 @@ def usage(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show spend, savings and what is left, today and this month."""
-    budgets = Budget.all_from_file(config)
+    budgets = spending.known(config, store)
     if deployment or reset:
         name = deployment or "default"
-        budgets = {name: Budget.from_file(config, name) if config else budgets["default"].replace(deployment=name)}
+        if config and name not in budgets:
+            Budget.from_file(config, name)  # its error lists the file's deployments
+        budgets = {name: budgets.get(name) or budgets["default"].replace(deployment=name)}
     if reset:
         spending.reset(next(iter(budgets.values())), user, reset)
     spending.show(budgets, user, everything=not (deployment or reset), as_json=as_json)
@@ -127,7 +131,7 @@ def serve(
 @app.command()
 def console(
     config: Config = None,
-    store: Annotated[str | None, typer.Option(help="A ledger's path or a Redis URL, in place of spend.store.")] = None,
+    store: Store = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8788,
     demo: Annotated[bool, typer.Option("--demo", help="Show sample traffic. Needs no API key.")] = False,

@@ -2,17 +2,25 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
+from ctxbudget.console.deployments import configured, deployments
 from ctxbudget.errors import BudgetError
 from ctxbudget.settings import Budget, Limits
 from ctxbudget.spend.account import Account, scale, store_of
 from ctxbudget.spend.recovery import recover
 
 _METRICS = ("calls", "searches", "tokens", "usd", "tokens_saved", "usd_saved", "degraded")
+
+
+def known(config: Path | None, store: str | None) -> dict[str, Budget]:
+    """With the budgets that were made in code, whose limits and time zones the log has."""
+    budgets = configured(config, store)
+    return budgets | {name: found.budget for name, found in deployments(budgets, is_from_a_file=bool(config)).items()}
 
 
 def reset(budget: Budget, user: str | None, name: str) -> None:

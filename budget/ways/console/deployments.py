@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from ctxbudget.journal.reading import budgets_in
@@ -30,17 +31,22 @@ class Gauge(NamedTuple):
         return self.spent / self.allowed if self.allowed else 1.0
 
 
-def deployments(configured: Mapping[str, Budget], is_from_a_file: bool) -> dict[str, Deployment]:
+def configured(config: Path | None, store: str | None) -> dict[str, Budget]:
+    budgets = Budget.all_from_file(config)
+    return {name: budget.replace(spend={"store": store}) for name, budget in budgets.items()} if store else budgets
+
+
+def deployments(budgets: Mapping[str, Budget], is_from_a_file: bool) -> dict[str, Deployment]:
     """A file's settings come first. Without a file, its "default" only says where the store is."""
     found: dict[str, Deployment] = {}
-    for store, holder in {store_of(budget): budget for budget in configured.values()}.items():
+    for store, holder in {store_of(budget): budget for budget in budgets.values()}.items():
         logged = {
             name: budget.replace(spend={"store": holder.spend.store}) for name, budget in budgets_in(store).items()
         }
-        given = {name: budget for name, budget in configured.items() if store_of(budget) is store}
+        given = {name: budget for name, budget in budgets.items() if store_of(budget) is store}
         off = switched_off(store)
         for name, budget in (logged | given if is_from_a_file or not logged else logged).items():
-            if name in given or name not in configured:
+            if name in given or name not in budgets:
                 found[name] = Deployment(name, budget, store, name in off)
     return dict(sorted(found.items()))
 

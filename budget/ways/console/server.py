@@ -10,19 +10,17 @@ from starlette.routing import Route
 
 from ctxbudget.journal.writer import prune
 from ctxbudget.kit import scorer_for
-from ctxbudget.settings import Budget
 from ctxbudget.spend.account import store_of
 
 from . import sample
 from .app import ROOT, Console
+from .deployments import configured
 from .keys import VARIABLE, admin_key
 
 
 def serve(config: Path | None, store: str | None, host: str, port: int, demo: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="ctxbudget-demo-") as folder:
-        budgets = Budget.all_from_file(config)
-        if store:
-            budgets = {name: budget.replace(spend={"store": store}) for name, budget in budgets.items()}
+        budgets = configured(config, store)
         for budget in budgets.values():
             scorer_for(budget).load()  # for "What if"
         if demo:

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from ctxbudget.calls.undoing import offering
 from ctxbudget.errors import BudgetError, InvalidRequest
 from ctxbudget.fitting import fit_reading
 from ctxbudget.journal import views
@@ -25,6 +26,7 @@ def tried(request: object, budget: Budget, keep: str, ceiling: str, api: str | N
         raise InvalidRequest("the request must be an object with a model and messages")
     settings = without_helpers(budget).for_model(str(request.get("model"))).replace(**changes, shadow=False)
     given = {key: value for key, value in request.items() if key != "ctxbudget"}
-    fitted, record = fit_reading(reading := read(given, settings, api, Caller()))
+    # With our tool, as in a live call, where it takes room from the excerpts.
+    fitted, record = fit_reading(offering(reading := read(given, settings, api, Caller())))
     sent = views.messages(fitted.request, reading.wire)
     return {"report": fitted.report, "original": views.original(record), "sent": sent}
