@@ -17,6 +17,7 @@ from .weights import Weights
 
 _PASSAGE_BYTES, _TITLE_BYTES = 480, 80  # about 130 tokens together, in either language
 _LEAST_SCORED = 4
+_SEES_AN_ANSWER = -6, -2  # the default cross-encoder's best score, from a mere guess to a full opinion
 SCORES = 2  # the first columns of a table: the passage's score, and the best score on its page
 
 
@@ -48,11 +49,12 @@ def consult(model: Reranker, question: Question, inputs: Inputs, logs: Floats, d
     if len(tables) < min(_LEAST_SCORED, len(runs)) or np.ptp(scores) == 0:
         return Opinion(np.zeros(0, np.int64), np.zeros((0, SCORES), np.float32), is_complete)
     table, blocks = np.concatenate(tables), np.concatenate(runs[: len(tables)])
+    trust = float(np.interp(max(scores), _SEES_AN_ANSWER, (0, 1))) if table.shape[1] > 1 else 1.0
     table[:, 0] /= np.std(scores)  # each model has its own scale
     best_of_page = np.full(len(layout.title_rows), -np.inf, np.float32)
     np.maximum.at(best_of_page, layout.document[blocks], table[:, 0])
     table = np.insert(table, 1, best_of_page[layout.document[blocks]], axis=1)
-    return Opinion(blocks, table - table.mean(axis=0), is_complete)
+    return Opinion(blocks, trust * (table - table.mean(axis=0)), is_complete)
 
 
 def _runs(corpus: Corpus, layout: Layout, logs: Floats, most: int, most_bytes: int) -> list[range]:

@@ -90,6 +90,11 @@ def test_a_transformer_ranks_and_its_work_is_cached(ranker, monkeypatch):
     assert fit(request, ranker=ranker, max_input_tokens=250).request == first.request
 
 
+def test_a_cross_encoder_that_sees_no_answer_leaves_the_order_alone():
+    request = search(question="Who composed the opera about the flying Dutchman?")
+    assert fit(request, ranker="accurate", max_input_tokens=250).request == fit(request, max_input_tokens=250).request
+
+
 def test_the_cross_encoder_tells_a_passages_blocks_apart():
     answer, aside = "The boat leaves at six.", "Puffins eat sand eels."
     passage = transformers.Stretch(f"{aside} {answer}", ((0, len(aside)), (len(aside) + 1, len(aside + answer) + 1)))
