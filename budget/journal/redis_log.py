@@ -1,9 +1,11 @@
 """The log in Redis. Every key expires by itself, so that nothing outlives its time if all processes have stopped."""
 
 import base64
+import heapq
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..spend.redis_store import RedisStore
 from .store import USER_DAYS, Row, Shelf, Totals, Whose
@@ -12,6 +14,7 @@ from .store import USER_DAYS, Row, Shelf, Totals, Whose
 # data. Each total of a deployment's day is a sorted set of users.
 _PREFIX = "{ctxbudget}:v2:log:"
 _SCANNED, _PRUNED, _WRITTEN = 4000, 1000, 500  # rows at a time, since a script holds up all other commands
+_FEW_USERS = 25
 _PUT = """
 local function outlive(key, seconds) if redis.call('TTL', key) < seconds then redis.call('EXPIRE', key, seconds) end end
 if not redis.call('SET', KEYS[1], 1, 'NX', 'EX', 600) then return {} end
@@ -57,25 +60,23 @@ for _, id in ipairs(ids) do
 end
 return {#ids}
 """
-# The keys are a spare one, and then the days' keys less the name of the total. Tokens rank users who have no price.
-_USERS = """
-local union = {}
-for i = 2, #KEYS do union[#union + 1] = KEYS[i] .. 'usd' union[#union + 1] = KEYS[i] .. 'tokens' end
-union[#union + 1] = 'WEIGHTS'
-for i = 2, #KEYS do union[#union + 1] = '1' union[#union + 1] = '1e-12' end
-redis.call('ZUNIONSTORE', KEYS[1], 2 * #KEYS - 2, unpack(union))
-local users, all = redis.call('ZREVRANGE', KEYS[1], 0, ARGV[1] - 1), {}
-redis.call('DEL', KEYS[1])
-for _, user in ipairs(users) do
-  local sums = {user}
-  for place = 2, #ARGV do
-    local sum = 0
-    for i = 2, #KEYS do sum = sum + (redis.call('ZSCORE', KEYS[i] .. ARGV[place], user) or 0) end
-    sums[place] = sum
-  end
-  all[#all + 1] = sums
+# Goes on through the keys from a cursor in the first. Gives the next cursor, and the pairs of each key that it came to.
+_READ = """
+local cursor, left, all = ARGV[1], tonumber(ARGV[2]), {}
+for place, key in ipairs(KEYS) do
+  cursor, all[place] = unpack(redis.call('ZSCAN', key, cursor, 'COUNT', left))
+  left = left - #all[place] / 2
+  if cursor ~= '0' or left < 1 then break end
 end
-return all
+return {cursor, cjson.encode(all)}
+"""
+_SUMS = """
+local sums = {}
+for place, user in ipairs(ARGV) do
+  sums[place] = 0
+  for _, key in ipairs(KEYS) do sums[place] = sums[place] + (redis.call('ZSCORE', key, user) or 0) end
+end
+return sums
 """
 
 
@@ -114,8 +115,35 @@ class RedisLog:
         return bool(self._run(_PRUNE, [_PREFIX + shelf, f"{_PREFIX}{shelf}:expiry"], time.time(), most, _PRUNED)[0])
 
     def users(self, days: Sequence[str], deployment: str, most: int) -> list[tuple[str, Totals]]:
-        keys = [f"{_PREFIX}spare", *(_of_day(day, deployment) for day in days[-USER_DAYS:])]
-        return [(user, Totals(*sums)) for user, *sums in self._run(_USERS, keys, most, *Totals._fields)]
+        keys = {name: [_of_day(day, deployment) + name for day in days[-USER_DAYS:]] for name in Totals._fields}
+        usd = self._sums(keys["usd"])
+        if most <= min(len(usd), _FEW_USERS):  # then only their other totals need be read
+            few = heapq.nlargest(most, usd, key=usd.__getitem__)
+            sums = [dict(zip(few, self._run(_SUMS, of_name, *few), strict=True)) for of_name in keys.values()]
+        else:
+            sums = [usd if name == "usd" else self._sums(of_name) for name, of_name in keys.items()]
+        totals = [(user, Totals(*(of_name.get(user, 0) for of_name in sums))) for user in sums[0]]
+        return heapq.nlargest(most, totals, key=lambda one: (one[1].usd, one[1].tokens))
+
+    def _sums(self, keys: list[str]) -> dict[str, int]:
+        """They are added up here, since Redis would hold up every reservation while it did so."""
+        sums = defaultdict[str, int](int)
+        for scores in self._read(keys):
+            for user, score in scores.items():
+                sums[user] += int(float(score))
+        return sums
+
+    def _read(self, keys: list[str]) -> Iterator[dict[str, str]]:
+        """Each sorted set whole, with the scores of its members."""
+        done, cursor, scores = 0, "0", dict[str, str]()
+        while done < len(keys):
+            cursor, read = self._run(_READ, keys[done:], cursor, _SCANNED)
+            for part in (parts := json.loads(read)):
+                flat = iter(part)
+                scores.update(zip(flat, flat, strict=True))  # a scan may give a member twice
+                if cursor == "0" or part is not parts[-1]:
+                    yield scores
+                    done, scores = done + 1, {}
 
 
 def _of_day(day: str, deployment: str) -> str:

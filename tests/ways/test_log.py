@@ -18,7 +18,7 @@ import ctxbudget
 from ctxbudget import Budget, journal
 from ctxbudget.journal import reading
 from ctxbudget.journal.entry import tag
-from ctxbudget.journal.store import log_of
+from ctxbudget.journal.store import Totals, Whose, log_of
 from ctxbudget.journal.writer import prune
 from ctxbudget.spend.account import Account, store_of
 
@@ -155,6 +155,14 @@ def test_filters_match_whole_names_pages_miss_nothing_and_the_oldest_go_first(bu
     assert [sums.calls for _, sums in log_of(store).users(["2026-12-31"], "shop", 10)] == [30] * 3
     prune(store, 10)
     assert logged(budget).entries == entries[:10]
+
+
+def test_the_totals_of_more_users_than_one_read_holds_are_exact(budget):
+    log, days = log_of(store_of(budget)), ["2026-12-28", "2026-12-29", "2026-12-30", "2026-12-31"]
+    spent = {f"用户 {n}": Totals(1, n + 1, 10**11 * (n // 2), -n) for n in range(4500)}
+    log.put("a", {}, {Whose(day, "shop", name): sums for day in days[1::2] for name, sums in spent.items()})
+    expected = [(name, sums.plus(sums)) for name, sums in reversed(spent.items())]
+    assert log.users(days, "shop", 5000) == expected and log.users(days, "shop", 4) == expected[:4]
 
 
 def test_a_store_that_hangs_or_is_down_neither_delays_nor_fails_a_call(server, tmp_path, monkeypatch):
