@@ -21,6 +21,8 @@ from test_released import SPENT, free, restore
 
 from ctxbudget import Budget
 from ctxbudget.console.app import MAX_FORM_BYTES, Console
+from ctxbudget.journal.store import Totals, Whose, log_of
+from ctxbudget.spend.account import store_of
 
 KEY = "the-admin-key-of-the-tests"
 ADMIN = {"authorization": f"Bearer {KEY}"}
@@ -144,6 +146,14 @@ def test_a_name_is_never_a_formula_in_the_csv(replicas):
     by_user, by_day = (page(replicas[1], "/export.csv", by=by).content.decode("utf-8-sig") for by in ("user", "day"))
     assert "'=SUM(A1)" in [row["user"] for row in csv.DictReader(by_user.splitlines())]
     assert "'@model,张" in [row["model"] for row in csv.DictReader(by_day.splitlines())]
+
+
+def test_the_csv_has_every_user(store_url):
+    budget, day = Budget(spend={"store": store_url}), "2026-12-31"
+    totals = {Whose(day, "default", f"user-{n}"): Totals(1, 10, n) for n in range(12_000)}
+    log_of(store_of(budget)).put("a", {}, totals)
+    exported = alone(budget).get("/console/export.csv", params={"by": "user", "from": day, "to": day})
+    assert {row["user"] for row in csv.DictReader(exported.text.splitlines())} == {whose.user for whose in totals}
 
 
 def test_in_shadow_mode_the_headers_say_what_was_sent(replicas):

@@ -1,6 +1,7 @@
 """What each screen shows. Every function here may block on the store."""
 
 import re
+import sys
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from typing import Any
@@ -22,7 +23,7 @@ Given = Mapping[str, str]  # a query or a form
 Known = dict[str, Deployment]
 
 CALL_ID = re.compile(r"[0-9a-f]{24}")
-_USUAL_DAYS, _CALLS_A_PAGE, _USERS_SHOWN, _USERS_EXPORTED = 30, 50, 10, 10_000
+_USUAL_DAYS, _CALLS_A_PAGE, _USERS_SHOWN = 30, 50, 10
 
 
 class NotFound(BudgetError):
@@ -52,7 +53,7 @@ def overview(known: Known, given: Given) -> dict[str, Any]:
 def export(known: Known, given: Given) -> bytes:
     shown, days = _shown(known, given), _days(known, given)
     if given.get("by") == "user":
-        of_users = (((name, user), figures) for name, user, figures in totals.users(shown, days, _USERS_EXPORTED))
+        of_users = (((name, user), figures) for name, user, figures in totals.users(shown, days, sys.maxsize))
         return totals.as_csv(("deployment", "user"), of_users, ("calls", "tokens", "usd", "usd_saved"))
     rows = sorted(totals.totals(shown, days, has_all=not given.get("deployment")).rows.items())
     return totals.as_csv(("day", "deployment", "model"), iter(rows), totals.METRICS)
