@@ -147,7 +147,8 @@ async def _style(_: Request) -> Response:
 async def _form(request: Request) -> dict[str, str]:
     body = bytearray()
     async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_FORM_BYTES:
+        body += chunk
+        if len(body) > MAX_FORM_BYTES:
             raise BudgetError(f"A pasted request may have at most {MAX_FORM_BYTES >> 20} MB.")
     return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
 
