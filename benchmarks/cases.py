@@ -13,6 +13,7 @@ from statistics import fmean
 from typing import Any
 
 import ctxbudget
+from ctxbudget.samples import sample
 
 Request = dict[str, Any]
 
@@ -36,11 +37,6 @@ class Case:
     @property
     def roles(self) -> list[str]:
         return [message["role"] for message in self.request["messages"]]
-
-
-def sample(language: str) -> Request:
-    request: Request = json.loads((files("ctxbudget") / "samples" / f"{language}.json").read_text(encoding="utf-8"))
-    return request
 
 
 def searching(language: str, question: str) -> Request:

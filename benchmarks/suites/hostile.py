@@ -4,7 +4,7 @@ import json
 import random
 from collections.abc import Callable
 
-from ..cases import sample
+from ctxbudget.samples import sample
 
 _PAGES = json.loads(sample("en")["messages"][-1]["content"])["results"]
 _PROSE = "\n\n".join(page["content"] for page in _PAGES)

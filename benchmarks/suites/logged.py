@@ -18,11 +18,11 @@ from ctxbudget.calls import Answer, Call, Gate, Hear, Steps, life
 from ctxbudget.clients.driving import result_of
 from ctxbudget.console.keys import VARIABLE
 from ctxbudget.journal.writer import prune
+from ctxbudget.samples import sample
 from ctxbudget.spend.account import Account, store_of
 from ctxbudget.spend.redis_store import RedisStore
 from ctxbudget.wire import Json, Route, wire_named
 
-from ..cases import sample
 from .proxy import running
 
 _DAYS, _DEPLOYMENTS, _USERS, _BATCH = 29, 10, 20_000, 10_000

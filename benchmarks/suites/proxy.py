@@ -21,7 +21,8 @@ from aiohttp.test_utils import unused_port
 from rich.progress import track
 from rich.table import Table
 
-from ..cases import sample
+from ctxbudget.samples import sample
+
 from .methods import QUIET
 
 _CONCURRENCY = 8

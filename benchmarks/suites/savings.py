@@ -7,10 +7,11 @@ from itertools import pairwise
 from rich.progress import track
 
 import ctxbudget
+from ctxbudget.samples import sample
 
 from ..audit.cost import Scenario
 from ..audit.traces import Traced
-from ..cases import Case, Request, sample, survives
+from ..cases import Case, Request, survives
 
 _CHAT, _LOOP, _SYSTEM_TOKENS, _CEILING = 12, 8, 1300, 8000
 _MODEL = "gpt-5"  # its cached reads cost a tenth

@@ -13,8 +13,9 @@ from rich.progress import track
 
 from ctxbudget.compressors import cache
 from ctxbudget.counting.tokenizers import Tokenizer, tiktoken_has
+from ctxbudget.samples import sample
 
-from ..cases import Case, Request, content, sample
+from ..cases import Case, Request, content
 from .hostile import TEXTS
 from .methods import METHODS, Fit
 

@@ -1,7 +1,5 @@
-"""Show a fit of each bundled sample. The places and figures in the samples are invented."""
+"""Show a fit of each bundled sample."""
 
-import json
-from importlib.resources import files
 from typing import Any
 
 from rich.console import Console
@@ -10,6 +8,7 @@ from ctxbudget.calls import Answer, Call, Gate, Hear, Steps, life
 from ctxbudget.clients.driving import result_of
 from ctxbudget.fitting import fit
 from ctxbudget.report import Report
+from ctxbudget.samples import sample
 from ctxbudget.settings import Budget
 from ctxbudget.wire import Json, Route, wire_named
 
@@ -24,7 +23,7 @@ _ANSWER = "It leaves at 18:45. If you miss it, try the Anchor Inn, which has nin
 def show(budget: Budget) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     for language, name in (("English", "en"), ("中文", "zh")):
-        fitted = fit(request := _sample(name), budget.replace(max_input_tokens=_CEILING))
+        fitted = fit(request := sample(name), budget.replace(max_input_tokens=_CEILING))
         console.rule(language)
         console.print(f"Before: {fitted.report.tokens_before:,} tokens", style="bold")
         for index, message in enumerate(request["messages"]):
@@ -41,7 +40,7 @@ def show(budget: Budget) -> None:
 
 def _show_undoing(console: Console, budget: Budget) -> None:
     """A real call's life, with a script in the place of the model."""
-    request, reports = _sample("en"), list[Report]()
+    request, reports = sample("en"), list[Report]()
     request["messages"][-3]["content"] = _QUESTION
     console.rule("Undoing a cut")
     console.print(f"A script stands in for the model. The user asks: {_QUESTION}\n")
@@ -68,10 +67,6 @@ def _show_undoing(console: Console, budget: Budget) -> None:
     console.print(
         "\n".join(str(reports[0]).splitlines()[-len(reports[0].expansions) :]) if reports[0].expansions else ""
     )
-
-
-def _sample(name: str) -> Any:
-    return json.loads((files("ctxbudget") / "samples" / f"{name}.json").read_text(encoding="utf-8"))
 
 
 def _text(message: dict[str, Any]) -> str:

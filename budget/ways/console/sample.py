@@ -5,13 +5,13 @@ import random
 import time
 from contextlib import suppress
 from functools import partial
-from importlib.resources import files
 
 from ctxbudget import journal
 from ctxbudget.calls import Answer, Call, Gate, Hear, Steps, life
 from ctxbudget.clients.driving import result_of
 from ctxbudget.errors import SpendLimitReached
 from ctxbudget.fitting import count
+from ctxbudget.samples import sample
 from ctxbudget.settings import Budget
 from ctxbudget.wire import Json, Route, wire_named
 
@@ -54,7 +54,7 @@ def fill(base: Budget) -> dict[str, Budget]:
     dice, now = random.Random(0), time.time()
     for began in sorted(now - _DAYS * 86_400 * dice.random() ** 1.2 for _ in range(_CALLS)):
         language, name = dice.choice(["en", "en", "zh"]), dice.choice([*budgets, "support"])
-        request = json.loads((files("ctxbudget") / "samples" / f"{language}.json").read_text(encoding="utf-8"))
+        request = sample(language)
         question, needed, about, answer = dice.choice(_QUESTIONS[language])
         request["messages"][-3]["content"] = question
         request["messages"][-2]["tool_calls"][0]["function"]["arguments"] = json.dumps(
